@@ -1,0 +1,159 @@
+package artifacts
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/artifacts/internal/oci"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/spec"
+)
+
+// Container images, as the cache holds them.
+type (
+	Image = oci.Image
+	Layer = oci.Layer
+)
+
+type pinnedImage struct {
+	ref    imageref.Ref
+	source oci.Source
+	digest digest.Digest
+}
+
+// pinImages takes the spec's own list first, since it may say where a needed image is.
+func (p *Plan) pinImages(ctx context.Context) error {
+	wanted := slices.Clone(p.spec.Images)
+	for _, ref := range p.needed {
+		listed := slices.ContainsFunc(wanted, func(image spec.Image) bool { return image.Name == ref })
+		if !listed && !catalog.IsAssembled(ref) {
+			wanted = append(wanted, spec.Image{Name: ref})
+		}
+	}
+	for _, image := range wanted {
+		pinned, err := p.pinImage(ctx, image)
+		if err != nil {
+			return fmt.Errorf("image %s: %w", image.Name, err)
+		}
+		p.images = append(p.images, pinned)
+	}
+	return nil
+}
+
+func (s *Session) pinImage(ctx context.Context, image spec.Image) (pinnedImage, error) {
+	source, local, err := s.imageSource(image)
+	if err != nil {
+		return pinnedImage{}, err
+	}
+	resolve := func() (digest.Digest, error) { return source.Resolve(ctx) }
+	var request []string
+	if local {
+		// Whoever rebuilds a local image expects to hear of it, not to get the cached one.
+		current, err := resolve()
+		if err != nil {
+			return pinnedImage{}, err
+		}
+		if image.Name.Digest != "" && image.Name.Digest != current {
+			return pinnedImage{}, fault.Inputf("its file has the digest %s: `docker save` does not keep digests, so use an OCI layout", current)
+		}
+		request = []string{current.String()}
+	}
+	pin, err := s.lock.Pin("image/"+image.Name.String(), request, func() (lock.Pin, error) {
+		resolved, err := resolve()
+		return lock.Pin{Name: image.Name.Repository, Version: cmp.Or(image.Name.Tag, "-"), Hash: resolved.String()}, err
+	})
+	return pinnedImage{image.Name, source, digest.Digest(pin.Hash)}, err
+}
+
+func (s *Session) imageSource(image spec.Image) (source oci.Source, local bool, err error) {
+	mirror, rest, mirrored := s.spec.FindMirror(image.Name.Repository)
+	switch {
+	case image.From != "":
+		source, err = oci.Local(s.spec.Path(image.From), image.Name, true)
+		return source, true, err
+	case mirrored && mirror.IsFolder():
+		source, err = oci.Local(s.spec.Path(mirror.To), image.Name, false)
+	case mirrored:
+		source, err = oci.Registry(strings.TrimSuffix(mirror.To, "/")+rest, image.Name)
+	default:
+		source, err = oci.Registry(image.Name.Repository, image.Name)
+	}
+	return source, false, err
+}
+
+func (p *Plan) pullImages(ctx context.Context) (images []Image, err error) {
+	for _, pinned := range p.images {
+		image, err := oci.Pull(ctx, p.store, pinned.source, pinned.ref, pinned.digest)
+		if err != nil {
+			return nil, err
+		}
+		p.log.Printf("image %s: verified", pinned.ref)
+		images = append(images, image)
+	}
+	return images, nil
+}
+
+// netTools is the layer that kube-proxy and flannel run their rules through. It
+// comes from the node's own packages, so that all use one back end and version.
+func netTools(base *fstree.Tree) (*fstree.Tree, error) {
+	layer, err := base.Closure("/usr/sbin/xtables-nft-multi", "/usr/sbin/nft", "/usr/sbin/conntrack", "/usr/bin/kmod",
+		"/usr/sbin/modprobe", fstree.LibraryDir+"/xtables/*", "/etc/protocols", "/lib")
+	if err != nil {
+		return nil, err
+	}
+	for _, family := range []string{"iptables", "ip6tables"} {
+		for _, suffix := range []string{"", "-save", "-restore"} {
+			layer.Put("/usr/sbin/"+family+suffix, fstree.Symlink("xtables-nft-multi"))
+		}
+	}
+	layer.Put("/tmp", fstree.Dir(0o1777))
+	layer.Put("/run", fstree.Dir(0o755))
+	layer.Put("/var/run", fstree.Symlink("../run"))
+	return layer, nil
+}
+
+// assembleImages makes those of the needed images that no registry holds.
+func (p *Plan) assembleImages(ctx context.Context, base *fstree.Tree, programs programs) (images []Image, err error) {
+	tools, err := netTools(base)
+	if err != nil {
+		return nil, err
+	}
+	alone := func(path string, program *fstree.Node) *fstree.Tree {
+		tree := fstree.New()
+		tree.Put(path, program)
+		return tree
+	}
+	names := catalog.BuiltImages(p.spec.Release)
+	for _, own := range []struct {
+		ref    imageref.Ref
+		run    v1.Config
+		layers []*fstree.Tree
+	}{
+		{names.Hyperkube, v1.Config{}, []*fstree.Tree{tools, programs.kubernetes}},
+		{names.Etcd, v1.Config{Cmd: []string{catalog.EtcdProgram}}, []*fstree.Tree{alone(catalog.EtcdProgram, programs.etcd)}},
+		{names.CoreDNS, v1.Config{Entrypoint: []string{catalog.CoreDNSProgram}}, []*fstree.Tree{alone(catalog.CoreDNSProgram, programs.coreDNS)}},
+		{names.Flannel, v1.Config{Entrypoint: []string{catalog.FlannelProgram}}, []*fstree.Tree{tools, alone(catalog.FlannelProgram, programs.flannel)}},
+		{names.Pause, v1.Config{Entrypoint: []string{catalog.PauseProgram}, User: "65535:65535"}, []*fstree.Tree{alone(catalog.PauseProgram, programs.pause)}},
+	} {
+		compiled := own.ref == names.Hyperkube || p.spec.Sources == spec.Build
+		if !compiled || !slices.Contains(p.needed, own.ref) {
+			continue
+		}
+		image, err := oci.Assemble(ctx, p.store, own.ref, own.run, own.layers...)
+		if err != nil {
+			return nil, fmt.Errorf("assemble %s: %w", own.ref, err)
+		}
+		images = append(images, image)
+	}
+	return images, nil
+}

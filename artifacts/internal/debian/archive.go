@@ -1,0 +1,214 @@
+// Package debian resolves, downloads and installs pinned Debian packages.
+package debian
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/progress"
+	"imgbuild/internal/tool"
+)
+
+// Keyring verifies the archive's signature.
+const Keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+// Archive reaches Debian through the host's apt, with state of its own.
+type Archive struct {
+	Mirrors Mirrors
+	Store   *cache.Store
+	Log     *progress.Log
+
+	indexOnce sync.Once
+	options   []string
+	indexErr  error
+}
+
+func (a *Archive) apt(ctx context.Context, dir string, args ...string) ([]byte, error) {
+	a.indexOnce.Do(func() {
+		a.indexErr = a.Log.Step("read Debian's package index", func() error { return a.readIndex(ctx) })
+	})
+	if a.indexErr != nil {
+		return nil, a.indexErr
+	}
+	return a.run(ctx, dir, args...)
+}
+
+func (a *Archive) run(ctx context.Context, dir string, args ...string) ([]byte, error) {
+	cmd := tool.AptGet.Command(ctx, append(slices.Clone(a.options), args...)...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C")
+	return tool.Run(cmd)
+}
+
+func (a *Archive) readIndex(ctx context.Context) error {
+	if _, err := os.Stat(Keyring); err != nil {
+		return fmt.Errorf("%w; install with: sudo apt-get install debian-archive-keyring", err)
+	}
+	mirrors, err := a.Mirrors.orHosts(ctx)
+	if err != nil {
+		return err
+	}
+	dir, err := a.Store.TempDir()
+	if err != nil {
+		return err
+	}
+	in := func(name string) string { return filepath.Join(dir, name) }
+	var sources string
+	for _, source := range [][2]string{{mirrors.Main, ""}, {mirrors.Main, "-updates"}, {mirrors.Security, "-security"}} {
+		sources += fmt.Sprintf("deb [arch=amd64 signed-by=%s] %s %s%s main\n", Keyring, source[0], catalog.DebianSuite, source[1])
+	}
+	err = errors.Join(
+		os.MkdirAll(in("lists/partial"), 0o755), os.MkdirAll(in("archives/partial"), 0o755), os.Mkdir(in("none"), 0o755),
+		os.WriteFile(in("status"), nil, 0o644), os.WriteFile(in("sources.list"), []byte(sources), 0o600))
+	if err != nil {
+		return err
+	}
+	for _, option := range []string{
+		"Dir::Etc::SourceList=" + in("sources.list"), "Dir::Etc::SourceParts=" + in("none"),
+		"Dir::Etc::Preferences=" + in("status"), "Dir::Etc::PreferencesParts=" + in("none"),
+		"Dir::State=" + dir, "Dir::State::Lists=" + in("lists"), "Dir::State::status=" + in("status"),
+		"Dir::Cache=" + dir, "Dir::Cache::pkgcache=pkgcache.bin", "Dir::Cache::srcpkgcache=",
+		"APT::Architecture=amd64", "APT::Default-Release=", "APT::Install-Recommends=false", "APT::Install-Suggests=false",
+		"APT::Sandbox::User=root", "Debug::NoLocking=true", "Acquire::Retries=3", "Acquire::Languages=none",
+		"Acquire::GzipIndexes=false", "Acquire::ForceHash=SHA256",
+	} {
+		a.options = append(a.options, "-o", option)
+	}
+	// The host's hooks and extra indexes are for the host's own package lists.
+	const unhook = "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n" +
+		"#clear APT::Update::Pre-Invoke;\nAcquire::IndexTargets::deb::DEP-11::DefaultEnabled false;\n"
+	if err := os.WriteFile(in("apt.conf"), []byte(unhook), 0o644); err != nil {
+		return err
+	}
+	a.options = append(a.options, "-c", in("apt.conf"))
+	if _, err := a.run(ctx, dir, "update", "-qq", "--error-on=any"); err != nil {
+		return fmt.Errorf("%w\ncheck the network and apt's proxy, or set os.mirror and os.securityMirror", err)
+	}
+	return nil
+}
+
+// Resolve pins the packages, which may be apt patterns, and all that they depend on.
+func (a *Archive) Resolve(ctx context.Context, packages []string) ([]lock.Pin, error) {
+	return a.printURIs(ctx, "install", packages)
+}
+
+// ResolveAlone pins the packages without their dependencies.
+func (a *Archive) ResolveAlone(ctx context.Context, packages []string) ([]lock.Pin, error) {
+	return a.printURIs(ctx, "download", packages)
+}
+
+// ResolveBehind pins, without dependencies, the package that each metapackage stands for.
+func (a *Archive) ResolveBehind(ctx context.Context, metapackages []string) (pins []lock.Pin, err error) {
+	current, err := a.ResolveAlone(ctx, metapackages)
+	if err != nil {
+		return nil, err
+	}
+	for _, meta := range current {
+		candidates, err := a.ResolveAlone(ctx, []string{"?reverse-depends(?exact-name(" + meta.Name + "))"})
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(candidates, func(pin lock.Pin) bool { return pin.Version == meta.Version })
+		if i < 0 {
+			return nil, fmt.Errorf("the mirror has %s %s but not the package behind it; try again once it has synchronised", meta.Name, meta.Version)
+		}
+		pins = append(pins, candidates[i])
+	}
+	return pins, nil
+}
+
+func (a *Archive) printURIs(ctx context.Context, verb string, packages []string) ([]lock.Pin, error) {
+	empty, err := a.Store.TempDir() // apt leaves out files that its folder already has
+	if err != nil {
+		return nil, err
+	}
+	out, err := a.apt(ctx, empty, append([]string{verb, "--print-uris", "-qq"}, packages...)...)
+	if err != nil && a.indexErr == nil && ctx.Err() == nil && !fault.IsDiskFull(err) {
+		return nil, fault.Inputf("Debian %s cannot supply the packages; check os.packages: %v", catalog.DebianSuite, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var pins []lock.Pin
+	for line := range strings.Lines(string(out)) {
+		fields := strings.Fields(line) // 'URI' name_version_arch.deb size SHA256:hex
+		if len(fields) != 4 || !strings.HasPrefix(fields[3], "SHA256:") {
+			return nil, fmt.Errorf("apt gave no SHA-256 in %q", line)
+		}
+		name, version := splitFileName(fields[1])
+		pins = append(pins, lock.Pin{Name: name, Version: version, Hash: strings.ToLower(fields[3])})
+	}
+	slices.SortFunc(pins, func(a, b lock.Pin) int { return strings.Compare(a.Name, b.Name) })
+	return pins, nil
+}
+
+func splitFileName(file string) (name, version string) {
+	name, rest, _ := strings.Cut(file, "_")
+	version, _, _ = strings.Cut(rest, "_")
+	if unescaped, err := url.PathUnescape(version); err == nil {
+		version = unescaped
+	}
+	return name, version
+}
+
+// fetch returns the packages in the order of pins, downloading those that the cache lacks.
+func (a *Archive) fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, error) {
+	blobs := make([]cache.Blob, len(pins))
+	var missing []string
+	for i, pin := range pins {
+		var found bool
+		if blobs[i], found = a.Store.Lookup(digest.Digest(pin.Hash)); !found {
+			missing = append(missing, pin.Name+"="+pin.Version)
+		}
+	}
+	if missing == nil {
+		return blobs, nil
+	}
+	dir, err := a.Store.TempDir()
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	if _, err := a.apt(ctx, dir, append([]string{"download", "-qq"}, missing...)...); err != nil {
+		if a.indexErr != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w\nif the mirror has dropped these versions, run `imgbuild lock --update`", err)
+	}
+	for i, pin := range pins {
+		if blobs[i].Path != "" {
+			continue
+		}
+		blobs[i], err = a.Store.Fetch(digest.Digest(pin.Hash), func() (io.ReadCloser, error) { return openPackage(dir, pin.Name) })
+		if err != nil {
+			return nil, fmt.Errorf("package %s %s: %w", pin.Name, pin.Version, err)
+		}
+	}
+	return blobs, nil
+}
+
+func openPackage(dir, name string) (*os.File, error) {
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		if found, _ := splitFileName(file.Name()); found == name {
+			return os.Open(filepath.Join(dir, file.Name()))
+		}
+	}
+	return nil, errors.New("apt did not download it")
+}

@@ -1,0 +1,97 @@
+package debian
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/tool"
+)
+
+var installOptions = []string{
+	"--mode=unshare", "--variant=custom", "--format=tar", "--architectures=amd64",
+	"--skip=output/dev", "--skip=check/signed-by", `--aptopt=Acquire::Languages "none"`,
+	"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/info/*",
+	"--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*",
+	// Licences stay: an image is a redistribution.
+	"--dpkgopt=path-include=/usr/share/doc/*/copyright",
+}
+
+// Install returns a root with exactly the pinned packages, their scripts run.
+// It needs a user namespace but no privilege, and reaches no mirror itself.
+func (a *Archive) Install(ctx context.Context, pins []lock.Pin) (*fstree.Tree, error) {
+	blob, err := a.Store.Derive(ctx, cache.Step{
+		Title:  fmt.Sprintf("install %d Debian packages", len(pins)),
+		Inputs: append([]string{"install packages", lock.Key(pins), fstree.Epoch.String()}, installOptions...),
+		Make:   func(out string) error { return a.bootstrap(ctx, pins, out) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	return fstree.FromTar(blob)
+}
+
+func (a *Archive) bootstrap(ctx context.Context, pins []lock.Pin, out string) error {
+	packages, err := a.fetch(ctx, pins)
+	if err != nil {
+		return err
+	}
+	// Not in the cache: the namespace's users must be able to reach this folder.
+	work, err := os.MkdirTemp("", "imgbuild-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	if err := writeRepository(ctx, work, pins, packages); err != nil {
+		return err
+	}
+	names := make([]string, len(pins))
+	for i, pin := range pins {
+		names[i] = pin.Name
+	}
+	result, err := os.Create(out)
+	if err != nil {
+		return err
+	}
+	defer result.Close()
+	args := append([]string{"--include=" + strings.Join(names, ",")}, installOptions...)
+	cmd := tool.Mmdebstrap.Command(ctx, append(args, "", "-", "deb [trusted=yes] copy://"+work+" ./")...)
+	cmd.Dir, cmd.Stdout = work, result
+	cmd.Env = []string{
+		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR=" + os.TempDir(), "TZ=UTC",
+		fmt.Sprintf("SOURCE_DATE_EPOCH=%d", fstree.Epoch.Unix()),
+	}
+	if _, err := tool.Run(cmd); err != nil {
+		return fmt.Errorf("%w\n`imgbuild doctor` checks what mmdebstrap needs", err)
+	}
+	return nil
+}
+
+// writeRepository makes dir a flat apt repository that anyone can read.
+func writeRepository(ctx context.Context, dir string, pins []lock.Pin, packages []cache.Blob) error {
+	var index strings.Builder
+	for i, deb := range packages {
+		control, err := tool.Run(tool.DpkgDeb.Command(ctx, "--field", deb.Path))
+		if err != nil {
+			return err
+		}
+		file := deb.Digest.Encoded() + ".deb"
+		if err := copyFile(deb.Path, filepath.Join(dir, file)); err != nil {
+			return fmt.Errorf("stage %s: %w", pins[i].Name, err)
+		}
+		fmt.Fprintf(&index, "%sFilename: ./%s\nSize: %d\nSHA256: %s\n\n", control, file, deb.Size, deb.Digest.Encoded())
+	}
+	indexFile := filepath.Join(dir, "Packages")
+	if err := os.WriteFile(indexFile, []byte(index.String()), 0o644); err != nil {
+		return err
+	}
+	if err := os.Chmod(indexFile, 0o644); err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o755)
+}

@@ -1,0 +1,74 @@
+package debian
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/tool"
+)
+
+// Unpack returns the packages' files without running their scripts.
+func (a *Archive) Unpack(ctx context.Context, title string, pins []lock.Pin) (*fstree.Tree, error) {
+	blob, err := a.Store.Derive(ctx, cache.Step{
+		Title:  title,
+		Inputs: []string{"unpack packages", lock.Key(pins)},
+		Make: func(out string) error {
+			packages, err := a.fetch(ctx, pins)
+			if err != nil {
+				return err
+			}
+			tree := fstree.New()
+			for _, dir := range []string{"bin", "sbin", "lib", "lib64"} {
+				tree.Put("/usr/"+dir, fstree.Dir(0o755))
+				tree.Put(dir, fstree.Symlink("usr/"+dir))
+			}
+			for i, deb := range packages {
+				files, err := readPackage(ctx, deb, out+"."+pins[i].Name)
+				if err != nil {
+					return err
+				}
+				tree.Merge(files)
+			}
+			return tree.SaveTar(out)
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return fstree.FromTar(blob)
+}
+
+func readPackage(ctx context.Context, deb cache.Blob, spool string) (*fstree.Tree, error) {
+	file, err := os.Create(spool)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	cmd := tool.DpkgDeb.Command(ctx, "--fsys-tarfile", deb.Path)
+	cmd.Stdout = file
+	if _, err := tool.Run(cmd); err != nil {
+		return nil, err
+	}
+	return fstree.FromTar(cache.Blob{Digest: deb.Digest, Path: spool})
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	dest, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	defer dest.Close()
+	if _, err := io.Copy(dest, source); err != nil {
+		return err
+	}
+	return dest.Chmod(0o644)
+}

@@ -1,0 +1,180 @@
+// Package lock reads and writes imgbuild.lock, which pins every input by hash.
+package lock
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/renameio/v2"
+	"go.yaml.in/yaml/v3"
+
+	"imgbuild/internal/fault"
+)
+
+const (
+	formatVersion = 1
+	heading       = "# Written by `imgbuild lock`. Keep it with the spec; do not edit it.\n"
+)
+
+// Pin is one package, module, file or image.
+type Pin struct{ Name, Version, Hash string }
+
+func (p Pin) String() string { return p.Name + " " + p.Version + " " + p.Hash }
+
+// MarshalText keeps a pin on one line, so that an update reads well as a diff.
+func (p Pin) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Pin) UnmarshalText(text []byte) error {
+	fields := strings.Fields(string(text))
+	if len(fields) != 3 || !strings.Contains(fields[2], ":") {
+		return fmt.Errorf("%q is not a name, a version and a hash", text)
+	}
+	*p = Pin{fields[0], fields[1], fields[2]}
+	return nil
+}
+
+// Key spells out pins for a cache key.
+func Key(pins []Pin) string { return fmt.Sprint(pins) }
+
+// input is what was asked for, and what that resolved to.
+type input struct {
+	Request []string `yaml:"request,flow,omitempty"`
+	Pins    []Pin    `yaml:"pins"`
+}
+
+type document struct {
+	Version int              `yaml:"version"`
+	Inputs  map[string]input `yaml:"inputs"`
+}
+
+// Mode says what may change.
+type Mode int
+
+const (
+	// Frozen refuses any change to a lock that exists.
+	Frozen Mode = iota
+	// Refresh keeps the pins that still answer the spec and resolves the rest.
+	Refresh
+	// Update resolves everything anew.
+	Update
+)
+
+// File is a lock in use. It is safe for concurrent use.
+type File struct {
+	path   string
+	frozen bool
+	stored map[string]input
+
+	mu   sync.Mutex
+	used map[string]input
+}
+
+// Open reads the lock at path, if there is one.
+func Open(path string, mode Mode) (*File, error) {
+	f := &File{path: path, used: map[string]input{}}
+	data, err := os.ReadFile(path)
+	if mode == Update || errors.Is(err, fs.ErrNotExist) {
+		return f, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var stored document
+	err = yaml.Unmarshal(data, &stored)
+	if stored.Version > formatVersion {
+		return nil, fault.Inputf("%s has format version %d, and this imgbuild reads %d; upgrade imgbuild", path, stored.Version, formatVersion)
+	}
+	if err == nil && stored.Version != formatVersion {
+		err = errors.New("it has no version")
+	}
+	for name, in := range stored.Inputs {
+		if err == nil && len(in.Pins) == 0 {
+			err = fmt.Errorf("%s has no pins", name)
+		}
+	}
+	if err != nil {
+		return nil, fault.Inputf("%s is damaged (%v); restore it, or write it anew with `imgbuild lock --update`", path, err)
+	}
+	f.stored, f.frozen = stored.Inputs, mode == Frozen
+	return f, nil
+}
+
+// Pins answers a request from the lock, or else from resolve if the mode allows.
+func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)) ([]Pin, error) {
+	in, found := f.stored[name]
+	if !found || !slices.Equal(in.Request, request) {
+		if f.frozen && !found {
+			return nil, f.stale("it does not pin " + name)
+		}
+		if f.frozen {
+			return nil, f.stale(fmt.Sprintf("%s has changed (%s)", name, describeChange(in.Request, request)))
+		}
+		pins, err := resolve()
+		if err != nil {
+			return nil, err
+		}
+		in = input{request, pins}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.used[name] = in
+	return in.Pins, nil
+}
+
+// Pin is Pins for a single thing.
+func (f *File) Pin(name string, request []string, resolve func() (Pin, error)) (Pin, error) {
+	pins, err := f.Pins(name, request, func() ([]Pin, error) {
+		pin, err := resolve()
+		return []Pin{pin}, err
+	})
+	if err != nil {
+		return Pin{}, err
+	}
+	return pins[0], nil
+}
+
+func describeChange(before, after []string) string {
+	var changes []string
+	for _, item := range after {
+		if !slices.Contains(before, item) {
+			changes = append(changes, "added "+item)
+		}
+	}
+	for _, item := range before {
+		if !slices.Contains(after, item) {
+			changes = append(changes, "removed "+item)
+		}
+	}
+	return strings.Join(changes, ", ")
+}
+
+func (f *File) stale(why string) error {
+	return fault.Inputf("%s is stale: %s; run `imgbuild lock` to update it", f.path, why)
+}
+
+// Finish writes the lock after the last request. A frozen one is only checked for leftovers.
+func (f *File) Finish() error {
+	if f.frozen {
+		for _, name := range slices.Sorted(maps.Keys(f.stored)) {
+			if _, needed := f.used[name]; !needed {
+				return f.stale("the spec no longer needs " + name)
+			}
+		}
+		return nil
+	}
+	text := bytes.NewBufferString(heading)
+	encoder := yaml.NewEncoder(text)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(document{formatVersion, f.used}); err != nil {
+		return err
+	}
+	return renameio.WriteFile(f.path, text.Bytes(), 0o644)
+}

@@ -1,0 +1,172 @@
+// Package oci brings container images into the cache, and assembles imgbuild's own.
+package oci
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/imageref"
+)
+
+// Image is a container image for Linux on amd64 whose parts are all in the cache.
+type Image struct {
+	Ref imageref.Ref
+	// Root is the index or manifest that the name stands for.
+	Root v1.Descriptor
+	// Metadata holds Root and what leads from it to the layers, byte for byte.
+	Metadata []cache.Blob
+	Layers   []Layer
+}
+
+// Layer is a layer as it was published.
+type Layer struct {
+	Blob   cache.Blob
+	DiffID digest.Digest
+}
+
+// Digest is Root's.
+func (i Image) Digest() digest.Digest { return toDigest(i.Root.Digest) }
+
+func toDigest(hash v1.Hash) digest.Digest { return digest.Digest(hash.String()) }
+
+func describe(blob cache.Blob, mediaType types.MediaType) v1.Descriptor {
+	hash := v1.Hash{Algorithm: blob.Digest.Algorithm().String(), Hex: blob.Digest.Encoded()}
+	return v1.Descriptor{MediaType: mediaType, Digest: hash, Size: blob.Size}
+}
+
+// Source is where an image's parts are kept. What it returns is verified by the caller.
+type Source interface {
+	// Resolve returns the digest that the image's name has now.
+	Resolve(ctx context.Context) (digest.Digest, error)
+	Manifest(ctx context.Context, d digest.Digest) (io.ReadCloser, error)
+	Blob(ctx context.Context, d digest.Digest) (io.ReadCloser, error)
+}
+
+// manifest is an index or an image manifest, in Docker's or OCI's dialect.
+type manifest struct {
+	MediaType types.MediaType `json:"mediaType"`
+	Manifests []v1.Descriptor `json:"manifests"`
+	Config    v1.Descriptor   `json:"config"`
+	Layers    []v1.Descriptor `json:"layers"`
+}
+
+func (m manifest) kind() types.MediaType {
+	switch {
+	case m.MediaType != "":
+		return m.MediaType
+	case m.Manifests != nil:
+		return types.OCIImageIndex
+	}
+	return types.OCIManifestSchema1
+}
+
+// Pull copies the image with the pinned digest into the cache. With every part
+// there already, it does not touch the source.
+func Pull(ctx context.Context, store *cache.Store, source Source, ref imageref.Ref, pinned digest.Digest) (Image, error) {
+	p := puller{store: store, source: source, image: Image{Ref: ref}}
+	if err := p.pull(ctx, pinned); err != nil {
+		return Image{}, fmt.Errorf("image %s: %w", ref, err)
+	}
+	return p.image, nil
+}
+
+type puller struct {
+	store  *cache.Store
+	source Source
+	image  Image
+}
+
+func (p *puller) pull(ctx context.Context, next digest.Digest) error {
+	for {
+		current, blob, err := readMetadata[manifest](ctx, p, next, p.source.Manifest)
+		if err != nil {
+			return err
+		}
+		if p.image.Root.MediaType == "" {
+			p.image.Root = describe(blob, current.kind())
+		}
+		if !current.kind().IsIndex() {
+			return p.pullLayers(ctx, current)
+		}
+		if next, err = choosePlatform(current.Manifests); err != nil {
+			return err
+		}
+	}
+}
+
+func readMetadata[T manifest | v1.ConfigFile](ctx context.Context, p *puller, want digest.Digest,
+	open func(context.Context, digest.Digest) (io.ReadCloser, error),
+) (parsed T, blob cache.Blob, err error) {
+	if blob, err = p.store.Fetch(want, func() (io.ReadCloser, error) { return open(ctx, want) }); err != nil {
+		return parsed, blob, err
+	}
+	data, err := os.ReadFile(blob.Path)
+	if err != nil {
+		return parsed, blob, err
+	}
+	if err := json.Unmarshal(data, &parsed); err != nil {
+		return parsed, blob, fmt.Errorf("%s is no image metadata: %w", want, err)
+	}
+	p.image.Metadata = append(p.image.Metadata, blob)
+	return parsed, blob, nil
+}
+
+// choosePlatform picks as containerd will on the node: the first plain amd64, else one with no platform.
+func choosePlatform(manifests []v1.Descriptor) (digest.Digest, error) {
+	var offered []string
+	var unlabelled digest.Digest
+	for _, m := range manifests {
+		switch p := m.Platform; {
+		case p == nil && unlabelled == "":
+			unlabelled = toDigest(m.Digest)
+		case p == nil || p.OS == "unknown": // an attestation
+		case p.OS == "linux" && p.Architecture == "amd64" && (p.Variant == "" || p.Variant == "v1"):
+			return toDigest(m.Digest), nil
+		default:
+			offered = append(offered, p.String())
+		}
+	}
+	if unlabelled == "" {
+		return "", wrongPlatform(offered...)
+	}
+	return unlabelled, nil
+}
+
+func wrongPlatform(offered ...string) error {
+	return fault.Inputf("has no linux/amd64 variant, only: %s", strings.Join(offered, ", "))
+}
+
+func (p *puller) pullLayers(ctx context.Context, m manifest) error {
+	if !m.Config.MediaType.IsConfig() {
+		return fault.Inputf("is no container image: its config has the type %q", m.Config.MediaType)
+	}
+	config, _, err := readMetadata[v1.ConfigFile](ctx, p, toDigest(m.Config.Digest), p.source.Blob)
+	if err != nil {
+		return err
+	}
+	if config.OS != "linux" || config.Architecture != "amd64" {
+		return wrongPlatform(config.OS + "/" + config.Architecture)
+	}
+	if len(config.RootFS.DiffIDs) != len(m.Layers) {
+		return fmt.Errorf("its manifest lists %d layers and its config %d", len(m.Layers), len(config.RootFS.DiffIDs))
+	}
+	for i, layer := range m.Layers {
+		want := toDigest(layer.Digest)
+		blob, err := p.store.Fetch(want, func() (io.ReadCloser, error) { return p.source.Blob(ctx, want) })
+		if err != nil {
+			return fmt.Errorf("layer %d: %w", i+1, err)
+		}
+		p.image.Layers = append(p.image.Layers, Layer{blob, toDigest(config.RootFS.DiffIDs[i])})
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package artifacts
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/tool"
+	"imgbuild/internal/toolbox"
+)
+
+// Kernel is Debian's, less the drivers that no server has a use for.
+type Kernel struct {
+	Release string
+	Image   fstree.Content
+	// Files holds the modules and the licence.
+	Files *fstree.Tree
+}
+
+// ModuleDir holds the modules and their indexes.
+func (k Kernel) ModuleDir() string { return "/usr/lib/modules/" + k.Release }
+
+var unusedModules = []string{
+	"sound", "drivers/gpu", "drivers/media", "drivers/iio", "drivers/staging", "drivers/comedi", "drivers/accel",
+	"drivers/bluetooth", "drivers/isdn", "drivers/nfc", "drivers/atm", "drivers/firewire", "drivers/pcmcia",
+	"drivers/soundwire", "drivers/mtd", "drivers/input/joystick", "drivers/input/touchscreen", "drivers/input/tablet",
+	"drivers/usb/gadget", "drivers/net/wireless", "drivers/net/wwan", "drivers/net/can", "drivers/net/hamradio",
+	"net/wireless", "net/mac80211", "net/bluetooth", "net/nfc", "net/can", "net/ax25", "net/netrom", "net/rose", "net/atm",
+}
+
+func (p *Plan) kernel(ctx context.Context, tools *toolbox.Box) (Kernel, error) {
+	blob, err := p.store.Derive(ctx, cache.Step{
+		Title:  "prepare the kernel",
+		Inputs: append([]string{"kernel", lock.Key(p.packages.kernel), tools.ID}, unusedModules...),
+		Make: func(out string) error {
+			files, err := p.debian.Unpack(ctx, "", p.packages.kernel)
+			if err != nil {
+				return err
+			}
+			for _, unused := range unusedModules {
+				files.RemoveMatching("/usr/lib/modules/*/kernel/" + unused)
+			}
+			if err := indexModules(ctx, tools, files, filepath.Dir(out)); err != nil {
+				return err
+			}
+			return files.SaveTar(out)
+		},
+	})
+	if err != nil {
+		return Kernel{}, err
+	}
+	files, err := fstree.FromTar(blob)
+	if err != nil {
+		return Kernel{}, err
+	}
+	return findKernel(files)
+}
+
+func findKernel(files *fstree.Tree) (Kernel, error) {
+	const prefix = "/boot/vmlinuz-"
+	images := files.Glob(prefix + "*")
+	if len(images) != 1 {
+		return Kernel{}, errors.New("the kernel package does not hold exactly one kernel")
+	}
+	kernel := Kernel{Release: strings.TrimPrefix(images[0], prefix), Image: files.Get(images[0]).Content, Files: files.Clone()}
+	kernel.Files.Remove("/boot")
+	return kernel, nil
+}
+
+func indexModules(ctx context.Context, tools *toolbox.Box, files *fstree.Tree, scratch string) error {
+	kernel, err := findKernel(files)
+	if err != nil {
+		return err
+	}
+	root := filepath.Join(scratch, "root")
+	if err := kernel.Files.Extract(root); err != nil {
+		return err
+	}
+	// --config keeps the host's depmod settings out.
+	if _, err := tool.Run(tools.Command(ctx, scratch, "/usr/sbin/depmod", "--config", os.DevNull, "--basedir", root, kernel.Release)); err != nil {
+		return err
+	}
+	written, err := os.ReadDir(filepath.Join(root, kernel.ModuleDir()))
+	if err != nil {
+		return err
+	}
+	for _, entry := range written {
+		if entry.IsDir() {
+			continue
+		}
+		name := path.Join(kernel.ModuleDir(), entry.Name())
+		data, err := os.ReadFile(filepath.Join(root, name))
+		if err != nil {
+			return err
+		}
+		files.Put(name, fstree.File(0o644, fstree.Bytes(data)))
+	}
+	return nil
+}

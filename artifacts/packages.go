@@ -1,0 +1,74 @@
+package artifacts
+
+import (
+	"context"
+	"slices"
+
+	"imgbuild/artifacts/internal/gobuild"
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/toolbox"
+)
+
+var (
+	basePackages = []string{
+		"?essential", "mawk", "base-passwd", "login", "passwd", "sudo", "procps", "tzdata", "netbase", "ca-certificates",
+		"systemd", "systemd-sysv", "systemd-resolved", "systemd-timesyncd", "systemd-cryptsetup", "udev", "kmod",
+		"dbus-broker", "libpam-systemd", "libnss-myhostname", "openssh-server",
+		"iproute2", "iptables", "nftables", "conntrack", "ethtool", "runc",
+		"e2fsprogs", "dosfstools", "gdisk", "erofs-utils", "libinih1", "liburcu8t64",
+	}
+	// unpackedPackages skip their dependencies: xfsprogs would bring Python.
+	unpackedPackages = []string{"systemd-boot-efi", "xfsprogs"}
+	kernelPackages   = []string{"linux-image-amd64"}
+	// toolPackages run on the build host.
+	toolPackages = []string{"erofs-utils", "kmod"}
+)
+
+type packagePins struct{ base, unpacked, kernel, tools, compiler []lock.Pin }
+
+func (p *Plan) pinPackages(ctx context.Context) (err error) {
+	base := slices.Concat(basePackages, p.spec.OS.Packages)
+	slices.Sort(base)
+	for _, set := range []struct {
+		name    string
+		request []string
+		resolve func(context.Context, []string) ([]lock.Pin, error)
+		pins    *[]lock.Pin
+	}{
+		{"base", slices.Compact(base), p.debian.Resolve, &p.packages.base},
+		{"unpacked", unpackedPackages, p.debian.ResolveAlone, &p.packages.unpacked},
+		{"kernel", kernelPackages, p.debian.ResolveBehind, &p.packages.kernel},
+		{"tools", toolPackages, p.debian.Resolve, &p.packages.tools},
+		{"compiler", gobuild.CompilerPackages, p.debian.Resolve, &p.packages.compiler},
+	} {
+		*set.pins, err = p.lock.Pins("debian/"+set.name, set.request, func() ([]lock.Pin, error) { return set.resolve(ctx, set.request) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Session) toolbox(ctx context.Context, title string, pins []lock.Pin) *toolbox.Box {
+	return toolbox.New(lock.Key(pins), s.store, func() (*fstree.Tree, error) { return s.debian.Unpack(ctx, title, pins) })
+}
+
+// Tools pins and returns the build tools alone.
+func (s *Session) Tools(ctx context.Context) (*toolbox.Box, error) {
+	pins, err := s.lock.Pins("debian/tools", toolPackages, func() ([]lock.Pin, error) { return s.debian.Resolve(ctx, toolPackages) })
+	return s.toolbox(ctx, "", pins), err
+}
+
+func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
+	base, err := p.debian.Install(ctx, p.packages.base)
+	if err != nil {
+		return nil, err
+	}
+	unpacked, err := p.debian.Unpack(ctx, "", p.packages.unpacked)
+	if err != nil {
+		return nil, err
+	}
+	base.Merge(unpacked)
+	return base, nil
+}

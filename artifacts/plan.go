@@ -1,0 +1,93 @@
+package artifacts
+
+import (
+	"context"
+	"slices"
+
+	"imgbuild/artifacts/internal/gobuild"
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/spec"
+)
+
+// Plan is every input of an image, pinned and not yet fetched.
+type Plan struct {
+	*Session
+	needed    []imageref.Ref
+	goVersion string
+	packages  packagePins
+	modules   map[string][]lock.Pin // by recipe
+	released  releasedFiles
+	images    []pinnedImage
+}
+
+// Pin pins all inputs, given the images that the config names, and writes the
+// lock if the session may.
+func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error) {
+	p := &Plan{Session: s, needed: needed, modules: map[string][]lock.Pin{}}
+	// What users most often get wrong comes first.
+	for _, step := range []func(context.Context) error{p.pinImages, p.pinReleases, p.pinPackages, p.pinModules} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return p, s.lock.Finish()
+}
+
+func (p *Plan) recipes() []gobuild.Recipe {
+	recipes := []gobuild.Recipe{gobuild.Ignition()}
+	if p.spec.Sources == spec.Build {
+		recipes = append(recipes, gobuild.Runtime(), gobuild.Hyperkube(p.spec.Release))
+	}
+	return recipes
+}
+
+func (p *Plan) pinModules(ctx context.Context) (err error) {
+	if p.goVersion, err = gobuild.Toolchain(ctx, p.store); err != nil {
+		return err
+	}
+	locked, err := p.lock.Pin("go/toolchain", nil, func() (lock.Pin, error) {
+		return lock.Pin{Name: "go", Version: p.goVersion, Hash: "host:installed"}, nil
+	})
+	if err != nil {
+		return err
+	}
+	if locked.Version != p.goVersion {
+		p.log.Warnf("the lock was made with %s and this is %s, so the image's bytes will differ; set GOTOOLCHAIN=%[1]s to match",
+			locked.Version, p.goVersion)
+	}
+	for _, recipe := range p.recipes() {
+		p.modules[recipe.Name], err = p.lock.Pins("go/"+recipe.Name, recipe.Require, func() (pins []lock.Pin, err error) {
+			err = p.log.Step("resolve the modules of "+recipe.Name, func() error {
+				pins, err = gobuild.Resolve(ctx, p.store, recipe)
+				return err
+			})
+			return pins, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Component is a program or package in an image.
+type Component struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+}
+
+func (p *Plan) components() []Component {
+	return []Component{
+		{"kubernetes", p.spec.Release.Version}, {"etcd", catalog.Etcd}, {"containerd", catalog.Containerd},
+		{"cni-plugins", catalog.CNIPlugins}, {"coredns", catalog.CoreDNS}, {"ignition", catalog.Ignition}, {"go", p.goVersion},
+	}
+}
+
+func (p *Plan) installedPackages() (installed []Component) {
+	for _, pin := range slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked) {
+		installed = append(installed, Component{pin.Name, pin.Version})
+	}
+	return installed
+}

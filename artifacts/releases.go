@@ -1,0 +1,118 @@
+package artifacts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/klauspost/compress/gzip"
+
+	"imgbuild/internal/cache"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/spec"
+)
+
+// releasedFiles are the makers' downloads, for `sources: release`.
+type releasedFiles struct {
+	containerd, cni pinnedFile
+	kubernetes      []pinnedFile
+}
+
+func (p *Plan) pinReleases(ctx context.Context) (err error) {
+	if p.spec.Sources != spec.Release {
+		return nil
+	}
+	if p.released.containerd, err = p.pinFile(ctx, catalog.ContainerdArchive(), catalog.Containerd); err != nil {
+		return err
+	}
+	if p.released.cni, err = p.pinFile(ctx, catalog.CNIArchive(), catalog.CNIPlugins); err != nil {
+		return err
+	}
+	version := p.spec.Release.Version
+	for _, name := range slices.Concat(podComponents, hostComponents) {
+		file, err := p.pinFile(ctx, catalog.KubernetesBinary(version, name), version)
+		if err != nil {
+			return err
+		}
+		p.released.kubernetes = append(p.released.kubernetes, file)
+	}
+	return nil
+}
+
+func (p *Plan) download(ctx context.Context, file pinnedFile) (cache.Blob, error) {
+	blob, err := p.downloads.Fetch(ctx, file.url, file.digest)
+	if err == nil {
+		p.log.Printf("file %s: verified", path.Base(file.url))
+	}
+	return blob, err
+}
+
+func (p *Plan) downloadKubernetes(ctx context.Context, into *programs) error {
+	for _, file := range p.released.kubernetes {
+		blob, err := p.download(ctx, file)
+		if err != nil {
+			return err
+		}
+		into.installKubernetes(path.Base(file.url), blob)
+	}
+	return nil
+}
+
+func (into *programs) installKubernetes(name string, blob cache.Blob) {
+	program := fstree.File(0o755, fstree.Blob(blob))
+	if slices.Contains(hostComponents, name) {
+		into.host.Put(path.Join("/usr/bin", name), program)
+	} else {
+		into.kubernetes.Put(path.Join(catalog.KubernetesBinDir, name), program)
+	}
+}
+
+func (p *Plan) downloadRuntime(ctx context.Context, into *programs) error {
+	containerd, err := p.downloadArchive(ctx, p.released.containerd)
+	if err != nil {
+		return err
+	}
+	cni, err := p.downloadArchive(ctx, p.released.cni)
+	if err != nil {
+		return err
+	}
+	return into.installRuntime(containerd, "bin", cni)
+}
+
+func (p *Plan) downloadArchive(ctx context.Context, file pinnedFile) (*fstree.Tree, error) {
+	packed, err := p.download(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	unpacked, err := p.store.Derive(ctx, cache.Step{
+		Inputs: []string{"gunzip", packed.Digest.String()},
+		Make:   func(out string) error { return gunzip(packed.Path, out) },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("unpack %s: %w", file.url, err)
+	}
+	return fstree.FromTar(unpacked)
+}
+
+func gunzip(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	plain, err := gzip.NewReader(source)
+	if err != nil {
+		return err
+	}
+	dest, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(dest, plain)
+	return errors.Join(err, dest.Close())
+}

@@ -1,0 +1,92 @@
+package butane
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/vincent-petithory/dataurl"
+	corev1 "k8s.io/api/core/v1"
+
+	"imgbuild/butane/internal/userconfig"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+// namedImages gathers the sandbox image and those of all pods, the user's static pods included.
+func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]imageref.Ref, error) {
+	images, err := imagesOf(own.objects)
+	if err != nil {
+		return nil, fault.Inputf("%v", err)
+	}
+	var problems fault.Problems
+	for _, user := range users {
+		for _, file := range user.Config.Storage.Files {
+			// The kubelet passes over names that start with a dot.
+			if path.Dir(file.Path) != node.StaticPodDir || strings.HasPrefix(path.Base(file.Path), ".") {
+				continue
+			}
+			found, err := staticPodImages(file.Contents)
+			if err != nil {
+				problems.Addf(user.At(file.Path), "the static pod %s: %v", file.Path, err)
+			}
+			images = append(images, found...)
+		}
+	}
+	images = append(images, s.SystemImages().Pause)
+	slices.SortFunc(images, func(a, b imageref.Ref) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(images), problems.Err()
+}
+
+func staticPodImages(contents types.Resource) ([]imageref.Ref, error) {
+	if contents.Source == nil {
+		return nil, nil
+	}
+	if contents.Compression != nil && *contents.Compression != "" {
+		return nil, errors.New("is compressed, so its images cannot be baked; give it as plain text")
+	}
+	decoded, err := dataurl.DecodeString(*contents.Source)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := kube.Decode(decoded.Data)
+	if err != nil {
+		return nil, err
+	}
+	return imagesOf(objects)
+}
+
+func imagesOf(objects []*kube.Object) (images []imageref.Ref, err error) {
+	for _, object := range objects {
+		pod, err := kube.PodSpec(object)
+		if err != nil {
+			return nil, err
+		}
+		if pod == nil {
+			continue
+		}
+		for _, container := range kube.Containers(pod) {
+			ref, err := bakedName(container.Image, container.ImagePullPolicy)
+			if err != nil {
+				return nil, fmt.Errorf("%s, container %s: %w", kube.Describe(object), container.Name, err)
+			}
+			images = append(images, ref)
+		}
+	}
+	return images, nil
+}
+
+// bakedName refuses a pod that would ask a registry although its image is on the node.
+func bakedName(image string, policy corev1.PullPolicy) (imageref.Ref, error) {
+	ref, err := imageref.Parse(image)
+	if err == nil && (policy == corev1.PullAlways || policy == "" && ref.Tag == "latest") {
+		err = fmt.Errorf("%s would be pulled at every start; set imagePullPolicy: IfNotPresent", image)
+	}
+	return ref, err
+}

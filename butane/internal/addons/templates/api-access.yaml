@@ -1,0 +1,7 @@
+# Lets the API server read logs from, and run commands through, the kubelets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "imgbuild:kubelet-api"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kubelet-api-admin"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: kube-apiserver}

@@ -1,0 +1,113 @@
+package controlplane
+
+import (
+	"maps"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+const (
+	loopback   = "127.0.0.1"
+	etcdClient = "https://" + loopback + ":2379"
+	// On loopback, a lone member is not tied to an address that DHCP may change.
+	etcdPeer = "https://" + loopback + ":2380"
+
+	nodeName    = "$(" + node.NameVariable + ")"
+	nodeAddress = "$(" + node.AddressVariable + ")"
+)
+
+// flags maps a program's flags, without their dashes, to their values.
+type flags map[string]string
+
+func etcdFlags() flags {
+	pair, ca := node.Etcd.Secret(node.Serving), node.Etcd.Secret(node.EtcdCA)
+	return flags{
+		"name":                        nodeName,
+		"data-dir":                    node.EtcdDir,
+		"listen-client-urls":          etcdClient,
+		"advertise-client-urls":       etcdClient,
+		"listen-peer-urls":            etcdPeer,
+		"initial-advertise-peer-urls": etcdPeer,
+		"initial-cluster":             nodeName + "=" + etcdPeer,
+		"cert-file":                   pair,
+		"key-file":                    pair,
+		"trusted-ca-file":             ca,
+		"client-cert-auth":            "true",
+		"peer-cert-file":              pair,
+		"peer-key-file":               pair,
+		"peer-trusted-ca-file":        ca,
+		"peer-client-cert-auth":       "true",
+	}
+}
+
+func apiServerFlags(s *spec.Spec) flags {
+	secret := node.APIServer.Secret
+	return flags{
+		"advertise-address":             nodeAddress,
+		"service-cluster-ip-range":      s.Kubernetes.ServiceCIDR.String(),
+		"tls-cert-file":                 secret(node.Serving),
+		"tls-private-key-file":          secret(node.Serving),
+		"client-ca-file":                secret(node.ClusterCA),
+		"authorization-mode":            "Node,RBAC",
+		"enable-admission-plugins":      "NodeRestriction",
+		"admission-control-config-file": node.AdmissionConfig,
+		"allow-privileged":              "true",
+		"profiling":                     "false",
+
+		"etcd-servers":               etcdClient,
+		"etcd-cafile":                secret(node.EtcdCA),
+		"etcd-certfile":              secret(node.EtcdClient),
+		"etcd-keyfile":               secret(node.EtcdClient),
+		"encryption-provider-config": secret(node.EncryptionConfig),
+
+		"kubelet-certificate-authority":   secret(node.ClusterCA),
+		"kubelet-client-certificate":      secret(node.Client),
+		"kubelet-client-key":              secret(node.Client),
+		"kubelet-preferred-address-types": "InternalIP",
+
+		"service-account-issuer":           "https://kubernetes.default.svc." + s.Kubernetes.Domain(),
+		"service-account-key-file":         secret(node.ServiceAccountKey),
+		"service-account-signing-key-file": secret(node.ServiceAccountKey),
+
+		"proxy-client-cert-file":             secret(node.FrontProxyClient),
+		"proxy-client-key-file":              secret(node.FrontProxyClient),
+		"requestheader-client-ca-file":       secret(node.FrontProxyCA),
+		"requestheader-allowed-names":        node.FrontProxyUser,
+		"requestheader-username-headers":     "X-Remote-User",
+		"requestheader-group-headers":        "X-Remote-Group",
+		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
+	}
+}
+
+// clientFlags are shared by the controller manager and the scheduler.
+func clientFlags(c node.Component) flags {
+	return flags{
+		"kubeconfig":                c.Secret(node.Kubeconfig),
+		"authentication-kubeconfig": c.Secret(node.Kubeconfig),
+		"authorization-kubeconfig":  c.Secret(node.Kubeconfig),
+		"bind-address":              loopback,
+		"tls-cert-file":             c.Secret(node.Serving),
+		"tls-private-key-file":      c.Secret(node.Serving),
+		"profiling":                 "false",
+		// With one controller, an election only adds a wait after each restart.
+		"leader-elect": "false",
+	}
+}
+
+func controllerManagerFlags(s *spec.Spec) flags {
+	secret := node.ControllerManager.Secret
+	f := clientFlags(node.ControllerManager)
+	maps.Copy(f, flags{
+		"cluster-name":                     s.Name,
+		"allocate-node-cidrs":              "true",
+		"cluster-cidr":                     s.Kubernetes.PodCIDR.String(),
+		"service-cluster-ip-range":         s.Kubernetes.ServiceCIDR.String(),
+		"root-ca-file":                     secret(node.ClusterCA),
+		"cluster-signing-cert-file":        secret(node.ClusterCA),
+		"cluster-signing-key-file":         secret(node.SigningKey),
+		"service-account-private-key-file": secret(node.ServiceAccountKey),
+		"use-service-account-credentials":  "true",
+	})
+	return f
+}

@@ -1,0 +1,84 @@
+// Package controlplane describes the static pods.
+package controlplane
+
+import (
+	"maps"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+// Pods returns the control plane. The agent adds the variables that the flags refer to.
+func Pods(s *spec.Spec) []*corev1.Pod {
+	images := s.SystemImages()
+
+	etcd := newPod(node.Etcd, images.Etcd.String(), catalog.EtcdProgram, etcdFlags(), "100m")
+	mount(etcd, "data", node.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
+
+	kubernetes := func(c node.Component, f flags, cpu string, port int32, healthPath string) *corev1.Pod {
+		pod := newPod(c, images.Hyperkube.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, cpu)
+		container := &pod.Spec.Containers[0]
+		container.StartupProbe = probe(port, healthPath, 10, 60)
+		container.LivenessProbe = probe(port, healthPath, 10, 8)
+		// For webhooks, OIDC issuers and cloud APIs.
+		mount(pod, "ca-certificates", "/etc/ssl/certs/ca-certificates.crt", corev1.HostPathFile, true)
+		return pod
+	}
+	api := kubernetes(node.APIServer, apiServerFlags(s), "250m", 6443, "/livez")
+	api.Spec.Containers[0].ReadinessProbe = probe(6443, "/readyz", 5, 3)
+	mount(api, "admission", node.AdmissionConfig, corev1.HostPathFile, true)
+
+	return []*corev1.Pod{
+		etcd, api,
+		kubernetes(node.ControllerManager, controllerManagerFlags(s), "200m", 10257, "/healthz"),
+		kubernetes(node.Scheduler, clientFlags(node.Scheduler), "100m", 10259, "/healthz"),
+	}
+}
+
+func newPod(c node.Component, image, program string, f flags, cpu string) *corev1.Pod {
+	command := []string{program}
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		command = append(command, "--"+name+"="+f[name])
+	}
+	pod := &corev1.Pod{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: string(c), Namespace: metav1.NamespaceSystem,
+			Labels: map[string]string{"tier": "control-plane", "component": string(c)},
+		},
+		Spec: corev1.PodSpec{
+			HostNetwork: true, PriorityClassName: "system-node-critical",
+			SecurityContext: &corev1.PodSecurityContext{
+				RunAsUser:      new(int64(0)), // the owner of the credentials, whatever the image's own user
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			},
+			Containers: []corev1.Container{{
+				Name: string(c), Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Command: command,
+				Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}},
+			}},
+		},
+	}
+	mount(pod, "credentials", c.Secrets(), corev1.HostPathDirectory, true)
+	return pod
+}
+
+// mount shows a host path to the container at the same path.
+func mount(pod *corev1.Pod, name, hostPath string, kind corev1.HostPathType, readOnly bool) {
+	source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: &kind}}
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+	container := &pod.Spec.Containers[0]
+	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: hostPath, ReadOnly: readOnly})
+}
+
+func probe(port int32, urlPath string, period, failures int32) *corev1.Probe {
+	get := &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Host: loopback, Port: intstr.FromInt32(port), Path: urlPath}
+	return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: get}, PeriodSeconds: period, FailureThreshold: failures, TimeoutSeconds: 15}
+}

@@ -1,0 +1,102 @@
+package userconfig
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/yamlfile"
+)
+
+const onlyInNodeConfig = "Ignition honours this only in a node config, not in an image's"
+
+var unsupportedSections = []struct{ key, why string }{
+	{"boot_device", "the boot disk's layout is fixed"},
+	{"grub", "this OS boots without GRUB"},
+	{"kernel_arguments", "the kernel's command line is part of the image, so Ignition cannot change it"},
+	{"storage.luks", "the initramfs cannot unlock encrypted volumes"},
+	{"storage.raid", "the initramfs cannot assemble RAID arrays"},
+	{"ignition.config", "list the other file under `butane` in the spec instead"},
+	{"ignition.proxy", onlyInNodeConfig},
+	{"ignition.security", onlyInNodeConfig},
+	{"ignition.timeouts", onlyInNodeConfig},
+}
+
+func (f File) refusedSections() (problems fault.Problems) {
+	for _, section := range unsupportedSections {
+		if found := yamlfile.Lookup(f.root, strings.Split(section.key, ".")...); found != nil && len(found.Content) > 0 {
+			problems.Addf(f.at(found), "%s is not supported: %s", section.key, section.why)
+		}
+	}
+	return problems
+}
+
+func within(name, dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
+
+func isWritable(name string) bool {
+	return slices.ContainsFunc(node.WritableDirs(), func(dir string) bool { return within(name, dir) })
+}
+
+func (f File) refusedEntries() (problems fault.Problems) {
+	storage := f.Config.Storage
+	for _, entry := range Entries(f.Config) {
+		switch {
+		case !isWritable(entry.Path):
+			problems.Addf(f.At(entry.Path), "%s would land on the read-only root; the writable folders are %s",
+				entry.Path, strings.Join(node.WritableDirs(), ", "))
+		case within(entry.Path, node.StateDir):
+			problems.Addf(f.At(entry.Path), "%s is in the node agent's own folder; choose another", entry.Path)
+		}
+	}
+	for _, file := range storage.Files {
+		for _, resource := range append(slices.Clone(file.Append), file.Contents) {
+			if source := resource.Source; source != nil && *source != "" && !strings.HasPrefix(*source, "data:") {
+				problems.Addf(f.At(*source), "%s would be downloaded at boot; save it beside this file and name it with `local`", file.Path)
+			}
+		}
+	}
+	for _, disk := range storage.Disks {
+		f.refuseBootDisk(&problems, disk.Device)
+	}
+	for _, filesystem := range storage.Filesystems {
+		f.refuseBootDisk(&problems, filesystem.Device)
+		f.refuseFilesystem(&problems, filesystem)
+	}
+	return problems
+}
+
+func (f File) refuseBootDisk(problems *fault.Problems, device string) {
+	name := device[strings.LastIndex(device, "/")+1:]
+	if strings.HasPrefix(name, "imgbuild-") || slices.Contains([]string{"coreos-boot-disk", "root", "ROOT", "boot", "OEM"}, name) {
+		problems.Addf(f.At(device), "%s is on the boot disk, whose layout is fixed; use another disk", device)
+	}
+}
+
+func (f File) refuseFilesystem(problems *fault.Problems, filesystem types.Filesystem) {
+	if filesystem.Format != nil && *filesystem.Format == "btrfs" {
+		problems.Addf(f.At("btrfs"), "the format btrfs is not supported; use ext4, xfs, vfat or swap")
+	}
+	if filesystem.Path == nil || *filesystem.Path == "" {
+		return
+	}
+	if at := *filesystem.Path; !strings.HasPrefix(at, "/var/") || within(node.StateDir, at) || within(at, node.StateDir) {
+		problems.Addf(f.At(at), "a file system cannot be mounted on %s; use a folder below /var, such as /var/mnt/data or %s", at, node.EtcdDir)
+	}
+}
+
+// Entries lists a config's files, links and folders.
+func Entries(config types.Config) (entries []types.Node) {
+	for _, file := range config.Storage.Files {
+		entries = append(entries, file.Node)
+	}
+	for _, link := range config.Storage.Links {
+		entries = append(entries, link.Node)
+	}
+	for _, dir := range config.Storage.Directories {
+		entries = append(entries, dir.Node)
+	}
+	return entries
+}

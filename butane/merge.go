@@ -1,0 +1,65 @@
+package butane
+
+import (
+	"path"
+
+	ignition "github.com/coreos/ignition/v2/config/v3_5"
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/validate"
+
+	"imgbuild/butane/internal/userconfig"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+)
+
+const unitDir = "/etc/systemd/system"
+
+// claims lists the paths whose contents a config decides, each with the text that names it.
+func claims(config types.Config) (paths, written []string) {
+	add := func(name, text string) { paths, written = append(paths, name), append(written, text) }
+	for _, file := range config.Storage.Files {
+		if file.Contents.Source != nil || len(file.Append) == 0 {
+			add(file.Path, file.Path)
+		}
+	}
+	for _, link := range config.Storage.Links {
+		add(link.Path, link.Path)
+	}
+	for _, unit := range config.Systemd.Units {
+		if unit.Contents != nil {
+			add(path.Join(unitDir, unit.Name), unit.Name)
+		}
+		for _, dropin := range unit.Dropins {
+			add(path.Join(unitDir, unit.Name+".d", dropin.Name), dropin.Name)
+		}
+	}
+	return paths, written
+}
+
+// merge refuses what Ignition's own merging would settle silently, for the later file.
+func merge(own types.Config, files []userconfig.File) (merged types.Config, problems fault.Problems) {
+	owners := map[string]string{}
+	ownPaths, _ := claims(own)
+	for _, component := range node.ControlPlane {
+		ownPaths = append(ownPaths, path.Join(node.StaticPodDir, string(component)+".yaml"))
+	}
+	for _, name := range append(ownPaths, "/etc/machine-id") {
+		owners[name] = "imgbuild; choose another name, or change a unit with a drop-in"
+	}
+	merged = own
+	for _, file := range files {
+		paths, written := claims(file.Config)
+		for i, name := range paths {
+			if owner, taken := owners[name]; taken {
+				problems.Addf(file.At(written[i]), "%s is also written by %s", name, owner)
+			}
+			owners[name] = file.Name
+		}
+		merged = ignition.Merge(merged, file.Config)
+		if report := validate.ValidateWithContext(merged, nil); report.IsFatal() {
+			problems.Addf(fault.Position{File: file.Name}, "does not merge with the files before it: %s", report)
+			break
+		}
+	}
+	return merged, problems
+}

@@ -1,0 +1,138 @@
+package butane
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"path"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"imgbuild/butane/internal/addons"
+	"imgbuild/butane/internal/controlplane"
+	"imgbuild/butane/internal/textual"
+	"imgbuild/butane/internal/userconfig"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+	"imgbuild/internal/yamlfile"
+)
+
+//go:embed templates
+var templates embed.FS
+
+// ownConfig is imgbuild's part: the node template, and the files generated beside it.
+type ownConfig struct {
+	template []byte
+	files    []butaneFile
+	objects  []*kube.Object
+}
+
+type butaneFile struct {
+	Path     string `yaml:"path"`
+	Contents inline `yaml:"contents"`
+}
+
+type inline struct {
+	Inline string `yaml:"inline"`
+}
+
+func (o *ownConfig) addFile(name string, data []byte) {
+	o.files = append(o.files, butaneFile{name, inline{string(data)}})
+}
+
+func (o *ownConfig) addObjects(name string, objects ...*kube.Object) error {
+	data, err := kube.Encode(objects)
+	o.addFile(name, data)
+	o.objects = append(o.objects, objects...)
+	return err
+}
+
+func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error) {
+	own = &ownConfig{}
+	if own.template, err = textual.Render(templates, "node.bu", s); err != nil {
+		return nil, err
+	}
+	if err := own.addSettings(s); err != nil {
+		return nil, err
+	}
+	for _, pod := range controlplane.Pods(s) {
+		object, err := kube.From(pod)
+		if err != nil {
+			return nil, err
+		}
+		if err := own.addObjects(path.Join(node.ControlPlaneDir, pod.Name+".yaml"), object); err != nil {
+			return nil, err
+		}
+	}
+	steps, err := addons.Objects(s, networkManifest)
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range node.AddonSteps {
+		if err := own.addObjects(step.ObjectsFile(), steps[step]...); err != nil {
+			return nil, err
+		}
+	}
+	return own, nil
+}
+
+func (o *ownConfig) addSettings(s *spec.Spec) error {
+	cluster, err := json.MarshalIndent(node.Cluster{
+		Version: node.ConfigVersion, Name: s.Name, Domain: s.Kubernetes.Domain(),
+		PodCIDR: s.Kubernetes.PodCIDR, ServiceCIDR: s.Kubernetes.ServiceCIDR, CNIVersion: catalog.CNIConfig,
+	}, "", "  ")
+	if err != nil {
+		return err
+	}
+	o.addFile(node.ClusterFile, append(cluster, '\n'))
+	for _, file := range []string{node.KubeletConfig, node.AdmissionConfig} {
+		data, err := textual.Render(templates, path.Base(file), s)
+		if err != nil {
+			return err
+		}
+		o.addFile(file, data)
+	}
+	return nil
+}
+
+// butane writes the config as one Butane file, with the users' as children to merge.
+func (o *ownConfig) butane(users []userconfig.File) ([]byte, error) {
+	root, problems := yamlfile.ParseOne("node.bu", o.template)
+	if problems != nil {
+		return nil, problems
+	}
+	var generated yaml.Node
+	if err := generated.Encode(o.files); err != nil {
+		return nil, err
+	}
+	files := yamlfile.Lookup(root, "storage", "files")
+	files.Content = append(files.Content, generated.Content...)
+
+	var children struct {
+		Ignition struct {
+			Config struct{ Merge []inline }
+		}
+	}
+	for _, user := range users {
+		translated, err := marshal(user.Config)
+		if err != nil {
+			return nil, err
+		}
+		children.Ignition.Config.Merge = append(children.Ignition.Config.Merge, inline{string(translated)})
+	}
+	if len(users) > 0 {
+		var section yaml.Node
+		if err := section.Encode(children); err != nil {
+			return nil, err
+		}
+		root.Content = slices.Concat(root.Content, section.Content)
+	}
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	err := encoder.Encode(root)
+	return out.Bytes(), err
+}

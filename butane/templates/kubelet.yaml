@@ -1,0 +1,17 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication:
+  anonymous: {enabled: false}
+  webhook: {enabled: true}
+  x509: {clientCAFile: /var/lib/imgbuild/pki/kubelet/ca.crt}
+authorization: {mode: Webhook}
+tlsCertFile: /var/lib/imgbuild/pki/kubelet/serving.pem
+tlsPrivateKeyFile: /var/lib/imgbuild/pki/kubelet/serving.pem
+cgroupDriver: systemd
+clusterDNS: [{{value .Kubernetes.DNSAddress}}]
+clusterDomain: {{value .Kubernetes.Domain}}
+resolvConf: /run/systemd/resolve/resolv.conf
+staticPodPath: /etc/kubernetes/manifests
+# The default is under the read-only /usr.
+volumePluginDir: /var/lib/kubelet/volumeplugins
+failSwapOn: false

@@ -1,0 +1,86 @@
+// Imgbuild builds immutable OS images for Kubernetes nodes.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/progress"
+)
+
+const (
+	exitFailed   = 1
+	exitBadInput = 2
+)
+
+// app holds what every command shares.
+type app struct {
+	stdout   io.Writer
+	log      *progress.Log
+	specFile string
+	json     bool
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(code)
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	a := &app{stdout: stdout, log: progress.New(stderr)}
+	usageChecked := false
+	root := &cobra.Command{
+		Use:           "imgbuild",
+		Short:         "Build immutable OS images that boot, offline, into a Kubernetes cluster",
+		Example:       "  imgbuild init && imgbuild build && imgbuild test out/node.raw",
+		SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRun: func(*cobra.Command, []string) { usageChecked = true },
+	}
+	root.PersistentFlags().StringVarP(&a.specFile, "file", "f", "imgbuild.yaml", "the spec")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
+	root.AddCommand(a.initCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
+		a.inspectCommand())
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	command, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		fmt.Fprintln(stderr, "imgbuild: interrupted")
+		return exitFailed
+	case !usageChecked:
+		fmt.Fprintf(stderr, "imgbuild: %v\nSee `%s --help`.\n", err, command.CommandPath())
+		return exitBadInput
+	}
+	fmt.Fprintln(stderr, "imgbuild:", err)
+	if fault.IsInput(err) {
+		return exitBadInput
+	}
+	return exitFailed
+}
+
+// show prints a result as JSON if asked to, and otherwise through plain.
+func show[T any](a *app, result T, plain func()) error {
+	if !a.json {
+		plain()
+		return nil
+	}
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(result)
+}
+
+func (a *app) printf(format string, args ...any) { fmt.Fprintf(a.stdout, format+"\n", args...) }

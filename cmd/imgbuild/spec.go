@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/pipeline"
+	"imgbuild/internal/spec"
+)
+
+type writtenFile struct {
+	File string `json:"file"`
+}
+
+func (a *app) showWritten(file string) error {
+	return show(a, writtenFile{file}, func() { a.printf("%s", file) })
+}
+
+func (a *app) initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "init [DIR]", Short: "Write a short, commented spec", Args: cobra.MaximumNArgs(1),
+		Example: "  imgbuild init my-cluster",
+		RunE: func(_ *cobra.Command, args []string) error {
+			file := a.specFile
+			if len(args) == 1 {
+				file = filepath.Join(args[0], file)
+			}
+			if err := spec.WriteStarter(file); err != nil {
+				return err
+			}
+			return a.showWritten(file)
+		},
+	}
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	type verdict struct {
+		Valid    bool           `json:"valid"`
+		Problems fault.Problems `json:"problems"`
+	}
+	return &cobra.Command{
+		Use: "validate", Short: "Report every mistake in the spec and its files, offline", Args: cobra.NoArgs,
+		Example: "  imgbuild validate -f examples/calico/imgbuild.yaml",
+		RunE: func(*cobra.Command, []string) error {
+			_, err := pipeline.Validate(a.specFile)
+			problems, _ := errors.AsType[fault.Problems](err)
+			return errors.Join(err, show(a, verdict{err == nil, append(fault.Problems{}, problems...)}, func() {
+				if err == nil {
+					a.printf("%s is valid", a.specFile)
+				}
+			}))
+		},
+	}
+}
+
+func (a *app) lockCommand() *cobra.Command {
+	var update bool
+	command := &cobra.Command{
+		Use: "lock", Short: "Pin every input by hash, keeping the pins that still fit the spec", Args: cobra.NoArgs,
+		Example: "  imgbuild lock --update",
+		RunE: func(command *cobra.Command, _ []string) error {
+			file, err := pipeline.Lock(command.Context(), a.specFile, update, a.log)
+			if err != nil {
+				return err
+			}
+			return a.showWritten(file)
+		},
+	}
+	command.Flags().BoolVar(&update, "update", false, "resolve every input anew, to take up security updates")
+	return command
+}
+
+func (a *app) renderCommand() *cobra.Command {
+	var asButane bool
+	command := &cobra.Command{
+		Use: "render", Short: "Print the embedded config as Ignition JSON", Args: cobra.NoArgs,
+		Example: "  imgbuild render --butane | less",
+		RunE: func(command *cobra.Command, _ []string) error {
+			config, err := pipeline.Render(command.Context(), a.specFile, a.log)
+			if err != nil {
+				return err
+			}
+			text := config.Ignition
+			if asButane {
+				text = config.Butane
+			}
+			_, err = a.stdout.Write(text)
+			return err
+		},
+	}
+	command.Flags().BoolVar(&asButane, "butane", false, "print it as Butane")
+	return command
+}

@@ -1,0 +1,49 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strconv"
+
+	"github.com/joho/godotenv"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/node"
+)
+
+const flannelCNI = `{
+  "cniVersion": %q,
+  "name": "flannel",
+  "plugins": [
+    {
+      "type": "bridge", "bridge": "cni0", "mtu": %d, "isDefaultGateway": true, "hairpinMode": true,
+      "ipam": {"type": "host-local", "dataDir": "/run/cni/networks", "ranges": [[{"subnet": %q}]]}
+    },
+    {"type": "portmap", "capabilities": {"portMappings": true}}
+  ]
+}
+`
+
+// WriteFlannelCNI turns flannel's lease into a config for the bridge plugin,
+// which is all that flannel's own CNI plugin would do, for every pod anew.
+func (a Agent) WriteFlannelCNI(context.Context) error {
+	cluster, err := node.ReadCluster(a.Root)
+	if err != nil {
+		return err
+	}
+	lease, err := godotenv.Read(a.Root + "/run/flannel/subnet.env")
+	if err != nil {
+		return err
+	}
+	subnet, err := netip.ParsePrefix(lease["FLANNEL_SUBNET"])
+	if err != nil {
+		return fmt.Errorf("flannel's subnet: %w", err)
+	}
+	mtu, err := strconv.Atoi(lease["FLANNEL_MTU"])
+	if err != nil {
+		return fmt.Errorf("flannel's MTU: %w", err)
+	}
+	config := fmt.Appendf(nil, flannelCNI, cluster.CNIVersion, mtu, subnet.Masked())
+	return host.WriteFile(a.Root+"/etc/cni/net.d/10-flannel.conflist", config, 0o644)
+}

@@ -1,0 +1,73 @@
+package cluster
+
+import (
+	"os"
+	"path"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+)
+
+// apiClients exit when the API server is not up, and then sit in the kubelet's
+// back-off. So on each boot they start only once it answers.
+var apiClients = []node.Component{node.ControllerManager, node.Scheduler}
+
+func (a Agent) podFile(dir string, c node.Component) string {
+	return path.Join(a.Root+dir, string(c)+".yaml")
+}
+
+// activate gives the kubelet the components' pods, with this node's name and address.
+func (a Agent) activate(me self, components ...node.Component) error {
+	for _, component := range components {
+		data, err := os.ReadFile(a.podFile(node.ControlPlaneDir, component))
+		if err != nil {
+			return err
+		}
+		var pod corev1.Pod
+		if err := yaml.Unmarshal(data, &pod); err != nil {
+			return err
+		}
+		for _, container := range kube.Containers(&pod.Spec) {
+			container.Env = append(container.Env,
+				corev1.EnvVar{Name: node.NameVariable, Value: me.name}, corev1.EnvVar{Name: node.AddressVariable, Value: me.address.String()})
+		}
+		if me.settings.SlowMachine {
+			relaxProbes(&pod.Spec)
+		}
+		if data, err = yaml.Marshal(pod); err != nil {
+			return err
+		}
+		if err := host.WriteFile(a.podFile(node.StaticPodDir, component), data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a Agent) deactivate(components ...node.Component) error {
+	for _, component := range components {
+		if err := os.RemoveAll(a.podFile(node.StaticPodDir, component)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relaxProbes keeps a slow machine from killing what is only slow. Probes that
+// start a process are the costly ones, so those also run less often.
+func relaxProbes(pod *corev1.PodSpec) {
+	const patience = 60
+	for _, container := range kube.Containers(pod) {
+		container.LivenessProbe, container.StartupProbe = nil, nil
+		if probe := container.ReadinessProbe; probe != nil {
+			probe.TimeoutSeconds = patience
+			if probe.Exec != nil {
+				probe.PeriodSeconds = patience
+			}
+		}
+	}
+}

@@ -1,0 +1,79 @@
+// Package early runs in the initramfs: it mounts the verified root and the
+// state, and has Ignition apply the config once per image.
+package early
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+const sysroot = "/sysroot"
+
+type machine struct {
+	boot node.Boot
+	// disk is the kernel's name for the boot disk, such as vda.
+	disk string
+}
+
+// Run leaves the node's file systems at /sysroot, ready to be switched to.
+func Run(ctx context.Context) error {
+	if !host.Exists("/etc/initrd-release") {
+		return errors.New("this command runs only in the initramfs")
+	}
+	m := &machine{}
+	return steps.Run(ctx, steps.Console,
+		steps.Step{Name: node.StepRoot, Run: m.mountRoot},
+		steps.Step{Name: node.StepState, Run: m.mountState},
+		steps.Step{Name: node.StepIgnition, Run: m.provision})
+}
+
+func awaitDevice(ctx context.Context, progress *steps.Progress, what, link string) (device string, err error) {
+	err = progress.Await(ctx, what, func(context.Context) error {
+		device, err = filepath.EvalSymlinks(link)
+		return err
+	})
+	return device, err
+}
+
+func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) (err error) {
+	if m.boot, err = node.ParseBoot(host.ReadLine("/proc/cmdline")); err != nil {
+		return err
+	}
+	partition, err := awaitDevice(ctx, progress, "the boot disk", "/dev/disk/by-partuuid/"+m.boot.RootUUID)
+	if err != nil {
+		return err
+	}
+	sysfs, err := filepath.EvalSymlinks("/sys/class/block/" + filepath.Base(partition))
+	if err != nil {
+		return err
+	}
+	m.disk = filepath.Base(filepath.Dir(sysfs))
+
+	err = host.Run(ctx, "/usr/lib/systemd/systemd-veritysetup", "attach", filepath.Base(node.RootDevice),
+		partition, partition, m.boot.RootHash, fmt.Sprintf("hash-offset=%d", m.boot.HashOffset))
+	if err == nil {
+		err = mount(node.RootDevice, sysroot, "erofs", syscall.MS_RDONLY, "")
+	}
+	if err != nil {
+		return fmt.Errorf("the root does not pass dm-verity: %w", err)
+	}
+	return nil
+}
+
+func mount(source, target, kind string, flags uintptr, options string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if err := syscall.Mount(source, target, kind, flags, options); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", source, target, err)
+	}
+	return nil
+}

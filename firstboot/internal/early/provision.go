@@ -1,0 +1,118 @@
+package early
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/crypto/ssh"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+const (
+	stateDir = sysroot + node.StateDir
+	// appliedFile holds the id of the image whose config was last applied in full.
+	appliedFile = stateDir + "/applied-image"
+	layersDir   = stateDir + "/etc"
+)
+
+// provision gives the image its own layer over /etc. A layer that Ignition did
+// not finish is thrown away, so a power cut leaves no half-applied config.
+func (m *machine) provision(ctx context.Context, progress *steps.Progress) error {
+	layer := filepath.Join(layersDir, m.boot.ImageID)
+	previous := host.ReadLine(appliedFile)
+	if previous == m.boot.ImageID {
+		progress.Note(node.IgnitionSkipped)
+		return mountEtc(layer)
+	}
+	history := history{attempted: host.Exists(layersDir), completed: previous != ""}
+	if err := clearLayers(previous); err != nil {
+		return err
+	}
+	if err := mountEtc(layer); err != nil {
+		return err
+	}
+	if err := m.runIgnition(ctx, progress, history); err != nil {
+		return err
+	}
+	if err := writeIdentity(); err != nil {
+		return err
+	}
+	return host.Mark(appliedFile, m.boot.ImageID)
+}
+
+// clearLayers keeps the previous image's layer, which may hold edits made by hand.
+func clearLayers(keep string) error {
+	layers, _ := filepath.Glob(layersDir + "/*") // the patterns are valid
+	// Ignition adds to homes but never takes a key away.
+	stale, _ := filepath.Glob(sysroot + "/var/home/*/.ssh/authorized_keys.d/ignition")
+	for _, name := range append(append(layers, stale...), sysroot+"/var/roothome/.ssh/authorized_keys.d/ignition") {
+		if filepath.Base(name) == keep {
+			continue
+		}
+		if err := os.RemoveAll(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func mountEtc(layer string) error {
+	upper, work := layer+"/upper", layer+"/work"
+	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700)); err != nil {
+		return err
+	}
+	return mount("overlay", sysroot+"/etc", "overlay", 0, fmt.Sprintf("lowerdir=%s/etc,upperdir=%s,workdir=%s", sysroot, upper, work))
+}
+
+// writeIdentity puts into /etc what must stay the same from one image to the next.
+func writeIdentity() error {
+	id, err := host.Keep(stateDir+"/machine-id", newMachineID)
+	if err != nil {
+		return err
+	}
+	if err := host.WriteFile(sysroot+"/etc/machine-id", id, 0o444); err != nil {
+		return err
+	}
+	if _, err := host.Keep(stateDir+"/ssh_host_ed25519_key", newHostKey); err != nil {
+		return err
+	}
+	if host.ReadLine(sysroot+"/etc/hostname") != "" {
+		return nil
+	}
+	cluster, err := node.ReadCluster(sysroot)
+	if err != nil {
+		return err
+	}
+	name, err := host.Keep(stateDir+"/hostname", func() ([]byte, error) { return fmt.Appendf(nil, "%s-%.8s\n", cluster.Name, id), nil })
+	if err != nil {
+		return err
+	}
+	return host.WriteFile(sysroot+"/etc/hostname", name, 0o644)
+}
+
+func newMachineID() ([]byte, error) {
+	id := make([]byte, 16)
+	_, err := rand.Read(id)
+	return fmt.Appendf(nil, "%x\n", id), err
+}
+
+func newHostKey() ([]byte, error) {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	block, err := ssh.MarshalPrivateKey(key, "")
+	if err != nil {
+		return nil, err
+	}
+	return pem.EncodeToMemory(block), nil
+}

@@ -1,0 +1,153 @@
+package early
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+// stateMount is where the state is mounted before it covers the root's own /var.
+const stateMount = "/state"
+
+// partition finds a partition of the boot disk as the kernel knows it.
+func (m *machine) partition(number int) (device string, place extent, found bool) {
+	numbers, _ := filepath.Glob("/sys/block/" + m.disk + "/*/partition") // the pattern is valid
+	for _, file := range numbers {
+		if dir := filepath.Dir(file); host.ReadLine(file) == strconv.Itoa(number) {
+			return "/dev/" + filepath.Base(dir), extent{readSectors(dir + "/start"), readSectors(dir + "/size")}, true
+		}
+	}
+	return "", extent{}, false
+}
+
+func readSectors(file string) int64 {
+	sectors, _ := strconv.ParseInt(host.ReadLine(file), 10, 64)
+	return sectors * sector
+}
+
+func (m *machine) mountState(ctx context.Context, progress *steps.Progress) error {
+	if err := m.partitionState(ctx, progress); err != nil {
+		return err
+	}
+	device, place, found := m.partition(node.StatePartition)
+	if !found {
+		return fmt.Errorf("the kernel does not see partition %d of %s", node.StatePartition, m.disk)
+	}
+	if err := checkOrFormat(ctx, progress, device); err != nil {
+		return err
+	}
+	if err := mount(device, stateMount, "ext4", syscall.MS_NOATIME, ""); err != nil {
+		return err
+	}
+	// Every boot, since power may have failed between growing the partition and this.
+	if err := host.Run(ctx, "resize2fs", device); err != nil {
+		return err
+	}
+	progress.Note(fmt.Sprintf("%d MiB", place.size/mebibyte))
+	if err := checkStateVersion(); err != nil {
+		return err
+	}
+	if err := host.Run(ctx, "cp", "--archive", "--update=none", sysroot+"/var/.", stateMount); err != nil {
+		return err
+	}
+	if err := mount(stateMount, sysroot+"/var", "", syscall.MS_BIND, ""); err != nil {
+		return err
+	}
+	if err := syscall.Unmount(stateMount, 0); err != nil {
+		return err
+	}
+	// containerd's state is only a cache, and links to layers that another image may lack.
+	if host.ReadLine(sysroot+node.ContainerdMarker) != m.boot.ImageID {
+		return os.RemoveAll(sysroot + node.ContainerdDir)
+	}
+	return nil
+}
+
+func checkStateVersion() error {
+	const current = "1\n"
+	file := stateMount + strings.TrimPrefix(node.StateDir, "/var") + "/version"
+	stored, err := host.Keep(file, func() ([]byte, error) { return []byte(current), nil })
+	if err == nil && string(stored) != current {
+		return fmt.Errorf("the state has format %q, which a newer image wrote; boot that image", stored)
+	}
+	return err
+}
+
+// partitionState makes the state partition, or grows it to the end of the disk.
+func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) error {
+	device, diskSize := "/dev/"+m.disk, readSectors("/sys/block/"+m.disk+"/size")
+	number := strconv.Itoa(node.StatePartition)
+	args := []string{"--move-second-header"}
+	_, state, exists := m.partition(node.StatePartition)
+	if exists {
+		if state.end() >= usableEnd(diskSize) || m.hasPartitionAfter(state) {
+			return nil
+		}
+		state.size = usableEnd(diskSize) - state.start
+		args = append(args, "--delete="+number)
+		progress.Note("grown")
+	} else {
+		disk, err := os.Open(device)
+		if err != nil {
+			return err
+		}
+		defer disk.Close()
+		_, root, _ := m.partition(node.RootPartition)
+		if state, exists, err = placeState(disk, diskSize, root); err != nil {
+			return err
+		}
+		if exists {
+			progress.Note("kept from an earlier image")
+		}
+	}
+	args = append(args, fmt.Sprintf("--new=%s:%d:%d", number, state.start/sector, state.end()/sector-1),
+		"--change-name="+number+":"+node.StateLabel, device)
+	if err := host.Run(ctx, "sgdisk", args...); err != nil {
+		return err
+	}
+	// The root is in use, so the kernel cannot read the whole table again.
+	return host.Run(ctx, "partx", "--update", "--nr", number, device)
+}
+
+func (m *machine) hasPartitionAfter(state extent) bool {
+	starts, _ := filepath.Glob("/sys/block/" + m.disk + "/*/start") // the pattern is valid
+	return slices.ContainsFunc(starts, func(file string) bool { return readSectors(file) > state.start })
+}
+
+func checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
+	partition, err := os.Open(device)
+	if err != nil {
+		return err
+	}
+	ours, err := holdsState(partition, 0)
+	partition.Close()
+	if err != nil {
+		return err
+	}
+	if ours {
+		const repaired = 1
+		if err := host.Run(ctx, "e2fsck", "-p", device); err != nil && host.ExitCode(err) != repaired {
+			return fmt.Errorf("the state needs repair by hand: %w", err)
+		}
+		return nil
+	}
+	signatures, err := host.Output(ctx, "wipefs", "--no-act", "--noheadings", "--output=TYPE", device)
+	if err != nil {
+		return err
+	}
+	if signatures != "" {
+		return fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", device, signatures)
+	}
+	progress.Note("formatted")
+	// Without discarding, a state whose first block was lost can still be rescued.
+	return host.Run(ctx, "mkfs.ext4", "-q", "-F", "-L", node.StateLabel, "-m", "1", "-E", "nodiscard,lazy_journal_init", device)
+}

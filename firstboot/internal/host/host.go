@@ -1,0 +1,86 @@
+// Package host has the agent's few ways of touching a machine.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Run runs a program, and puts what it said into the error.
+func Run(ctx context.Context, program string, args ...string) error {
+	_, err := Output(ctx, program, args...)
+	return err
+}
+
+// Output is Run, returning what the program said.
+func Output(ctx context.Context, program string, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
+	said := strings.TrimSpace(string(out))
+	if err != nil {
+		return said, fmt.Errorf("%s: %w: %s", program, err, said)
+	}
+	return said, nil
+}
+
+// ExitCode is that of the program behind err, or -1.
+func ExitCode(err error) int {
+	if exit, is := errors.AsType[*exec.ExitError](err); is {
+		return exit.ExitCode()
+	}
+	return -1
+}
+
+// WriteFile replaces a file so that a power cut leaves the old one or the new one.
+func WriteFile(name string, data []byte, mode fs.FileMode) error {
+	dir := filepath.Dir(name)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(name, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
+		return err
+	}
+	parent, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// Keep returns a secret or identity, making and storing it the first time.
+func Keep(name string, create func() ([]byte, error)) ([]byte, error) {
+	data, err := os.ReadFile(name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return data, err
+	}
+	if data, err = create(); err != nil {
+		return nil, err
+	}
+	return data, WriteFile(name, data, 0o600)
+}
+
+// Mark writes a file that vouches for earlier work, once that work is on disk.
+func Mark(name, text string) error {
+	unix.Sync()
+	return WriteFile(name, []byte(text), 0o644)
+}
+
+// ReadLine returns a small file's trimmed text, or nothing if it cannot be read.
+func ReadLine(name string) string {
+	data, _ := os.ReadFile(name)
+	return strings.TrimSpace(string(data))
+}
+
+// Exists follows symbolic links.
+func Exists(name string) bool {
+	_, err := os.Stat(name)
+	return err == nil
+}

@@ -1,0 +1,65 @@
+package steps
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+
+	"imgbuild/internal/node"
+)
+
+// statusFile is under /run, so it covers this boot alone, initramfs included.
+const statusFile = "/run/imgbuild/steps"
+
+// Console reports through the kernel's log, which reaches every console and the journal.
+func Console(event node.Event) {
+	const (
+		visibleWhenQuiet = "<3>"
+		longestLine      = 900 // the kernel refuses a longer record
+	)
+	line := event.String()
+	appendLine("/dev/kmsg", visibleWhenQuiet+line[:min(len(line), longestLine)])
+	appendLine(statusFile, line)
+}
+
+// appendLine does not fail a boot for want of a log.
+func appendLine(name, line string) {
+	_ = os.MkdirAll(filepath.Dir(name), 0o755)
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, line)
+		return
+	}
+	defer file.Close()
+	fmt.Fprintln(file, line)
+}
+
+// PrintStatus shows the latest word on each step of this boot.
+func PrintStatus(out io.Writer) error {
+	data, err := os.ReadFile(statusFile)
+	if err != nil {
+		return err
+	}
+	return writeStatus(out, string(data))
+}
+
+func writeStatus(out io.Writer, log string) error {
+	latest := map[node.Step]node.Event{}
+	for line := range strings.Lines(log) {
+		if event, is := node.ParseEvent(line); is {
+			latest[event.Step] = event
+		}
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, step := range node.Steps {
+		event, begun := latest[step]
+		if !begun {
+			event.State = "pending"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\n", step, event.State, event.Detail)
+	}
+	return table.Flush()
+}

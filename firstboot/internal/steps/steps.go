@@ -1,0 +1,69 @@
+// Package steps runs the stages of a boot and reports them on the console.
+package steps
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"imgbuild/internal/node"
+)
+
+// Step is idempotent: after a crash it is simply run again.
+type Step struct {
+	Name node.Step
+	Run  func(context.Context, *Progress) error
+}
+
+// Progress is a running step's voice.
+type Progress struct {
+	step   node.Step
+	report func(node.Event)
+	note   string
+}
+
+// Run stops at the first step that fails.
+func Run(ctx context.Context, report func(node.Event), steps ...Step) error {
+	for _, step := range steps {
+		start := time.Now()
+		progress := &Progress{step: step.Name, report: report}
+		report(node.Event{Step: step.Name, State: node.Started})
+		if err := step.Run(ctx, progress); err != nil {
+			if ctx.Err() == nil {
+				report(node.Event{Step: step.Name, State: node.Failed, Detail: err.Error()})
+			}
+			return fmt.Errorf("%s: %w", step.Name, err)
+		}
+		detail := fmt.Sprintf("in %.1fs%s", time.Since(start).Seconds(), progress.note)
+		report(node.Event{Step: step.Name, State: node.Done, Detail: detail})
+	}
+	return nil
+}
+
+// Note adds to the step's closing line.
+func (p *Progress) Note(text string) { p.note += ", " + text }
+
+// Await tries until it succeeds, saying now and then what it waits for and the last error.
+func (p *Progress) Await(ctx context.Context, what string, try func(context.Context) error) error {
+	const (
+		slowestPoll = 2 * time.Second
+		firstReport = 5 * time.Second
+		reportEvery = 20 * time.Second
+	)
+	nextReport := time.Now().Add(firstReport)
+	for pause := 25 * time.Millisecond; ; pause = min(2*pause, slowestPoll) {
+		err := try(ctx)
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(nextReport) {
+			p.report(node.Event{Step: p.step, State: node.Waiting, Detail: fmt.Sprintf("for %s: %v", what, err)})
+			nextReport = time.Now().Add(reportEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s: %w", what, err)
+		case <-time.After(pause):
+		}
+	}
+}

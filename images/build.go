@@ -1,0 +1,139 @@
+// Package images makes a root file system, a disk from it, and that disk's formats.
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+
+	"imgbuild/artifacts"
+	"imgbuild/butane"
+	"imgbuild/images/internal/containers"
+	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/erofs"
+	"imgbuild/images/internal/initramfs"
+	"imgbuild/images/internal/osroot"
+	"imgbuild/images/internal/uki"
+	"imgbuild/images/internal/verity"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+var kernelArguments = []string{
+	"console=tty0", "console=ttyS0,115200", "quiet", "systemd.show_status=error",
+	// The agent reports through the kernel's log, which is otherwise rate-limited.
+	"printk.devkmsg=on",
+	"panic=30",
+}
+
+// Disk is a finished image that has not been written out yet.
+type Disk struct {
+	Manifest Manifest
+	contents disk.Contents
+}
+
+// Assemble puts the inputs and the config together.
+func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, config *butane.Config) (*Disk, error) {
+	root, err := osroot.Assemble(set)
+	if err != nil {
+		return nil, err
+	}
+	if err := config.CheckAgainst(root); err != nil {
+		return nil, err
+	}
+	early, err := initramfs.Assemble(root, set)
+	if err != nil {
+		return nil, err
+	}
+	var rootFS, earlyArchive cache.Blob
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		rootFS, err = buildRoot(groupCtx, store, set, root)
+		return err
+	})
+	group.Go(func() (err error) {
+		earlyArchive, err = packInitramfs(groupCtx, store, early)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+
+	d := &Disk{Manifest: describe(s, set, config.Ignition), contents: disk.Contents{RootFile: rootFS.Path}}
+	if d.contents.HashTree, d.Manifest.RootHash, err = hashRoot(rootFS); err != nil {
+		return nil, err
+	}
+	id := digest.FromString(d.Manifest.RootHash + earlyArchive.Digest.String() + d.Manifest.Config.String()).Encoded()[:32]
+	d.Manifest.ID, d.contents.ID = id, id
+	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: rootFS.Size}
+	commandLine := strings.Join(slices.Concat(boot.Arguments(), kernelArguments), " ")
+	if d.contents.KernelImage, err = kernelImage(set, earlyArchive, config.Ignition, commandLine); err != nil {
+		return nil, err
+	}
+	d.contents.Manifest, err = json.Marshal(d.Manifest)
+	return d, err
+}
+
+func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, root *fstree.Tree) (cache.Blob, error) {
+	baked, err := containers.Bake(ctx, store, set.Tools, set.Images)
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	root.Merge(baked)
+	return store.Derive(ctx, cache.Step{
+		Title:  "compress the root",
+		Inputs: append([]string{"root", root.Fingerprint(), set.Tools.ID}, erofs.Root...),
+		Make:   func(out string) error { return erofs.Write(ctx, set.Tools, root, erofs.Root, out) },
+	})
+}
+
+func packInitramfs(ctx context.Context, store *cache.Store, tree *fstree.Tree) (cache.Blob, error) {
+	return store.Derive(ctx, cache.Step{
+		Title:  "pack the initramfs",
+		Inputs: []string{"initramfs", tree.Fingerprint()},
+		Make: func(out string) error {
+			file, err := os.Create(out)
+			if err != nil {
+				return err
+			}
+			return errors.Join(initramfs.Compress(tree, file), file.Close())
+		},
+	})
+}
+
+func hashRoot(root cache.Blob) (tree []byte, rootHash string, err error) {
+	file, err := os.Open(root.Path)
+	if err != nil {
+		return nil, "", err
+	}
+	defer file.Close()
+	return verity.Tree(file, root.Size)
+}
+
+func kernelImage(set *artifacts.Set, earlyArchive cache.Blob, config []byte, commandLine string) ([]byte, error) {
+	stub, stubErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
+	release, releaseErr := set.Base.ReadFile("/usr/lib/os-release")
+	kernel, kernelErr := set.Kernel.Image.ReadAll()
+	early, earlyErr := os.ReadFile(earlyArchive.Path)
+	if err := errors.Join(stubErr, releaseErr, kernelErr, earlyErr); err != nil {
+		return nil, err
+	}
+	early, err := initramfs.WithConfig(early, config)
+	if err != nil {
+		return nil, err
+	}
+	return uki.Assemble(stub,
+		uki.Section{Name: uki.OSRelease, Data: release},
+		uki.Section{Name: uki.CommandLine, Data: []byte(commandLine)},
+		uki.Section{Name: uki.KernelName, Data: []byte(set.Kernel.Release)},
+		uki.Section{Name: uki.Initramfs, Data: early},
+		uki.Section{Name: uki.Kernel, Data: kernel})
+}

@@ -1,0 +1,134 @@
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/uki"
+	"imgbuild/images/internal/verity"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/tool"
+)
+
+// Inspection is what an image file says of itself.
+type Inspection struct {
+	Manifest
+	// Path is absolute.
+	Path        string           `json:"path"`
+	Format      Format           `json:"format"`
+	Digest      digest.Digest    `json:"digest"`
+	CommandLine string           `json:"commandLine"`
+	Partitions  []disk.Partition `json:"partitions"`
+	// RootIntact is whether the root has the hash on the kernel's command line.
+	RootIntact bool `json:"rootIntact"`
+}
+
+// Root is the root partition.
+func (i *Inspection) Root() disk.Partition { return i.partition(node.RootPartition) }
+
+func (i *Inspection) partition(number int) disk.Partition {
+	if at := slices.IndexFunc(i.Partitions, func(p disk.Partition) bool { return p.Number == number }); at >= 0 {
+		return i.Partitions[at]
+	}
+	return disk.Partition{}
+}
+
+// Inspect reads an image in any format, and nothing beside it.
+func Inspect(ctx context.Context, name string) (*Inspection, error) {
+	path, err := filepath.Abs(name)
+	if err != nil {
+		return nil, err
+	}
+	blob, err := cache.HashFile(path)
+	if err != nil {
+		return nil, fault.Inputf("%v", err)
+	}
+	image := &Inspection{Path: path, Digest: blob.Digest}
+	raw, err := image.openRaw(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer raw.Close()
+	if err := image.read(raw); err != nil {
+		return nil, fault.Inputf("%s is not a whole imgbuild image: %v", name, err)
+	}
+	return image, nil
+}
+
+func (i *Inspection) openRaw(ctx context.Context) (*os.File, error) {
+	file, err := os.Open(i.Path)
+	if err != nil {
+		return nil, err
+	}
+	magic := make([]byte, 4)
+	if n, _ := file.ReadAt(magic, 0); string(magic[:n]) != "QFI\xfb" {
+		i.Format = Raw
+		return file, nil
+	}
+	file.Close()
+	i.Format = QCOW2
+	if file, err = os.CreateTemp("", "imgbuild-"); err != nil {
+		return nil, err
+	}
+	defer os.Remove(file.Name())
+	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "convert", "-f", "qcow2", "-O", "raw", i.Path, file.Name())); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (i *Inspection) read(raw *os.File) (err error) {
+	if i.Partitions, err = disk.Partitions(raw); err != nil {
+		return err
+	}
+	esp, root := i.partition(node.ESPPartition), i.Root()
+	if esp.Size == 0 || root.Size == 0 {
+		return errors.New("it lacks an ESP or a root partition")
+	}
+	manifest, err := disk.ReadESP(raw, esp, disk.ManifestPath)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(manifest, &i.Manifest); err != nil {
+		return err
+	}
+	if i.Version != manifestVersion {
+		return fmt.Errorf("it has format version %d, and this imgbuild reads %d", i.Version, manifestVersion)
+	}
+	kernelImage, err := disk.ReadESP(raw, esp, disk.KernelImagePath)
+	if err != nil {
+		return err
+	}
+	commandLine, err := uki.Read(kernelImage, uki.CommandLine)
+	if err != nil {
+		return err
+	}
+	i.CommandLine = string(commandLine)
+	boot, err := node.ParseBoot(i.CommandLine)
+	if err != nil {
+		return err
+	}
+	partition := io.NewSectionReader(raw, root.Start, root.Size)
+	tree, rootHash, err := verity.Tree(partition, boot.HashOffset)
+	if err != nil {
+		return fmt.Errorf("read the root: %w", err)
+	}
+	stored := make([]byte, len(tree))
+	if _, err := partition.ReadAt(stored, boot.HashOffset); err != nil {
+		return fmt.Errorf("read the root's hashes: %w", err)
+	}
+	i.RootIntact = rootHash == boot.RootHash && slices.Equal(tree, stored)
+	return nil
+}

@@ -1,0 +1,97 @@
+// Package containers bakes container images so that containerd mounts them in place.
+package containers
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"path"
+	"runtime"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+
+	"imgbuild/artifacts"
+	"imgbuild/images/internal/erofs"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
+	"imgbuild/internal/toolbox"
+)
+
+// LayerPath is where containerd's layer cache looks for a layer.
+func LayerPath(diffID digest.Digest) string {
+	return path.Join(node.LayerDir, diffID.Algorithm().String(), diffID.Encoded()[:2], diffID.Encoded()+".erofs")
+}
+
+// Bake returns the images' part of the root: each layer once, and the archive that names them.
+func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image) (*fstree.Tree, error) {
+	converted := map[digest.Digest]*cache.Blob{}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.NumCPU())
+	for _, image := range images {
+		for i, layer := range image.Layers {
+			if converted[layer.DiffID] != nil {
+				continue
+			}
+			result := &cache.Blob{}
+			converted[layer.DiffID] = result
+			group.Go(func() (err error) {
+				*result, err = store.Derive(ctx, cache.Step{
+					Title:  fmt.Sprintf("convert layer %d of %s", i+1, image.Ref),
+					Inputs: append([]string{"layer", layer.DiffID.String(), tools.ID}, erofs.Layer...),
+					Make:   func(out string) error { return convertLayer(ctx, tools, layer, out) },
+				})
+				return err
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	archive, err := metadataArchive(images)
+	if err != nil {
+		return nil, err
+	}
+	tree := fstree.New()
+	tree.Put(node.ImageArchive, fstree.File(0o644, fstree.Bytes(archive)))
+	for diffID, blob := range converted {
+		tree.Put(LayerPath(diffID), fstree.File(0o644, fstree.Blob(*blob)))
+	}
+	return tree, nil
+}
+
+// metadataArchive is an OCI layout without layers, which names each image by tag and by digest.
+func metadataArchive(images []artifacts.Image) ([]byte, error) {
+	layout, index := fstree.New(), v1.IndexManifest{SchemaVersion: 2}
+	named := map[string]artifacts.Image{}
+	for _, image := range images {
+		for _, blob := range image.Metadata {
+			layout.Put(path.Join("blobs", blob.Digest.Algorithm().String(), blob.Digest.Encoded()), fstree.File(0o644, fstree.Blob(blob)))
+		}
+		for _, name := range image.Ref.Names(image.Digest()) {
+			other, taken := named[name]
+			if taken && other.Digest() != image.Digest() {
+				return nil, fault.Inputf("%s and %s are different images with one tag; keep one", other.Ref, image.Ref)
+			}
+			if !taken {
+				named[name] = image
+				entry := image.Root
+				entry.Annotations = map[string]string{"io.containerd.image.name": name}
+				index.Manifests = append(index.Manifests, entry)
+			}
+		}
+	}
+	listing, err := json.Marshal(index)
+	if err != nil {
+		return nil, err
+	}
+	layout.Put("index.json", fstree.Text(string(listing)))
+	layout.Put("oci-layout", fstree.Text(`{"imageLayoutVersion":"1.0.0"}`))
+	var archive bytes.Buffer
+	err = layout.WriteTar(&archive)
+	return archive.Bytes(), err
+}

@@ -1,0 +1,100 @@
+package containers
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/artifacts"
+	"imgbuild/images/internal/erofs"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/toolbox"
+)
+
+// maxLayerSize bounds a layer once unpacked.
+const maxLayerSize = 64 << 30
+
+// convertLayer checks the diff id, which containerd takes on trust from a cached layer.
+func convertLayer(ctx context.Context, tools *toolbox.Box, layer artifacts.Layer, out string) error {
+	plain := layer.Blob
+	if plain.Digest != layer.DiffID {
+		var err error
+		if plain, err = decompress(layer.Blob, out+".tar"); err != nil {
+			return err
+		}
+	}
+	if plain.Digest != layer.DiffID {
+		return fmt.Errorf("wrong hash: the layer unpacks to %s, and its image's config says %s; the image is damaged", plain.Digest, layer.DiffID)
+	}
+	tree, err := fstree.FromTar(plain)
+	if err != nil {
+		return err
+	}
+	settleReplacements(tree)
+	return erofs.Write(ctx, tools, tree, erofs.Layer, out)
+}
+
+// settleReplacements handles a path that one layer both deletes and makes anew.
+// overlayfs has a single entry for the name, so a folder must become opaque instead.
+func settleReplacements(tree *fstree.Tree) {
+	const whiteout, opaque = ".wh.", ".wh..wh..opq"
+	for _, name := range tree.Paths() {
+		deleted, isWhiteout := strings.CutPrefix(path.Base(name), whiteout)
+		replacement := path.Join(path.Dir(name), deleted)
+		if !isWhiteout || tree.Get(replacement) == nil {
+			continue
+		}
+		tree.Remove(name)
+		if tree.Get(replacement).IsDir() {
+			tree.Put(path.Join(replacement, opaque), fstree.Text(""))
+		}
+	}
+}
+
+// decompress goes by the content, since media types are often wrong.
+func decompress(blob cache.Blob, to string) (cache.Blob, error) {
+	file, err := os.Open(blob.Path)
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	defer file.Close()
+	source := bufio.NewReaderSize(file, 1<<20)
+	magic, _ := source.Peek(4) // a shorter file matches neither
+	var plain io.Reader
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		if plain, err = gzip.NewReader(source); err != nil {
+			return cache.Blob{}, err
+		}
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		decoder, err := zstd.NewReader(source)
+		if err != nil {
+			return cache.Blob{}, err
+		}
+		defer decoder.Close()
+		plain = decoder
+	default:
+		return blob, nil
+	}
+	dest, err := os.Create(to)
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	digester := digest.SHA256.Digester()
+	size, err := io.Copy(io.MultiWriter(dest, digester.Hash()), io.LimitReader(plain, maxLayerSize+1))
+	if size > maxLayerSize {
+		err = fmt.Errorf("the layer unpacks to more than %d GiB", maxLayerSize>>30)
+	}
+	return cache.Blob{Digest: digester.Digest(), Path: to, Size: size}, errors.Join(err, dest.Close())
+}

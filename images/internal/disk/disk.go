@@ -1,0 +1,163 @@
+// Package disk lays out and reads the GPT disk and its EFI system partition.
+package disk
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/fat32"
+	"github.com/diskfs/go-diskfs/partition/gpt"
+	"github.com/google/uuid"
+
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
+)
+
+// The files on the ESP.
+const (
+	KernelImagePath = "/EFI/BOOT/BOOTX64.EFI"
+	ManifestPath    = "/imgbuild/manifest.json"
+)
+
+// The layout is the same in every image, so that one written over another finds its state.
+const (
+	sector   = 512
+	mebibyte = 1 << 20
+
+	espStart    = mebibyte
+	espSize     = 128 * mebibyte
+	configStart = espStart + espSize
+	configSize  = mebibyte
+	rootStart   = configStart + configSize
+)
+
+// Contents is what goes on a disk.
+type Contents struct {
+	// ID seeds every identifier on the disk.
+	ID          string
+	KernelImage []byte
+	Manifest    []byte
+	// RootFile holds the file system, and HashTree follows it in the same partition.
+	RootFile string
+	HashTree []byte
+}
+
+func derive(id, purpose string) string { return uuid.NewSHA1(uuid.Nil, []byte(id+purpose)).String() }
+
+// RootUUID is the root partition's on a disk with the ID.
+func RootUUID(id string) string { return derive(id, "imgbuild-root") }
+
+// Write fills an empty file. What is zero stays a hole.
+func Write(out *os.File, c Contents) error {
+	if 2*len(c.KernelImage)+len(c.Manifest) > espSize-4*mebibyte {
+		return fmt.Errorf("the kernel image takes %d MiB, and the ESP must hold two in %d MiB; embed smaller files in the config",
+			len(c.KernelImage)/mebibyte, espSize/mebibyte)
+	}
+	root, err := os.Open(c.RootFile)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if _, err := out.Seek(rootStart, io.SeekStart); err != nil {
+		return err
+	}
+	rootSize, err := io.Copy(out, root)
+	if err != nil {
+		return err
+	}
+	if _, err := out.Write(c.HashTree); err != nil {
+		return err
+	}
+	rootSize = (rootSize + int64(len(c.HashTree)) + mebibyte - 1) / mebibyte * mebibyte
+	size := rootStart + rootSize + mebibyte
+	if err := out.Truncate(size); err != nil {
+		return err
+	}
+	if err := writeESP(out, c); err != nil {
+		return fmt.Errorf("write the ESP: %w", err)
+	}
+
+	partition := func(index int, name string, kind gpt.Type, start, size int64) *gpt.Partition {
+		return &gpt.Partition{
+			Index: index, Name: name, Type: kind, GUID: derive(c.ID, name),
+			Start: uint64(start / sector), End: uint64((start+size)/sector - 1), Size: uint64(size),
+		}
+	}
+	table := gpt.Table{
+		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: derive(c.ID, "disk"),
+		Partitions: []*gpt.Partition{
+			partition(node.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, espStart, espSize),
+			partition(node.ConfigPartition, "imgbuild-config", gpt.LinuxFilesystem, configStart, configSize),
+			partition(node.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, rootStart, rootSize),
+		},
+	}
+	return table.Write(out, size)
+}
+
+func writeESP(out *os.File, c Contents) error {
+	// go-diskfs takes its time stamps from nowhere else.
+	if err := os.Setenv("SOURCE_DATE_EPOCH", strconv.FormatInt(fstree.Epoch.Unix(), 10)); err != nil {
+		return err
+	}
+	esp, err := fat32.Create(file.New(out, false), espSize, espStart, sector, "ESP", true)
+	if err != nil {
+		return err
+	}
+	put := func(name string, data []byte) error {
+		if err := esp.Mkdir(path.Dir(name)); err != nil {
+			return err
+		}
+		dest, err := esp.OpenFile(name, os.O_CREATE|os.O_RDWR)
+		if err != nil {
+			return err
+		}
+		_, err = dest.Write(data) // in one call, since each one rewrites the FAT
+		return errors.Join(err, dest.Close())
+	}
+	return errors.Join(put(KernelImagePath, c.KernelImage), put(ManifestPath, c.Manifest))
+}
+
+// Partition is an entry of the table, in bytes.
+type Partition struct {
+	Number int    `json:"number"`
+	Name   string `json:"name"`
+	UUID   string `json:"uuid"`
+	Start  int64  `json:"start"`
+	Size   int64  `json:"size"`
+}
+
+// Partitions reads a disk's table.
+func Partitions(disk *os.File) (partitions []Partition, err error) {
+	table, err := gpt.Read(disk, sector, sector)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range table.Partitions {
+		partitions = append(partitions, Partition{p.Index, p.Name, strings.ToLower(p.GUID), int64(p.Start) * sector, int64(p.Size)})
+	}
+	return partitions, nil
+}
+
+// ReadESP reads a file from the partition.
+func ReadESP(disk *os.File, esp Partition, name string) ([]byte, error) {
+	files, err := fat32.Read(file.New(disk, true), esp.Size, esp.Start, sector)
+	if err != nil {
+		return nil, err
+	}
+	source, err := files.OpenFile(name, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	// In large reads, since each one walks the file's chain of clusters.
+	data := bytes.NewBuffer(make([]byte, 0, espSize/2))
+	_, err = data.ReadFrom(io.LimitReader(source, espSize))
+	return data.Bytes(), err
+}

@@ -1,0 +1,96 @@
+// Package initramfs picks from the root what early boot needs.
+package initramfs
+
+import (
+	"bytes"
+	"embed"
+	"io"
+
+	"github.com/klauspost/compress/zstd"
+
+	"imgbuild/artifacts"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
+)
+
+//go:embed files
+var files embed.FS
+
+const units = "/usr/lib/systemd/system/"
+
+// wanted is taken from the root, with the libraries that it links.
+var wanted = []string{
+	"/bin", "/sbin", "/lib", "/lib64", node.Agent,
+
+	"/usr/lib/systemd/systemd", "/usr/lib/systemd/systemd-executor", "/usr/lib/systemd/systemd-journald",
+	"/usr/lib/systemd/systemd-udevd", "/usr/lib/systemd/systemd-veritysetup", "/usr/bin/systemctl", "/usr/bin/udevadm",
+	"/usr/sbin/modprobe", "/usr/sbin/dmsetup", "/usr/lib/udev/ata_id", "/usr/lib/udev/scsi_id",
+	// systemd loads these by name, so no ELF header lists them.
+	fstree.LibraryDir + "/libkmod.so.2", fstree.LibraryDir + "/libcryptsetup.so.12",
+
+	units + "systemd-journald.service", units + "systemd-journald.socket", units + "systemd-journald-dev-log.socket",
+	units + "systemd-udevd*", units + "systemd-udev-trigger.service", units + "initrd-switch-root.*",
+	units + "initrd-udevadm-cleanup-db.service", units + "initrd-root-fs.target", units + "initrd-fs.target",
+	"/usr/lib/udev/rules.d/50-udev-default.rules", "/usr/lib/udev/rules.d/*-dm.rules", "/usr/lib/udev/rules.d/95-dm-notify.rules",
+	"/usr/lib/udev/rules.d/60-block.rules", "/usr/lib/udev/rules.d/60-persistent-storage.rules",
+	"/usr/lib/udev/rules.d/75-net-description.rules", "/usr/lib/udev/rules.d/80-drivers.rules",
+	"/usr/lib/udev/rules.d/80-net-setup-link.rules", "/usr/lib/udev/rules.d/99-systemd.rules",
+
+	// The network, for a node config that must be fetched.
+	"/usr/lib/systemd/systemd-networkd", "/usr/lib/systemd/systemd-resolved", units + "systemd-networkd.s*", units + "systemd-resolved.service",
+	"/usr/lib/systemd/network/99-default.link", "/usr/lib/systemd/network/89-hardware.network", "/usr/lib/systemd/resolved.conf.d/*",
+	"/etc/passwd", "/etc/group", "/etc/ssl/certs/ca-certificates.crt", "/usr/lib/os-release",
+
+	// What the agent and Ignition run.
+	"/usr/bin/cp", "/usr/bin/mount", "/usr/bin/umount", "/usr/bin/partx", "/usr/sbin/sgdisk", "/usr/sbin/wipefs",
+	"/usr/sbin/e2fsck", "/usr/sbin/resize2fs", "/usr/sbin/mkfs.ext4", "/etc/mke2fs.conf",
+	"/usr/sbin/mkfs.xfs", "/usr/sbin/mkfs.fat", "/usr/sbin/mkswap",
+	"/usr/sbin/useradd", "/usr/sbin/usermod", "/usr/sbin/userdel", "/usr/sbin/groupadd", "/usr/sbin/groupdel",
+	ignitionPath,
+}
+
+const ignitionPath = "/usr/bin/ignition"
+
+// Assemble returns the part that does not depend on the config.
+func Assemble(root *fstree.Tree, set *artifacts.Set) (*fstree.Tree, error) {
+	source := root.Clone()
+	source.Put(ignitionPath, set.Ignition)
+	tree, err := source.Closure(wanted...)
+	if err != nil {
+		return nil, err
+	}
+	if err := addModules(tree, set.Kernel); err != nil {
+		return nil, err
+	}
+	for _, dir := range []string{"/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/sysroot"} {
+		tree.Put(dir, fstree.Dir(0o755))
+	}
+	for link, target := range map[string]string{
+		"/init": "usr/lib/systemd/systemd", "/etc/initrd-release": "../usr/lib/os-release", "/etc/mtab": "../proc/self/mounts",
+		"/etc/resolv.conf": "../run/systemd/resolve/resolv.conf", "/var/run": "../run",
+	} {
+		tree.Put(link, fstree.Symlink(target))
+	}
+	return tree, tree.AddFS(files, "files")
+}
+
+// Compress writes a tree as one archive. The kernel unpacks any number, one after another.
+func Compress(tree *fstree.Tree, out io.Writer) error {
+	compressor, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
+	if err != nil {
+		return err
+	}
+	if err := tree.WriteCPIO(compressor); err != nil {
+		return err
+	}
+	return compressor.Close()
+}
+
+// WithConfig appends the embedded config to a compressed initramfs.
+func WithConfig(initramfs, config []byte) ([]byte, error) {
+	tree := fstree.New()
+	tree.Put(node.BaseConfig, fstree.File(0o600, fstree.Bytes(config)))
+	out := bytes.NewBuffer(initramfs)
+	err := Compress(tree, out)
+	return out.Bytes(), err
+}

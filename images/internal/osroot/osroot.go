@@ -1,0 +1,84 @@
+// Package osroot turns an installed Debian into the node's read-only root.
+package osroot
+
+import (
+	"embed"
+	"path"
+	"strings"
+
+	"imgbuild/artifacts"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
+)
+
+//go:embed files
+var files embed.FS
+
+// removed is the package manager, what only it uses, and what is never read on a node.
+var removed = []string{
+	"/usr/bin/apt*", "/usr/lib/apt", fstree.LibraryDir + "/libapt-*", "/etc/apt", "/var/lib/apt", "/usr/lib/systemd/system/apt-*",
+	"/usr/bin/dpkg*", "/usr/sbin/dpkg*", "/usr/lib*/dpkg", "/usr/share/dpkg", "/etc/dpkg", "/var/lib/dpkg", "/usr/lib/systemd/system/dpkg-*",
+	"/usr/bin/debconf*", "/usr/share/debconf", "/var/lib/ucf", "/var/lib/systemd/deb-systemd-*", "/var/cache/*", "/var/log/*",
+	"/etc/systemd/system/*.wants/apt-*", "/etc/systemd/system/*.wants/dpkg-*", "/etc/cron.*/*",
+	"/usr/share/man", "/usr/share/info", "/usr/share/locale", "/usr/share/lintian", "/usr/share/bug", "/usr/share/zsh",
+	fstree.LibraryDir + "/gconv", "/usr/lib/systemd/boot", "/usr/sbin/xfs_scrub*", "/usr/lib/systemd/system/xfs_scrub*",
+	// One iptables back end.
+	"/usr/sbin/*tables-legacy*",
+}
+
+// identity is what installing left that belongs to one machine, or to the build host.
+var identity = []string{
+	"/etc/ssh/ssh_host_*", "/etc/machine-id", "/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed",
+	"/etc/hostname", "/etc/resolv.conf", "/etc/.resolv.conf*", "/etc/*-", "/dev/*", "/run/*", "/tmp/*",
+}
+
+// masked units would redo at boot what the build has done, or what the agent does.
+var masked = []string{
+	"ldconfig.service", "systemd-hwdb-update.service", "systemd-journal-catalog-update.service",
+	"systemd-firstboot.service", "sshd-keygen.service", "e2scrub_reap.service", "e2scrub_all.timer",
+}
+
+// Assemble returns the root, less its container images.
+func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
+	root := set.Base.Clone()
+	root.Merge(set.Kernel.Files)
+	root.RemoveMatching(removed...)
+	root.RemoveMatching(identity...)
+	for _, name := range root.Glob("/usr/share/doc/*/*") {
+		if path.Base(name) != "copyright" {
+			root.Remove(name)
+		}
+	}
+	for _, dir := range node.Relocated {
+		relocate(root, dir.Link, dir.Target)
+	}
+	root.Merge(set.Programs)
+	root.Put(node.Agent, set.Agent)
+	if err := root.AddFS(files, "files"); err != nil {
+		return nil, err
+	}
+	root.Put("/etc/resolv.conf", fstree.Symlink("../run/systemd/resolve/stub-resolv.conf"))
+	root.Put("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service", fstree.Symlink("/usr/lib/systemd/system/systemd-networkd.service"))
+	root.Put("/etc/systemd/system/network-online.target.wants/systemd-networkd-wait-online.service",
+		fstree.Symlink("/usr/lib/systemd/system/systemd-networkd-wait-online.service"))
+	root.Put("/var/log/journal", fstree.Dir(0o755))
+	for _, unit := range masked {
+		root.Put("/etc/systemd/system/"+unit, fstree.Symlink("/dev/null"))
+	}
+	// The agent has mounted all there is to mount on the boot disk.
+	root.Put("/etc/systemd/system-generators/systemd-gpt-auto-generator", fstree.Symlink("/dev/null"))
+	root.Put("/etc/systemd/system-generators/systemd-veritysetup-generator", fstree.Symlink("/dev/null"))
+	root.Stamp(fstree.Epoch)
+	return root, nil
+}
+
+// relocate moves a folder's contents and leaves a link in its place.
+func relocate(root *fstree.Tree, from, to string) {
+	root.Put(to, fstree.Dir(0o755))
+	for _, name := range root.Paths() {
+		if rest, inside := strings.CutPrefix(name+"/", from+"/"); inside {
+			root.Put(path.Join(to, rest), root.Get(name))
+		}
+	}
+	root.Put(from, fstree.Symlink(strings.Repeat("../", strings.Count(from, "/")-1)+to[1:]))
+}

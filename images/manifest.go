@@ -1,0 +1,65 @@
+package images
+
+import (
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/artifacts"
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/spec"
+)
+
+// manifestVersion is the format of Manifest, on the ESP and in manifest.json.
+const manifestVersion = 1
+
+// Manifest says what an image holds.
+type Manifest struct {
+	Version int    `json:"version"`
+	Name    string `json:"name"`
+	// ID is the same for every format of one build.
+	ID         string                `json:"id"`
+	Sources    spec.Sources          `json:"sources"`
+	Kubernetes string                `json:"kubernetes"`
+	Network    spec.Provider         `json:"network"`
+	Domain     string                `json:"domain"`
+	Kernel     string                `json:"kernel"`
+	RootHash   string                `json:"rootHash"`
+	Config     digest.Digest         `json:"config"`
+	Sandbox    imageref.Ref          `json:"sandbox"`
+	Components []artifacts.Component `json:"components"`
+	Images     []BakedImage          `json:"images"`
+	Packages   []artifacts.Component `json:"packages"`
+	// Files is set only in manifest.json: an image cannot hold its own digest.
+	Files []File `json:"files,omitempty"`
+}
+
+// BakedImage is a container image on the root.
+type BakedImage struct {
+	Name   imageref.Ref  `json:"name"`
+	Digest digest.Digest `json:"digest"`
+	// Layers are diff ids.
+	Layers []digest.Digest `json:"layers"`
+}
+
+// File is one output of a build.
+type File struct {
+	Name   string        `json:"name"`
+	Format Format        `json:"format"`
+	Size   int64         `json:"size"`
+	Digest digest.Digest `json:"digest"`
+}
+
+func describe(s *spec.Spec, set *artifacts.Set, config []byte) Manifest {
+	m := Manifest{
+		Version: manifestVersion, Name: s.Name, Sources: s.Sources, Kubernetes: s.Release.Version,
+		Network: s.Network.Provider, Domain: s.Kubernetes.Domain(), Kernel: set.Kernel.Release,
+		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
+	}
+	for _, image := range set.Images {
+		baked := BakedImage{Name: image.Ref, Digest: image.Digest()}
+		for _, layer := range image.Layers {
+			baked.Layers = append(baked.Layers, layer.DiffID)
+		}
+		m.Images = append(m.Images, baked)
+	}
+	return m
+}

@@ -1,0 +1,154 @@
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"imgbuild/images/internal/disk"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/tool"
+)
+
+// Format is a kind of output file, and its extension.
+type Format string
+
+// The formats.
+const (
+	Raw   Format = "raw"
+	QCOW2 Format = "qcow2"
+)
+
+var allFormats = []Format{Raw, QCOW2}
+
+// BootSize is how large a disk qcow2 files and local VMs get. Unused space costs nothing.
+func BootSize(imageSize int64) int64 { return 16<<30 + 2*node.RootSlot(imageSize) }
+
+// ParseFormats reads a list of names, in any order.
+func ParseFormats(names []string) (formats []Format, err error) {
+	for _, name := range names {
+		if !slices.Contains(allFormats, Format(name)) {
+			return nil, fault.Inputf("%q is no format; use %v", name, allFormats)
+		}
+	}
+	for _, format := range allFormats {
+		if slices.Contains(names, string(format)) {
+			formats = append(formats, format)
+		}
+	}
+	if formats == nil {
+		return nil, fault.Inputf("name at least one format of %v", allFormats)
+	}
+	return formats, nil
+}
+
+// Write puts the formats, manifest.json and SHA256SUMS into dir. No file there
+// changes until all are complete and on disk.
+func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifest, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return Manifest{}, err
+	}
+	writing := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if _, err := writing.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+		return Manifest{}, err
+	}
+	defer writing.Close()
+	// One name for every build, so that the next one clears up after one that was killed.
+	staging := filepath.Join(dir, ".imgbuild-staging")
+	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o755)); err != nil {
+		return Manifest{}, err
+	}
+	defer os.RemoveAll(staging)
+
+	manifest, names, err := d.stage(ctx, staging, formats)
+	if err != nil {
+		return Manifest{}, err
+	}
+	for _, name := range names {
+		if err := syncFile(filepath.Join(staging, name)); err != nil {
+			return Manifest{}, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return Manifest{}, err
+	}
+	for _, name := range names {
+		if err := os.Rename(filepath.Join(staging, name), filepath.Join(dir, name)); err != nil {
+			return Manifest{}, err
+		}
+	}
+	return manifest, nil
+}
+
+func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifest Manifest, names []string, err error) {
+	manifest = d.Manifest
+	fileName := func(format Format) string { return manifest.Name + "." + string(format) }
+	raw := filepath.Join(dir, fileName(Raw))
+	out, err := os.Create(raw)
+	if err != nil {
+		return manifest, nil, err
+	}
+	if err := errors.Join(disk.Write(out, d.contents), out.Close()); err != nil {
+		return manifest, nil, err
+	}
+	var sums []byte
+	for _, format := range formats {
+		name := fileName(format)
+		if format == QCOW2 {
+			if err := writeQCOW2(ctx, raw, filepath.Join(dir, name)); err != nil {
+				return manifest, nil, err
+			}
+		}
+		blob, err := cache.HashFile(filepath.Join(dir, name))
+		if err != nil {
+			return manifest, nil, err
+		}
+		manifest.Files = append(manifest.Files, File{name, format, blob.Size, blob.Digest})
+		names, sums = append(names, name), fmt.Appendf(sums, "%s  %s\n", blob.Digest.Encoded(), name)
+	}
+	described, err := json.MarshalIndent(manifest, "", "  ")
+	if err != nil {
+		return manifest, nil, err
+	}
+	if err := os.WriteFile(filepath.Join(dir, "manifest.json"), append(described, '\n'), 0o644); err != nil {
+		return manifest, nil, err
+	}
+	return manifest, append(names, "manifest.json", "SHA256SUMS"), os.WriteFile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644)
+}
+
+func writeQCOW2(ctx context.Context, raw, out string) error {
+	info, err := os.Stat(raw)
+	if err != nil {
+		return err
+	}
+	// Absolute, or qemu-img would read a colon in the path as a protocol.
+	raw, rawErr := filepath.Abs(raw)
+	out, outErr := filepath.Abs(out)
+	if err := errors.Join(rawErr, outErr); err != nil {
+		return err
+	}
+	// With one request at a time, clusters are allocated in the same order every time.
+	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "convert", "-m", "1", "-f", "raw", "-O", "qcow2", raw, out)); err != nil {
+		return err
+	}
+	_, err = tool.Run(tool.QEMUImg.Command(ctx, "resize", "-f", "qcow2", out, strconv.FormatInt(BootSize(info.Size()), 10)))
+	return err
+}
+
+func syncFile(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

@@ -1,0 +1,139 @@
+// Package kube handles Kubernetes objects and talks to an API server. It keeps
+// clear of client-go's typed clients, which would triple the node agent's size.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const fieldManager = "imgbuild"
+
+// Client reaches one cluster.
+type Client struct {
+	raw     *rest.RESTClient
+	dynamic *dynamic.DynamicClient
+
+	resources sync.Map // schema.GroupVersionKind to metav1.APIResource
+}
+
+// Connect reads a kubeconfig. Options may change how it is used.
+func Connect(kubeconfig []byte, options ...func(*rest.Config)) (*Client, error) {
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config = dynamic.ConfigFor(config)
+	config.QPS, config.Timeout, config.WarningHandler = -1, 90*time.Second, rest.NoWarnings{}
+	for _, option := range options {
+		option(config)
+	}
+	raw, err := rest.UnversionedRESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{raw: raw, dynamic: dynamic.New(raw)}, nil
+}
+
+// Raw gets a path such as /readyz. An error comes with the body, if there was one.
+func (c *Client) Raw(ctx context.Context, path string) ([]byte, error) {
+	return c.raw.Get().RequestURI(path).DoRaw(ctx)
+}
+
+// Get reads the object or list at a path such as /api/v1/nodes.
+func Get[T any](ctx context.Context, c *Client, path string) (result T, err error) {
+	body, err := c.Raw(ctx, path)
+	if err != nil {
+		return result, fmt.Errorf("get %s: %w", path, err)
+	}
+	err = json.Unmarshal(body, &result)
+	return result, err
+}
+
+func (c *Client) discover(ctx context.Context, kind schema.GroupVersionKind) (metav1.APIResource, error) {
+	if known, found := c.resources.Load(kind); found {
+		return known.(metav1.APIResource), nil
+	}
+	path := "/apis/" + kind.GroupVersion().String()
+	if kind.Group == "" {
+		path = "/api/" + kind.Version
+	}
+	list, err := Get[metav1.APIResourceList](ctx, c, path)
+	if err != nil {
+		return metav1.APIResource{}, err
+	}
+	for _, resource := range list.APIResources {
+		if resource.Kind == kind.Kind && !strings.Contains(resource.Name, "/") {
+			c.resources.Store(kind, resource)
+			return resource, nil
+		}
+	}
+	return metav1.APIResource{}, &UnknownKindError{kind}
+}
+
+// UnknownKindError is a kind that the server does not serve, or not yet.
+type UnknownKindError struct{ Kind schema.GroupVersionKind }
+
+func (e *UnknownKindError) Error() string {
+	return fmt.Sprintf("the API server knows no %s in %s", e.Kind.Kind, e.Kind.GroupVersion())
+}
+
+func (c *Client) with(ctx context.Context, o *Object, verb string, call func(dynamic.ResourceInterface) error) error {
+	kind := o.GroupVersionKind()
+	resource, err := c.discover(ctx, kind)
+	if err == nil {
+		all := c.dynamic.Resource(kind.GroupVersion().WithResource(resource.Name))
+		if resource.Namespaced {
+			err = call(all.Namespace(cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)))
+		} else {
+			err = call(all)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", verb, Describe(o), err)
+	}
+	return nil
+}
+
+// Apply creates or updates o, taking over the fields that it sets.
+func (c *Client) Apply(ctx context.Context, o *Object) error {
+	return c.with(ctx, o, "apply", func(r dynamic.ResourceInterface) error {
+		_, err := r.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+		return err
+	})
+}
+
+// Create fails if o exists.
+func (c *Client) Create(ctx context.Context, o *Object) error {
+	return c.with(ctx, o, "create", func(r dynamic.ResourceInterface) error {
+		_, err := r.Create(ctx, o, metav1.CreateOptions{})
+		return err
+	})
+}
+
+// Read returns the server's copy of o.
+func (c *Client) Read(ctx context.Context, o *Object) (live *Object, err error) {
+	err = c.with(ctx, o, "read", func(r dynamic.ResourceInterface) error {
+		live, err = r.Get(ctx, o.GetName(), metav1.GetOptions{})
+		return err
+	})
+	return live, err
+}
+
+// Delete removes o and, in the background, what it owns.
+func (c *Client) Delete(ctx context.Context, o *Object) error {
+	return c.with(ctx, o, "delete", func(r dynamic.ResourceInterface) error {
+		return r.Delete(ctx, o.GetName(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+	})
+}

@@ -1,0 +1,149 @@
+package kube
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+)
+
+// Object is an API object of any kind.
+type Object = unstructured.Unstructured
+
+// Decode reads a stream of YAML or JSON documents, and flattens lists.
+func Decode(data []byte) (objects []*Object, err error) {
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	for number := 1; ; number++ {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return objects, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		found, err := decodeDocument(document)
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+		objects = append(objects, found...)
+	}
+}
+
+func decodeDocument(document []byte) (objects []*Object, err error) {
+	object := &Object{}
+	if err := utilyaml.Unmarshal(document, &object.Object); err != nil || len(object.Object) == 0 {
+		return nil, err
+	}
+	objects = []*Object{object}
+	if object.IsList() {
+		list, err := object.ToList()
+		if err != nil {
+			return nil, err
+		}
+		objects = nil
+		for _, item := range list.Items {
+			objects = append(objects, &item)
+		}
+	}
+	if slices.ContainsFunc(objects, func(o *Object) bool { return o.GetAPIVersion() == "" || o.GetKind() == "" || o.GetName() == "" }) {
+		return nil, errors.New("an object needs apiVersion, kind and metadata.name")
+	}
+	return objects, nil
+}
+
+// Encode writes a YAML stream.
+func Encode(objects []*Object) ([]byte, error) {
+	documents := make([][]byte, len(objects))
+	for i, object := range objects {
+		var err error
+		if documents[i], err = yaml.Marshal(object.Object); err != nil {
+			return nil, err
+		}
+	}
+	return bytes.Join(documents, []byte("---\n")), nil
+}
+
+// Describe names an object for a message.
+func Describe(o *Object) string {
+	if o.GetNamespace() == "" {
+		return o.GetKind() + " " + o.GetName()
+	}
+	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
+}
+
+// From converts a typed object.
+func From(typed runtime.Object) (*Object, error) {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	delete(content, "status")
+	return &Object{Object: content}, err
+}
+
+// As converts to a typed object.
+func As[T any](o *Object) (typed T, err error) {
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &typed)
+	return typed, err
+}
+
+// podSpecPath is nil for a kind that runs no pods.
+func podSpecPath(o *Object) []string {
+	switch o.GroupVersionKind().GroupKind().String() {
+	case "Pod":
+		return []string{"spec"}
+	case "DaemonSet.apps", "Deployment.apps", "StatefulSet.apps", "ReplicaSet.apps", "Job.batch", "ReplicationController":
+		return []string{"spec", "template", "spec"}
+	case "CronJob.batch":
+		return []string{"spec", "jobTemplate", "spec", "template", "spec"}
+	}
+	return nil
+}
+
+// PodSpec returns a copy of the pods that o runs, or nil.
+func PodSpec(o *Object) (*corev1.PodSpec, error) {
+	path := podSpecPath(o)
+	if path == nil {
+		return nil, nil
+	}
+	content, _, err := unstructured.NestedMap(o.Object, path...)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Describe(o), err)
+	}
+	pod, err := As[corev1.PodSpec](&Object{Object: content})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Describe(o), err)
+	}
+	return &pod, nil
+}
+
+// EditPodSpec changes the pods that o runs, if it runs any.
+func EditPodSpec(o *Object, edit func(*corev1.PodSpec) error) error {
+	pod, err := PodSpec(o)
+	if pod == nil {
+		return err
+	}
+	if err := edit(pod); err != nil {
+		return fmt.Errorf("%s: %w", Describe(o), err)
+	}
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)
+	if err != nil {
+		return err
+	}
+	return unstructured.SetNestedMap(o.Object, content, podSpecPath(o)...)
+}
+
+// Containers points to each container, init containers first.
+func Containers(pod *corev1.PodSpec) (all []*corev1.Container) {
+	for _, list := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}

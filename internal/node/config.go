@@ -1,0 +1,61 @@
+package node
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+)
+
+// ConfigVersion is the format of ClusterFile and SettingsFile.
+const ConfigVersion = 1
+
+// Cluster is what the embedded config tells the agent.
+type Cluster struct {
+	Version     int          `json:"version"`
+	Name        string       `json:"name"`
+	Domain      string       `json:"domain"`
+	PodCIDR     netip.Prefix `json:"podCIDR"`
+	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
+	CNIVersion  string       `json:"cniVersion"`
+}
+
+// APIAddress is the address of the kubernetes Service.
+func (c Cluster) APIAddress() netip.Addr { return c.ServiceCIDR.Addr().Next() }
+
+// Settings is what a node config may tell the agent about one machine.
+type Settings struct {
+	Version int `json:"version"`
+	// SlowMachine stretches health probes, which under emulation cause the load they report.
+	SlowMachine bool `json:"slowMachine,omitempty"`
+}
+
+// ReadCluster reads ClusterFile below root.
+func ReadCluster(root string) (cluster Cluster, err error) {
+	err = readConfig(root+ClusterFile, &cluster, &cluster.Version)
+	return cluster, err
+}
+
+// ReadSettings reads SettingsFile below root. A node need not have one.
+func ReadSettings(root string) (settings Settings, err error) {
+	if err = readConfig(root+SettingsFile, &settings, &settings.Version); errors.Is(err, fs.ErrNotExist) {
+		return settings, nil
+	}
+	return settings, err
+}
+
+func readConfig[T Cluster | Settings](file string, into *T, version *int) error {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	if *version != ConfigVersion {
+		return fmt.Errorf("%s has version %d, and this image reads version %d", file, *version, ConfigVersion)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+// Package node is what the builder, the node agent and the tests agree on:
+// paths, file formats and console lines.
+package node
+
+import "path"
+
+// On the read-only root.
+const (
+	Agent        = "/usr/bin/imgbuild-node"
+	CNIPluginDir = "/usr/lib/cni"
+	// LayerDir is containerd's layer cache, and ImageArchive what names its layers.
+	LayerDir     = "/usr/lib/imgbuild/layers"
+	ImageArchive = "/usr/lib/imgbuild/images.tar"
+	RootDevice   = "/dev/mapper/root"
+)
+
+// BaseConfig is the embedded Ignition config, in the initramfs.
+const BaseConfig = "/usr/lib/ignition/base.d/10-imgbuild.ign"
+
+// Laid down by Ignition.
+const (
+	ClusterFile  = "/etc/imgbuild/cluster.json"
+	SettingsFile = "/etc/imgbuild/node.json"
+	// ControlPlaneDir holds static pods until the agent moves them into the kubelet's view.
+	ControlPlaneDir = "/etc/imgbuild/control-plane"
+	StaticPodDir    = "/etc/kubernetes/manifests"
+	AdmissionConfig = "/etc/kubernetes/admission.yaml"
+	KubeletConfig   = "/etc/kubernetes/kubelet.yaml"
+)
+
+// On the state partition. These outlive the image that wrote them.
+const (
+	StateDir      = "/var/lib/imgbuild"
+	SecretsDir    = StateDir + "/pki"
+	EtcdDir       = "/var/lib/etcd"
+	ContainerdDir = "/var/lib/containerd"
+	// ContainerdMarker names the image whose layers containerd's state refers to.
+	ContainerdMarker = ContainerdDir + "/imgbuild-image"
+	// AdminKubeconfig is self-contained, so that it works off the node too.
+	AdminKubeconfig = SecretsDir + "/admin/kubeconfig"
+)
+
+// KubeletEnvironment carries the node's name and address to the kubelet's unit.
+const KubeletEnvironment = "/run/imgbuild/kubelet.env"
+
+// LocalAPI is where a node reaches the API server.
+const LocalAPI = "https://127.0.0.1:6443"
+
+// Component is a program with credentials of its own.
+type Component string
+
+// The components.
+const (
+	Etcd              Component = "etcd"
+	APIServer         Component = "kube-apiserver"
+	ControllerManager Component = "kube-controller-manager"
+	Scheduler         Component = "kube-scheduler"
+	Kubelet           Component = "kubelet"
+	Admin             Component = "admin"
+)
+
+// ControlPlane lists the static pods.
+var ControlPlane = []Component{Etcd, APIServer, ControllerManager, Scheduler}
+
+// Secrets is the folder with the component's credentials, and no other's.
+func (c Component) Secrets() string { return path.Join(SecretsDir, string(c)) }
+
+// Secret is one of those files.
+func (c Component) Secret(name string) string { return path.Join(c.Secrets(), name) }
+
+// The files in a component's folder. A .pem file holds a certificate and its
+// key, so that the two are always replaced together.
+const (
+	ClusterCA         = "ca.crt"
+	EtcdCA            = "etcd-ca.crt"
+	FrontProxyCA      = "front-proxy-ca.crt"
+	Serving           = "serving.pem"
+	Client            = "client.pem"
+	EtcdClient        = "etcd-client.pem"
+	FrontProxyClient  = "front-proxy-client.pem"
+	SigningKey        = "ca.key"
+	ServiceAccountKey = "service-account.key"
+	EncryptionConfig  = "encryption.json"
+	Kubeconfig        = "kubeconfig"
+)
+
+// User names in certificates that the config refers to.
+const (
+	APIServerUser  = "kube-apiserver"
+	FrontProxyUser = "front-proxy-client"
+)
+
+// The variables that the agent sets in every static pod.
+const (
+	NameVariable    = "NODE_NAME"
+	AddressVariable = "NODE_IP"
+)
+
+// Relocated lists folders of the root that are links into /var, and so writable.
+var Relocated = []struct{ Link, Target string }{
+	{"/home", "/var/home"}, {"/root", "/var/roothome"}, {"/opt", "/var/opt"},
+	{"/srv", "/var/srv"}, {"/mnt", "/var/mnt"}, {"/usr/local", "/var/usrlocal"},
+}
+
+// WritableDirs lists where a config can put files.
+func WritableDirs() []string {
+	dirs := []string{"/etc", "/var"}
+	for _, dir := range Relocated {
+		dirs = append(dirs, dir.Link)
+	}
+	return dirs
+}

@@ -1,0 +1,119 @@
+// Package pki makes ECDSA keys and certificates.
+package pki
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net/netip"
+	"time"
+)
+
+const (
+	authorityLifetime = 20 * 365 * 24 * time.Hour
+	// LeafLifetime is how long an issued certificate lasts.
+	LeafLifetime = 365 * 24 * time.Hour
+	// clockSkew covers a hardware clock that was set in local time.
+	clockSkew = 24 * time.Hour
+)
+
+// Pair is a certificate and its key.
+type Pair struct {
+	Certificate *x509.Certificate
+	key         *ecdsa.PrivateKey
+}
+
+// Identity is what a certificate says of its holder. With names or addresses it
+// can serve, and with Client set it can log in.
+type Identity struct {
+	Name      string
+	Groups    []string
+	Client    bool
+	DNSNames  []string
+	Addresses []netip.Addr
+}
+
+// NewKey returns a key as PEM.
+func NewKey() ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	return Pair{key: key}.KeyPEM(), nil
+}
+
+// NewAuthority makes a self-signed CA.
+func NewAuthority(name string, now time.Time) (Pair, error) {
+	return sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotBefore: now.Add(-clockSkew), NotAfter: now.Add(authorityLifetime),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}, nil)
+}
+
+// Issue signs a certificate for a new key.
+func (ca Pair) Issue(id Identity, now time.Time) (Pair, error) {
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: id.Name, Organization: id.Groups},
+		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(LeafLifetime),
+		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature, DNSNames: id.DNSNames,
+	}
+	for _, address := range id.Addresses {
+		template.IPAddresses = append(template.IPAddresses, address.AsSlice())
+	}
+	if len(id.DNSNames)+len(id.Addresses) > 0 {
+		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	}
+	if id.Client {
+		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	}
+	return sign(template, &ca)
+}
+
+func sign(template *x509.Certificate, issuer *Pair) (Pair, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Pair{}, err
+	}
+	if issuer == nil {
+		issuer = &Pair{template, key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Certificate, key.Public(), issuer.key)
+	if err != nil {
+		return Pair{}, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	return Pair{certificate, key}, err
+}
+
+// Parse reads what PEM wrote.
+func Parse(data []byte) (Pair, error) {
+	parsed, err := tls.X509KeyPair(data, data)
+	if err != nil {
+		return Pair{}, err
+	}
+	key, is := parsed.PrivateKey.(*ecdsa.PrivateKey)
+	if !is {
+		return Pair{}, errors.New("the key is not ECDSA")
+	}
+	return Pair{parsed.Leaf, key}, nil
+}
+
+// CertificatePEM is the public part.
+func (p Pair) CertificatePEM() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.Certificate.Raw})
+}
+
+// KeyPEM is the secret part.
+func (p Pair) KeyPEM() []byte {
+	der, _ := x509.MarshalECPrivateKey(p.key) // fails only for an unknown curve
+	return pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})
+}
+
+// PEM is both parts.
+func (p Pair) PEM() []byte { return append(p.CertificatePEM(), p.KeyPEM()...) }

@@ -1,0 +1,50 @@
+// Package progress tells the user what long work is doing.
+package progress
+
+import (
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+// Log writes whole lines and is safe for concurrent use.
+type Log struct {
+	mu  sync.Mutex
+	out io.Writer
+}
+
+// New logs to out.
+func New(out io.Writer) *Log { return &Log{out: out} }
+
+// Printf writes one line.
+func (l *Log) Printf(format string, args ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	fmt.Fprintf(l.out, format+"\n", args...)
+}
+
+// Warnf writes one warning.
+func (l *Log) Warnf(format string, args ...any) { l.Printf("warning: "+format, args...) }
+
+// Step announces work, shows that it is alive, and names it in its error.
+func (l *Log) Step(name string, work func() error) error {
+	l.Printf("%s ...", name)
+	start := time.Now()
+	result := make(chan error)
+	go func() { result <- work() }()
+	heartbeat := time.NewTicker(time.Minute)
+	defer heartbeat.Stop()
+	for {
+		select {
+		case <-heartbeat.C:
+			l.Printf("%s: still working after %s", name, time.Since(start).Round(time.Second))
+		case err := <-result:
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			l.Printf("%s: done in %.1fs", name, time.Since(start).Seconds())
+			return nil
+		}
+	}
+}

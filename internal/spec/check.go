@@ -1,0 +1,146 @@
+package spec
+
+import (
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+)
+
+var (
+	// An image's name starts its nodes' host names, and leaves room for a suffix.
+	namePattern    = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$`)
+	packagePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
+)
+
+type checker struct {
+	*Spec
+	problems   fault.Problems
+	unreadable []string
+}
+
+func (c *checker) failf(key, format string, args ...any) {
+	reported := func(other string) bool { return other == "" || key == other || strings.HasPrefix(key, other+".") }
+	if !slices.ContainsFunc(c.unreadable, reported) {
+		c.problems.Addf(c.At(key), "%s: %s", key, fmt.Sprintf(format, args...))
+	}
+}
+
+func item(list string, index int) string { return fmt.Sprintf("%s.%d", list, index) }
+
+// oneOf accepts any letter case and leaves the listed spelling in value.
+func oneOf[T ~string](c *checker, key string, value *T, choices ...T) {
+	for _, choice := range choices {
+		if strings.EqualFold(string(*value), string(choice)) {
+			*value = choice
+			return
+		}
+	}
+	c.failf(key, "%q is not one of %v", *value, choices)
+}
+
+func (c *checker) check() {
+	switch {
+	case c.Version == 0:
+		c.failf("version", "missing; write `version: %d`", FormatVersion)
+	case c.Version != FormatVersion:
+		c.failf("version", "this imgbuild reads version %d, not %d; upgrade imgbuild", FormatVersion, c.Version)
+	}
+	if !namePattern.MatchString(c.Name) {
+		c.failf("name", "needs 1 to 50 lower-case letters, digits and inner dashes, not %q", c.Name)
+	}
+	oneOf(c, "sources", &c.Sources, Build, Release)
+	c.checkKubernetes()
+	c.checkNetwork()
+	c.checkOS()
+	c.checkImages()
+	c.checkMirrors()
+}
+
+func (c *checker) checkKubernetes() {
+	var err error
+	if c.Release, err = catalog.FindKubernetes(c.Kubernetes.Version); err != nil {
+		c.failf("kubernetes.version", "%v", err)
+	}
+}
+
+func (c *checker) checkNetwork() {
+	oneOf(c, "network.provider", &c.Network.Provider, Calico, Flannel)
+	pods, services := c.Kubernetes.PodCIDR, c.Kubernetes.ServiceCIDR
+	c.checkRange("kubernetes.podCIDR", pods, 8, 24)
+	c.checkRange("kubernetes.serviceCIDR", services, 12, 28)
+	if pods.Overlaps(services) {
+		c.failf("kubernetes.podCIDR", "%s overlaps kubernetes.serviceCIDR %s", pods, services)
+	}
+}
+
+func (c *checker) checkRange(key string, prefix netip.Prefix, widest, narrowest int) {
+	switch {
+	case !prefix.Addr().Is4():
+		c.failf(key, "%s is not an IPv4 range, and only those are supported", prefix)
+	case prefix != prefix.Masked():
+		c.failf(key, "%s does not start its range; write %s", prefix, prefix.Masked())
+	case prefix.Bits() < widest || prefix.Bits() > narrowest:
+		c.failf(key, "%s must be between /%d and /%d", prefix, widest, narrowest)
+	}
+}
+
+func (c *checker) checkOS() {
+	for i, name := range c.OS.Packages {
+		if !packagePattern.MatchString(name) {
+			c.failf(item("os.packages", i), "%q is no Debian package name", name)
+		}
+	}
+	c.checkURL("os.mirror", c.OS.Mirror)
+	c.checkURL("os.securityMirror", c.OS.SecurityMirror)
+}
+
+func (c *checker) checkURL(key, text string) {
+	parsed, err := url.Parse(text)
+	if text != "" && (err != nil || parsed.Host == "" || !slices.Contains([]string{"http", "https"}, parsed.Scheme) || strings.Contains(text, " ")) {
+		c.failf(key, "%q is no http or https URL", text)
+	}
+}
+
+func (c *checker) checkExists(key, written string) {
+	if _, err := os.Stat(c.Path(written)); err != nil {
+		c.failf(key, "%v; paths are relative to the spec", err)
+	}
+}
+
+func (c *checker) checkImages() {
+	for i, image := range c.Images {
+		key := item("images", i)
+		sameName := func(other Image) bool { return other.Name == image.Name }
+		if image.Name.Repository == "" {
+			c.failf(key+".name", "missing")
+		} else if slices.ContainsFunc(c.Images[:i], sameName) {
+			c.failf(key, "%s is listed twice", image.Name)
+		}
+		if image.From != "" {
+			c.checkExists(key+".from", image.From)
+		}
+	}
+}
+
+func (c *checker) checkMirrors() {
+	for i, mirror := range c.Mirrors {
+		key := item("mirrors", i)
+		switch {
+		case mirror.From == "" || mirror.To == "":
+			c.failf(key, "needs both from and to")
+		case mirror.IsFolder():
+			c.checkExists(key+".to", mirror.To)
+		case strings.Contains(mirror.From, "://") && !strings.Contains(mirror.To, "://"):
+			c.failf(key+".to", "%q is neither a URL nor a folder; start a folder with ./ or /", mirror.To)
+		case strings.Contains(mirror.To, "://"):
+			c.checkURL(key+".to", mirror.To)
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package spec
+
+import (
+	"encoding"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/yamlfile"
+)
+
+// decoder fills a Spec. Unlike the library's, it goes on after a mistake and
+// records where each key was written.
+type decoder struct {
+	spec       *Spec
+	problems   fault.Problems
+	unreadable []string // keys already reported, which the checks pass over
+}
+
+// shorthand is a mapping that may be written as the value of one of its keys.
+type shorthand interface{ shorthandKey() string }
+
+func (d *decoder) failf(key string, node *yaml.Node, format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	if key != "" {
+		message = key + ": " + message
+	}
+	d.unreadable = append(d.unreadable, key)
+	d.problems.Addf(yamlfile.At(d.spec.File, node), "%s", message)
+}
+
+func (d *decoder) decode(key string, node *yaml.Node, into reflect.Value) {
+	d.spec.positions[key] = yamlfile.At(d.spec.File, node)
+	if node = yamlfile.Follow(node); yamlfile.IsNull(node) {
+		return
+	}
+	if short, is := into.Interface().(shorthand); is && node.Kind == yaml.ScalarNode {
+		d.decode(join(key, short.shorthandKey()), node, fieldsOf(into)[short.shorthandKey()])
+		return
+	}
+	_, isText := into.Addr().Interface().(encoding.TextUnmarshaler)
+	switch {
+	case into.Kind() == reflect.Slice:
+		d.decodeList(key, node, into)
+	case into.Kind() == reflect.Struct && !isText:
+		d.decodeStruct(key, node, into)
+	default:
+		d.decodeValue(key, node, into)
+	}
+}
+
+func (d *decoder) decodeValue(key string, node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.ScalarNode {
+		d.failf(key, node, "expected %s, not a list or a mapping", describe(into))
+		return
+	}
+	decoded := reflect.New(into.Type())
+	if err := node.Decode(decoded.Interface()); err != nil {
+		d.failf(key, node, "%q is not %s", node.Value, describe(into))
+		return
+	}
+	into.Set(decoded.Elem())
+}
+
+func describe(value reflect.Value) string {
+	switch value.Interface().(type) {
+	case int:
+		return "a whole number"
+	case bool:
+		return "true or false"
+	case netip.Prefix:
+		return "an address range such as 10.244.0.0/16"
+	case netip.Addr:
+		return "an IP address"
+	case encoding.TextMarshaler:
+		return "an image name such as registry.example.com/app:1.2"
+	}
+	return "text"
+}
+
+func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.SequenceNode {
+		d.failf(key, node, "expected a list, such as [a, b]")
+		return
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
+	for i, item := range node.Content {
+		d.decode(join(key, strconv.Itoa(i)), item, into.Index(i))
+	}
+}
+
+func (d *decoder) decodeStruct(key string, node *yaml.Node, into reflect.Value) {
+	fields := fieldsOf(into)
+	d.eachEntry(key, node, func(name, value *yaml.Node) {
+		field, known := fields[name.Value]
+		if !known {
+			d.failf(join(key, name.Value), name, "unknown key; the keys here are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+			return
+		}
+		d.decode(join(key, name.Value), value, field)
+	})
+}
+
+// eachEntry visits a mapping's entries, those merged in with << first.
+func (d *decoder) eachEntry(key string, node *yaml.Node, visit func(name, value *yaml.Node)) {
+	if node.Kind != yaml.MappingNode {
+		d.failf(key, node, "expected keys with values")
+		return
+	}
+	if merged := yamlfile.Lookup(node, "<<"); merged != nil {
+		sources := []*yaml.Node{merged}
+		if merged.Kind == yaml.SequenceNode {
+			sources = merged.Content
+		}
+		for _, source := range slices.Backward(sources) {
+			d.eachEntry(key, yamlfile.Follow(source), visit)
+		}
+	}
+	seen := map[string]int{}
+	for entry := range slices.Chunk(node.Content, 2) {
+		name := entry[0]
+		if line, repeated := seen[name.Value]; repeated {
+			d.failf(join(key, name.Value), name, "already set on line %d; keep one", line)
+			continue
+		}
+		if seen[name.Value] = name.Line; name.Value != "<<" {
+			visit(name, entry[1])
+		}
+	}
+}
+
+func fieldsOf(value reflect.Value) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for field, fieldValue := range value.Fields() {
+		if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+			fields[name] = fieldValue
+		}
+	}
+	return fields
+}
+
+func join(parent, child string) string { return strings.TrimPrefix(parent+"."+child, ".") }

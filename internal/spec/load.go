@@ -1,0 +1,51 @@
+package spec
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"reflect"
+
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/yamlfile"
+)
+
+func defaults(file string) *Spec {
+	return &Spec{
+		File:    file,
+		Sources: Release,
+		Kubernetes: Kubernetes{
+			Version:     catalog.DefaultKubernetes,
+			PodCIDR:     netip.MustParsePrefix("10.244.0.0/16"),
+			ServiceCIDR: netip.MustParsePrefix("10.96.0.0/16"),
+		},
+		Network:   Network{Provider: Calico},
+		positions: map[string]fault.Position{},
+	}
+}
+
+// Load returns as much of the spec as could be read, and every mistake in it.
+func Load(file string) (*Spec, fault.Problems) {
+	s := defaults(file)
+	var problems fault.Problems
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		problems.Addf(fault.Position{File: file}, "no such spec; write one with `imgbuild init`, or name it with -f")
+		return s, problems
+	}
+	if err != nil {
+		problems.Addf(fault.Position{}, "%v", err)
+		return s, problems
+	}
+	root, problems := yamlfile.ParseOne(file, data)
+	if problems != nil {
+		return s, problems
+	}
+	d := decoder{spec: s}
+	d.decode("", root, reflect.ValueOf(s).Elem())
+	c := checker{Spec: s, problems: d.problems, unreadable: d.unreadable}
+	c.check()
+	return s, c.problems
+}

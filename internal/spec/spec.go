@@ -1,0 +1,153 @@
+// Package spec reads and checks imgbuild.yaml.
+package spec
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/imageref"
+)
+
+// FormatVersion is the only spec format so far.
+const FormatVersion = 1
+
+// Spec describes an image. After Load every default is filled in.
+type Spec struct {
+	Version    int        `yaml:"version"`
+	Name       string     `yaml:"name"`
+	Sources    Sources    `yaml:"sources"`
+	Kubernetes Kubernetes `yaml:"kubernetes"`
+	Network    Network    `yaml:"network"`
+	OS         OS         `yaml:"os"`
+	Images     []Image    `yaml:"images"`
+	Butane     []string   `yaml:"butane"`
+	Mirrors    []Mirror   `yaml:"mirrors"`
+
+	// File is the spec's path as the user gave it.
+	File string `yaml:"-"`
+	// Release is the catalog's entry for Kubernetes.Version.
+	Release catalog.Kubernetes `yaml:"-"`
+
+	positions map[string]fault.Position
+}
+
+// Sources says where the cluster's programs come from.
+type Sources string
+
+// The values of Sources.
+const (
+	Build   Sources = "build"
+	Release Sources = "release"
+)
+
+// Kubernetes holds the cluster's settings.
+type Kubernetes struct {
+	Version     string       `yaml:"version"`
+	PodCIDR     netip.Prefix `yaml:"podCIDR"`
+	ServiceCIDR netip.Prefix `yaml:"serviceCIDR"`
+}
+
+// Provider is a network addon.
+type Provider string
+
+// The values of Provider.
+const (
+	Calico  Provider = "calico"
+	Flannel Provider = "flannel"
+)
+
+// Network chooses the pod network.
+type Network struct {
+	Provider Provider `yaml:"provider"`
+}
+
+// OS holds the base system's settings.
+type OS struct {
+	Packages []string `yaml:"packages"`
+	// Mirror and SecurityMirror replace the Debian archives that the host's apt uses.
+	Mirror         string `yaml:"mirror"`
+	SecurityMirror string `yaml:"securityMirror"`
+}
+
+// Image is a container image to bake. A plain string stands for its name.
+type Image struct {
+	Name imageref.Ref `yaml:"name"`
+	// From is an OCI layout or a `docker save` file to take it from.
+	From string `yaml:"from"`
+}
+
+func (Image) shorthandKey() string { return "name" }
+
+// Mirror sends a registry or URL prefix elsewhere.
+type Mirror struct {
+	From string `yaml:"from"`
+	To   string `yaml:"to"`
+}
+
+// IsFolder tells a local path from a registry or URL.
+func (m Mirror) IsFolder() bool { return m.To != "" && strings.ContainsAny(m.To[:1], "./~") }
+
+// FindMirror returns the mirror with the longest prefix of name, and the rest of name.
+func (s *Spec) FindMirror(name string) (best Mirror, rest string, found bool) {
+	for _, mirror := range s.Mirrors {
+		after, matches := strings.CutPrefix(name, strings.TrimSuffix(mirror.From, "/"))
+		if matches && (after == "" || after[0] == '/') && (!found || len(after) < len(rest)) {
+			best, rest, found = mirror, after, true
+		}
+	}
+	return best, rest, found
+}
+
+// Path resolves a path written in the spec.
+func (s *Spec) Path(written string) string {
+	if rest, is := strings.CutPrefix(written, "~/"); is {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if filepath.IsAbs(written) {
+		return written
+	}
+	return filepath.Join(filepath.Dir(s.File), written)
+}
+
+// LockFile is the spec's path with .lock for its extension.
+func (s *Spec) LockFile() string { return strings.TrimSuffix(s.File, filepath.Ext(s.File)) + ".lock" }
+
+// At finds a key such as "images.0.from", or else its nearest parent that was written.
+func (s *Spec) At(key string) fault.Position {
+	for {
+		if position, found := s.positions[key]; found {
+			return position
+		}
+		dot := strings.LastIndex(key, ".")
+		if dot < 0 {
+			return fault.Position{File: s.File}
+		}
+		key = key[:dot]
+	}
+}
+
+// SystemImages names the cluster's own images.
+func (s *Spec) SystemImages() catalog.Images {
+	if s.Sources == Build {
+		return catalog.BuiltImages(s.Release)
+	}
+	return catalog.ReleasedImages(s.Release)
+}
+
+// DNSAddress is the cluster DNS Service's: by custom, the tenth of the range.
+func (k Kubernetes) DNSAddress() netip.Addr {
+	address := k.ServiceCIDR.Addr()
+	for range 10 {
+		address = address.Next()
+	}
+	return address
+}
+
+// Domain is the cluster's DNS suffix.
+func (Kubernetes) Domain() string { return "cluster.local" }

@@ -1,0 +1,51 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+)
+
+const starter = `version: %d
+name: node
+
+# release takes the makers' binaries and images. build compiles them, and needs no registry.
+sources: release
+
+kubernetes:
+  version: %q
+
+network:
+  provider: calico
+
+# More container images to bake:
+# images:
+#   - registry.example.com/app:1.2
+
+# Your own files, users, SSH keys, units and disks:
+# butane: [site.bu]
+`
+
+// WriteStarter writes a new spec, and never over an old one.
+func WriteStarter(file string) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	out, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, fs.ErrExist) {
+		return fault.Inputf("%s already exists; edit it, or name another folder", file)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(out, starter, FormatVersion, catalog.DefaultKubernetes)
+	if err = errors.Join(err, out.Close()); err != nil {
+		return errors.Join(err, os.Remove(file))
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+// Package tool runs the host's programs and says what to install when one is missing.
+package tool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Tool is a program that the host provides.
+type Tool struct {
+	Name    string
+	Package string // on Debian
+}
+
+// The host's programs. Whatever else shapes an image is pinned by the lock.
+var (
+	Go         = Tool{"go", "golang-go"}
+	AptGet     = Tool{"apt-get", "apt"}
+	DpkgDeb    = Tool{"dpkg-deb", "dpkg"}
+	Mmdebstrap = Tool{"mmdebstrap", "mmdebstrap"}
+	NewUIDMap  = Tool{"newuidmap", "uidmap"}
+	QEMUImg    = Tool{"qemu-img", "qemu-utils"}
+	QEMU       = Tool{"qemu-system-x86_64", "qemu-system-x86"}
+)
+
+// Require names every missing tool in one error.
+func Require(tools ...Tool) error {
+	var names, packages []string
+	for _, t := range tools {
+		if _, err := exec.LookPath(t.Name); err != nil {
+			names, packages = append(names, t.Name), append(packages, t.Package)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	return fmt.Errorf("missing from PATH: %s; install with: sudo apt-get install %s",
+		strings.Join(names, ", "), strings.Join(packages, " "))
+}
+
+// Command prepares a run of the tool.
+func (t Tool) Command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := Command(ctx, t.Name, args...)
+	if cmd.Err != nil {
+		cmd.Err = Require(t)
+	}
+	return cmd
+}
+
+// Command prepares a process that ends, children included, with ctx or with ours.
+func Command(ctx context.Context, path string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	// SIGINT, because go and mmdebstrap remove their temporary files on it.
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }
+	cmd.WaitDelay = 20 * time.Second
+	return cmd
+}
+
+// Run returns the standard output, or an error holding the end of what the tool said.
+func Run(cmd *exec.Cmd) ([]byte, error) {
+	var stdout, stderr bytes.Buffer
+	if cmd.Stdout == nil {
+		cmd.Stdout = &stdout
+	}
+	cmd.Stderr = &stderr
+	err := cmd.Run()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		return stdout.Bytes(), err
+	}
+	said := stderr.String()
+	if said == "" {
+		said = stdout.String()
+	}
+	return stdout.Bytes(), fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Args[0]), err, lastLines(said))
+}
+
+func lastLines(text string) string {
+	const keep = 12
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-keep):], "\n    ")
+}
