@@ -49,7 +49,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().StringVarP(&a.specFile, "file", "f", "imgbuild.yaml", "the spec")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
-		a.inspectCommand())
+		a.inspectCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -45,7 +45,7 @@ func (t *Tree) copyWithLibraries(out *Tree, name string) error {
 	if !node.IsFile() {
 		return nil
 	}
-	needed, err := t.libraries(node)
+	needed, err := t.libraries(node, path.Dir(resolved))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
@@ -57,7 +57,8 @@ func (t *Tree) copyWithLibraries(out *Tree, name string) error {
 	return nil
 }
 
-func (t *Tree) libraries(node *Node) (paths []string, err error) {
+// libraries also looks in ownDir, where one private library finds another that its program has loaded.
+func (t *Tree) libraries(node *Node, ownDir string) (paths []string, err error) {
 	err = node.Content.with(func(r *io.SectionReader) error {
 		magic := make([]byte, len(elf.ELFMAG))
 		if n, _ := r.ReadAt(magic, 0); string(magic[:n]) != elf.ELFMAG {
@@ -75,7 +76,7 @@ func (t *Tree) libraries(node *Node) (paths []string, err error) {
 		if err != nil {
 			return err
 		}
-		dirs := strings.Split(strings.Join(append(runPath, LibraryDir), ":"), ":")
+		dirs := strings.Split(strings.Join(append(runPath, LibraryDir, ownDir), ":"), ":")
 		paths = append(paths, Loader)
 		for _, name := range names {
 			found := t.findFile(dirs, name)

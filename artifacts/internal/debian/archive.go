@@ -23,8 +23,15 @@ import (
 	"imgbuild/internal/tool"
 )
 
-// Keyring verifies the archive's signature.
-const Keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+// CheckKeyring is nil if the keys that verify the archive are installed.
+func CheckKeyring() error {
+	if _, err := os.Stat(keyring); err != nil {
+		return fmt.Errorf("%w; install with: sudo apt-get install debian-archive-keyring", err)
+	}
+	return nil
+}
 
 // Archive reaches Debian through the host's apt, with state of its own.
 type Archive struct {
@@ -54,8 +61,8 @@ func (a *Archive) run(ctx context.Context, dir string, args ...string) ([]byte, 
 }
 
 func (a *Archive) readIndex(ctx context.Context) error {
-	if _, err := os.Stat(Keyring); err != nil {
-		return fmt.Errorf("%w; install with: sudo apt-get install debian-archive-keyring", err)
+	if err := CheckKeyring(); err != nil {
+		return err
 	}
 	mirrors, err := a.Mirrors.orHosts(ctx)
 	if err != nil {
@@ -68,7 +75,7 @@ func (a *Archive) readIndex(ctx context.Context) error {
 	in := func(name string) string { return filepath.Join(dir, name) }
 	var sources string
 	for _, source := range [][2]string{{mirrors.Main, ""}, {mirrors.Main, "-updates"}, {mirrors.Security, "-security"}} {
-		sources += fmt.Sprintf("deb [arch=amd64 signed-by=%s] %s %s%s main\n", Keyring, source[0], catalog.DebianSuite, source[1])
+		sources += fmt.Sprintf("deb [arch=amd64 signed-by=%s] %s %s%s main\n", keyring, source[0], catalog.DebianSuite, source[1])
 	}
 	err = errors.Join(
 		os.MkdirAll(in("lists/partial"), 0o755), os.MkdirAll(in("archives/partial"), 0o755), os.Mkdir(in("none"), 0o755),

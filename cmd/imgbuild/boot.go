@@ -1,0 +1,153 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/images"
+	"imgbuild/internal/acceptance"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/vm"
+)
+
+// machineFlags are shared by run and test.
+type machineFlags struct {
+	vm.Options
+	configFile string
+	timeout    time.Duration
+}
+
+func (m *machineFlags) addTo(command *cobra.Command) {
+	flags := command.Flags()
+	flags.IntVar(&m.CPUs, "cpus", 2, "the machine's processors")
+	flags.IntVar(&m.MemoryMiB, "memory", 4096, "the machine's memory, in MiB")
+	flags.StringVar(&m.configFile, "config", "", "an Ignition config to give the node")
+	flags.StringArrayVar(&m.Disks, "disk", nil, "a raw file to attach as /dev/disk/by-id/virtio-data0, then data1; it is written to")
+	flags.DurationVar(&m.timeout, "timeout", 20*time.Minute, "how long to wait for a boot or a check")
+}
+
+func (m *machineFlags) load(ctx context.Context, file string) (image *images.Inspection, err error) {
+	if m.CPUs < 1 || m.MemoryMiB < 1024 {
+		return nil, fault.Inputf("a node needs --cpus 1 and --memory 1024 or more")
+	}
+	if m.configFile != "" {
+		if m.NodeConfig, err = os.ReadFile(m.configFile); err != nil {
+			return nil, fault.Inputf("--config: %v", err)
+		}
+	}
+	for _, disk := range m.Disks {
+		if _, err := os.Stat(disk); err != nil {
+			return nil, fault.Inputf("--disk: %v; make one with `truncate -s 10G`", err)
+		}
+	}
+	return images.Inspect(ctx, file)
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var flags machineFlags
+	var showConsole bool
+	command := &cobra.Command{
+		Use: "run IMAGE", Short: "Boot a throwaway cluster and print its kubeconfig's path, until Ctrl-C", Args: cobra.ExactArgs(1),
+		Example: "  imgbuild run out/node.raw\n  kubectl --kubeconfig PATH get nodes   # in another terminal",
+		RunE: func(command *cobra.Command, args []string) error {
+			image, err := flags.load(command.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			if flags.Console = io.Discard; showConsole {
+				flags.Console = command.ErrOrStderr()
+			}
+			return a.runCluster(command.Context(), image, flags)
+		},
+	}
+	flags.addTo(command)
+	command.Flags().BoolVar(&flags.Online, "online", false, "let the node reach the network that this host can")
+	command.Flags().BoolVar(&showConsole, "console", false, "show the node's serial console")
+	return command
+}
+
+func (a *app) runCluster(ctx context.Context, image *images.Inspection, flags machineFlags) error {
+	machine, err := vm.New(ctx, image, flags.Options, a.log)
+	if err != nil {
+		return err
+	}
+	defer machine.Close()
+	boot, err := machine.PowerOn(ctx)
+	if err != nil {
+		return err
+	}
+	defer boot.CutPower()
+	a.log.Printf("log in with: %s", machine.SSHCommand())
+
+	booting, cancel := context.WithTimeoutCause(ctx, flags.timeout, fmt.Errorf("not ready within %s (--timeout)", flags.timeout))
+	defer cancel()
+	if _, err := boot.Await(booting, node.StepReady, node.Done); err != nil {
+		return err
+	}
+	running := struct {
+		Kubeconfig string `json:"kubeconfig"`
+		SSH        string `json:"ssh"`
+	}{SSH: machine.SSHCommand()}
+	if running.Kubeconfig, err = boot.SaveKubeconfig(booting); err != nil {
+		return err
+	}
+	if err := show(a, running, func() { a.printf("%s", running.Kubeconfig) }); err != nil {
+		return err
+	}
+	a.log.Printf("ready: try `kubectl --kubeconfig %s get nodes`; Ctrl-C stops and deletes the cluster", running.Kubeconfig)
+	return boot.Wait(ctx)
+}
+
+func (a *app) testCommand() *cobra.Command {
+	var flags machineFlags
+	var reportDir string
+	command := &cobra.Command{
+		Use: "test IMAGE", Short: "Boot the image offline, check the cluster and write a report", Args: cobra.ExactArgs(1),
+		Example: "  imgbuild test out/node.raw",
+		RunE: func(command *cobra.Command, args []string) error {
+			image, err := flags.load(command.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			options := acceptance.Options{
+				Machine: flags.Options, ReportDir: cmp.Or(reportDir, args[0]+".test-report"), Timeout: flags.timeout, Checked: a.printResult,
+			}
+			report, err := acceptance.Run(command.Context(), image, options, a.log)
+			if err != nil {
+				return err
+			}
+			if err := show(a, report, func() { a.printPhases(report, options.ReportDir) }); err != nil {
+				return err
+			}
+			return report.Err(options.ReportDir)
+		},
+	}
+	flags.addTo(command)
+	command.Flags().StringVar(&reportDir, "report", "", "the folder for reports and logs (default IMAGE.test-report)")
+	return command
+}
+
+func (a *app) printResult(result acceptance.Result) {
+	line := fmt.Sprintf("%-7s  %-15s %s (%.1fs)", strings.ToUpper(string(result.Outcome)), result.Name, result.Claim, result.Seconds)
+	if a.json {
+		a.log.Printf("%s", line)
+	} else {
+		a.printf("%s", line)
+	}
+}
+
+func (a *app) printPhases(report *acceptance.Report, dir string) {
+	a.printf("\nboot  step           took   since power-on")
+	for _, phase := range report.Phases {
+		a.printf("%-4d  %-12s %5.1fs  %6.1fs", phase.Boot, phase.Step, phase.End-phase.Start, phase.End)
+	}
+	a.printf("\nThe report on %s is in %s", report.Digest, dir)
+}

@@ -1,0 +1,232 @@
+package acceptance
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"imgbuild/images"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/vm"
+)
+
+func (s *suite) leftInitramfs() bool {
+	return slices.ContainsFunc(s.Events(), func(e vm.Event) bool { return e.Step == node.StepIgnition && e.State == node.Done })
+}
+
+func (s *suite) awaitLogin(ctx context.Context) error {
+	if _, err := s.Await(ctx, node.StepIgnition, node.Done); err != nil {
+		return err
+	}
+	return s.eventually(ctx, func(ctx context.Context) error {
+		_, err := s.Run(ctx, "true")
+		return err
+	})
+}
+
+func (s *suite) reachReady(ctx context.Context) (err error) {
+	if _, err := s.Await(ctx, node.StepReady, node.Done); err != nil {
+		return err
+	}
+	if err := s.awaitLogin(ctx); err != nil {
+		return err
+	}
+	if s.kubeconfig, err = s.Kubeconfig(ctx); err != nil {
+		return err
+	}
+	s.cluster, err = kube.Connect(s.kubeconfig)
+	return err
+}
+
+func (s *suite) rootVerified(ctx context.Context) error {
+	if err := s.awaitLogin(ctx); err != nil {
+		return err
+	}
+	table, err := s.Run(ctx, "dmsetup table "+path.Base(node.RootDevice)+" && findmnt --noheadings --output=SOURCE /")
+	if err != nil {
+		return err
+	}
+	if fields := strings.Fields(table); !slices.Contains(fields, "verity") || !slices.Contains(fields, s.image.RootHash) || !slices.Contains(fields, node.RootDevice) {
+		return fmt.Errorf("the root is not under dm-verity with the hash %s: %s", s.image.RootHash, table)
+	}
+	// Direct, so that no block is taken from the page cache.
+	if _, err := s.Run(ctx, "dd if="+node.RootDevice+" of=/dev/null bs=4M iflag=direct status=none"); err != nil {
+		said, _ := s.Run(ctx, "dmesg | grep -m 1 -o 'verity: .* is corrupted'") // it only adds detail
+		return fmt.Errorf("dm-verity refused to read the root: %s: %w", strings.TrimSpace(said), err)
+	}
+	if !s.image.RootIntact {
+		return errors.New("the root's hash tree was altered")
+	}
+	return nil
+}
+
+func (s *suite) rootReadOnly(ctx context.Context) error {
+	for _, write := range []string{"touch /usr/bin/written", "touch /written", "dd if=/dev/zero of=" + node.RootDevice + " count=1 conv=fsync"} {
+		said, err := s.Run(ctx, "! "+write+" 2>&1")
+		if err != nil || !strings.Contains(said, "Read-only file system") && !strings.Contains(said, "Operation not permitted") {
+			return fmt.Errorf("`%s` was not refused: %s", write, said)
+		}
+	}
+	return nil
+}
+
+func (s *suite) imagesBaked(ctx context.Context) error {
+	var seen containerdState
+	for command, into := range map[string]*[]string{
+		"ctr --namespace=k8s.io images list --quiet":                          &seen.names,
+		"ctr --namespace=k8s.io content list --quiet":                         &seen.content,
+		"realpath " + node.ContainerdDir + "/*.erofs/snapshots/*/layer.erofs": &seen.layers,
+	} {
+		out, err := s.Run(ctx, command)
+		if err != nil {
+			return err
+		}
+		*into = strings.Fields(out)
+	}
+	pulls, err := kube.Get[corev1.EventList](ctx, s.cluster, "/api/v1/events?fieldSelector=reason=Pulling")
+	if err != nil {
+		return err
+	}
+	if len(pulls.Items) > 0 {
+		return fmt.Errorf("the kubelet tried a pull: %s", pulls.Items[0].Message)
+	}
+	return seen.matches(s.image.Images)
+}
+
+// containerdState is what a node's containerd holds.
+type containerdState struct{ names, content, layers []string }
+
+func (c containerdState) matches(baked []images.BakedImage) error {
+	var expected []string
+	for _, image := range baked {
+		for _, name := range image.Name.Names(image.Digest) {
+			if !slices.Contains(c.names, name) {
+				return fmt.Errorf("containerd lacks %s", name)
+			}
+			expected = append(expected, name)
+		}
+		for _, layer := range image.Layers {
+			if !slices.ContainsFunc(c.layers, func(file string) bool { return strings.Contains(file, layer.Encoded()) }) {
+				return fmt.Errorf("the layer %s of %s is not mounted from the root", layer, image.Name)
+			}
+			if slices.Contains(c.content, layer.String()) {
+				return fmt.Errorf("the layer %s of %s was copied to the state", layer, image.Name)
+			}
+		}
+	}
+	for _, name := range c.names {
+		// The CRI plugin also lists each image under its id.
+		if !slices.Contains(expected, name) && !strings.HasPrefix(name, "sha256:") {
+			return fmt.Errorf("containerd has %s, which was not baked", name)
+		}
+	}
+	for _, file := range c.layers {
+		if !strings.HasPrefix(file, node.LayerDir+"/") {
+			return fmt.Errorf("a layer was unpacked to %s", file)
+		}
+	}
+	return nil
+}
+
+func (s *suite) controlPlaneRuns(ctx context.Context) error {
+	return s.eventually(ctx, func(ctx context.Context) error {
+		pods, err := kube.Get[corev1.PodList](ctx, s.cluster, "/api/v1/namespaces/kube-system/pods?labelSelector=tier=control-plane")
+		if err != nil {
+			return err
+		}
+		for _, component := range node.ControlPlane {
+			i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool {
+				return pod.Labels["component"] == string(component) && pod.Annotations[corev1.MirrorPodAnnotationKey] != ""
+			})
+			if i < 0 {
+				return fmt.Errorf("%s has no mirror pod", component)
+			}
+			if err := kube.PodReady(pods.Items[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *suite) nodeReady(ctx context.Context) error {
+	nodes, err := kube.Get[corev1.NodeList](ctx, s.cluster, "/api/v1/nodes")
+	if err != nil {
+		return err
+	}
+	if len(nodes.Items) != 1 {
+		return fmt.Errorf("the cluster has %d nodes, not one", len(nodes.Items))
+	}
+	info := nodes.Items[0].Status.NodeInfo
+	if info.KubeletVersion != s.image.Kubernetes {
+		return fmt.Errorf("the kubelet is %s, and the image says %s", info.KubeletVersion, s.image.Kubernetes)
+	}
+	return kube.NodeReady(nodes.Items[0])
+}
+
+func (s *suite) powerCut(ctx context.Context) (err error) {
+	if s.firstBootID, err = s.Run(ctx, "cat /proc/sys/kernel/random/boot_id"); err != nil {
+		return err
+	}
+	written := &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: "before-power-cut", Namespace: probeNamespace},
+		Data:       map[string][]byte{"boot": []byte(s.firstBootID)},
+	}
+	if err := s.apply(ctx, written); err != nil {
+		return err
+	}
+	s.CutPower()
+	if err := s.powerOn(ctx); err != nil {
+		return err
+	}
+	if _, err := s.Await(ctx, node.StepAPIServer, node.Done); err != nil {
+		return err
+	}
+	var read corev1.Secret
+	var readErr error
+	// The client's first request may go to a connection that died with the machine.
+	err = s.eventually(ctx, func(ctx context.Context) error {
+		read, readErr = kube.Get[corev1.Secret](ctx, s.cluster, "/api/v1/namespaces/"+probeNamespace+"/secrets/"+written.Name)
+		if apierrors.IsNotFound(readErr) {
+			return nil
+		}
+		return readErr
+	})
+	if err == nil && string(read.Data["boot"]) != s.firstBootID {
+		return errors.New("the object is gone")
+	}
+	return err
+}
+
+func (s *suite) ignitionRanOnce(ctx context.Context) error {
+	event, err := s.Await(ctx, node.StepIgnition, node.Done)
+	if err != nil {
+		return err
+	}
+	if !strings.Contains(event.Detail, node.IgnitionSkipped) {
+		return fmt.Errorf("the second boot says: %s", event)
+	}
+	// Ignition's own record, which every run of its files stage replaces.
+	text, err := s.Run(ctx, "cat /etc/.ignition-result.json")
+	if err != nil {
+		return err
+	}
+	var result struct{ ProvisioningBootID string }
+	if err := json.Unmarshal([]byte(text), &result); err != nil {
+		return err
+	}
+	if first := strings.TrimSpace(s.firstBootID); result.ProvisioningBootID != first {
+		return fmt.Errorf("Ignition last ran in the boot %s, and the first was %s", result.ProvisioningBootID, first)
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package vm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/vincent-petithory/dataurl"
+	"golang.org/x/crypto/ssh"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"imgbuild/internal/node"
+)
+
+const userName = "imgbuild"
+
+// access is the way in: a throwaway key that arrives in the node config, as any user's would.
+type access struct {
+	signer ssh.Signer
+	// hostKey is trusted when first seen, on a loopback port of our own, and must then stay.
+	hostKey ssh.PublicKey
+}
+
+func (m *Machine) writeAccess() error {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return err
+	}
+	if m.access.signer, err = ssh.NewSignerFromKey(key); err != nil {
+		return err
+	}
+	block, err := ssh.MarshalPrivateKey(key, "")
+	if err != nil {
+		return err
+	}
+	settings, err := json.Marshal(node.Settings{Version: node.ConfigVersion, SlowMachine: !m.KVM})
+	if err != nil {
+		return err
+	}
+	inline := func(data []byte) types.Resource {
+		return types.Resource{Source: new(dataurl.New(data, "text/plain").String())}
+	}
+	authorized := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(m.access.signer.PublicKey())))
+	config := types.Config{Ignition: types.Ignition{Version: types.MaxVersion.String()}}
+	config.Passwd.Users = []types.PasswdUser{{
+		Name: userName, UID: new(59999), Groups: []types.Group{"sudo"}, Shell: new("/bin/bash"),
+		SSHAuthorizedKeys: []types.SSHAuthorizedKey{types.SSHAuthorizedKey(authorized)},
+	}}
+	config.Storage.Files = []types.File{{Node: types.Node{Path: node.SettingsFile}, FileEmbedded1: types.FileEmbedded1{Contents: inline(settings)}}}
+	if m.options.NodeConfig != nil {
+		config.Ignition.Config.Merge = []types.Resource{inline(m.options.NodeConfig)}
+	}
+	data, err := json.Marshal(config)
+	return errors.Join(err, os.WriteFile(m.file(configFile), data, 0o600), os.WriteFile(m.file(keyFile), pem.EncodeToMemory(block), 0o600))
+}
+
+// SSHCommand logs in to the machine.
+func (m *Machine) SSHCommand() string {
+	return fmt.Sprintf("ssh -i %q -o UserKnownHostsFile=%q -p %d %s@127.0.0.1", m.file(keyFile), m.file("known_hosts"), m.sshPort, userName)
+}
+
+func (a *access) checkHostKey(_ string, _ net.Addr, key ssh.PublicKey) error {
+	if a.hostKey == nil {
+		a.hostKey = key
+	}
+	if !bytes.Equal(a.hostKey.Marshal(), key.Marshal()) {
+		return errors.New("the node's SSH host key has changed")
+	}
+	return nil
+}
+
+func (b *Boot) login(ctx context.Context) (*ssh.Client, error) {
+	b.loginMu.Lock()
+	defer b.loginMu.Unlock()
+	if b.client != nil {
+		return b.client, nil
+	}
+	address := fmt.Sprintf("127.0.0.1:%d", b.sshPort)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	// QEMU accepts the connection whether or not the guest will.
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	secured, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
+		User: userName, Auth: []ssh.AuthMethod{ssh.PublicKeys(b.access.signer)}, HostKeyCallback: b.access.checkHostKey,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("log in to the node: %w", err)
+	}
+	b.client = ssh.NewClient(secured, channels, requests)
+	return b.client, nil
+}
+
+// Run runs a shell command on the node as root and returns its standard output.
+func (b *Boot) Run(ctx context.Context, command string) (string, error) {
+	client, err := b.login(ctx)
+	if err != nil {
+		return "", err
+	}
+	hangUp := func() {
+		b.loginMu.Lock()
+		defer b.loginMu.Unlock()
+		client.Close()
+		b.client = nil
+	}
+	defer context.AfterFunc(ctx, hangUp)()
+	session, err := client.NewSession()
+	if err != nil {
+		hangUp()
+		return "", err
+	}
+	defer session.Close()
+	var stderr bytes.Buffer
+	session.Stderr = &stderr
+	out, err := session.Output("sudo KUBECONFIG=" + node.AdminKubeconfig + " sh -c '" + strings.ReplaceAll(command, "'", `'\''`) + "'")
+	if err != nil {
+		return string(out), fmt.Errorf("%s: %w", strings.TrimSpace(stderr.String()), cmp.Or(context.Cause(ctx), err))
+	}
+	return string(out), nil
+}
+
+// Kubeconfig fetches the admin's from the node, and points it at the forwarded port.
+func (b *Boot) Kubeconfig(ctx context.Context) ([]byte, error) {
+	text, err := b.Run(ctx, "cat "+node.AdminKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.Load([]byte(text))
+	if err != nil {
+		return nil, err
+	}
+	for _, cluster := range config.Clusters {
+		cluster.Server = fmt.Sprintf("https://127.0.0.1:%d", b.apiPort)
+	}
+	return clientcmd.Write(*config)
+}
+
+// SaveKubeconfig writes Kubeconfig into the machine's folder and returns its path.
+func (b *Boot) SaveKubeconfig(ctx context.Context) (string, error) {
+	data, err := b.Kubeconfig(ctx)
+	if err != nil {
+		return "", err
+	}
+	return b.file("kubeconfig"), os.WriteFile(b.file("kubeconfig"), data, 0o600)
+}

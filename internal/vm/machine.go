@@ -1,0 +1,112 @@
+// Package vm boots an image in QEMU, on an overlay, and gets into it from outside.
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"imgbuild/images"
+	"imgbuild/internal/progress"
+	"imgbuild/internal/tool"
+)
+
+// The files in a machine's folder.
+const (
+	overlayFile   = "disk.qcow2"
+	variablesFile = "firmware-variables"
+	configFile    = "config.ign"
+	keyFile       = "id_ed25519"
+)
+
+// Options describes a machine.
+type Options struct {
+	CPUs, MemoryMiB int
+	// NodeConfig is Ignition JSON to apply along with the way in.
+	NodeConfig []byte
+	// Disks are raw files, written in place, with the serial numbers data0, data1 and so on.
+	Disks []string
+	// Online lets the guest reach what the host can.
+	Online bool
+	// Console receives the serial console of every boot.
+	Console io.Writer
+}
+
+// Machine keeps its disk from one boot to the next, until Close.
+type Machine struct {
+	// KVM is false where the CPU is emulated.
+	KVM bool
+
+	options          Options
+	log              *progress.Log
+	dir              string
+	firmware         Firmware
+	sshPort, apiPort int
+	access           access
+}
+
+// New prepares a machine that is switched off. The image is never written to.
+func New(ctx context.Context, image *images.Inspection, options Options, log *progress.Log) (_ *Machine, err error) {
+	if err := tool.Require(tool.QEMU, tool.QEMUImg); err != nil {
+		return nil, err
+	}
+	m := &Machine{options: options, log: log}
+	if m.firmware, err = FindFirmware(); err != nil {
+		return nil, err
+	}
+	if err := ProbeKVM(ctx, m.firmware); err != nil {
+		log.Printf("emulating the CPU, so a boot takes minutes; KVM does not work here (%v)", err)
+	} else {
+		m.KVM = true
+	}
+	if m.dir, err = os.MkdirTemp("", "imgbuild-vm-"); err != nil {
+		return nil, err
+	}
+	if err := m.prepare(ctx, image); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+func (m *Machine) file(name string) string { return filepath.Join(m.dir, name) }
+
+// Disk is the qcow2 overlay that the machine boots from.
+func (m *Machine) Disk() string { return m.file(overlayFile) }
+
+func (m *Machine) prepare(ctx context.Context, image *images.Inspection) error {
+	size := strconv.FormatInt(images.BootSize(image.Root().Size), 10)
+	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "create", "-f", "qcow2", "-F", string(image.Format), "-b", image.Path, m.Disk(), size)); err != nil {
+		return err
+	}
+	variables, err := os.ReadFile(m.firmware.Variables)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(m.file(variablesFile), variables, 0o600); err != nil {
+		return err
+	}
+	if err := m.writeAccess(); err != nil {
+		return err
+	}
+	return reservePorts(ctx, &m.sshPort, &m.apiPort)
+}
+
+func reservePorts(ctx context.Context, ports ...*int) error {
+	for _, port := range ports {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+		if err != nil {
+			return fmt.Errorf("find a free port: %w", err)
+		}
+		defer listener.Close() // held until all are chosen, so that they differ
+		*port = listener.Addr().(*net.TCPAddr).Port
+	}
+	return nil
+}
+
+// Close deletes the machine's disk and keys. Cut its power first.
+func (m *Machine) Close() error { return os.RemoveAll(m.dir) }

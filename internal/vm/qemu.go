@@ -1,0 +1,47 @@
+package vm
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// emulatedArguments spare an emulated CPU work that protects nothing there.
+// The EFI stub adds them from SMBIOS, and only while Secure Boot is off.
+const emulatedArguments = "mitigations=off init_on_alloc=0"
+
+// escape keeps a comma in a path from starting another option.
+func escape(path string) string { return strings.ReplaceAll(path, ",", ",,") }
+
+func flash(file string, readOnly bool) string {
+	option := "if=pflash,format=raw,file=" + escape(file)
+	if readOnly {
+		option += ",readonly=on"
+	}
+	return option
+}
+
+func (m *Machine) arguments() []string {
+	network := fmt.Sprintf("user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:6443", m.sshPort, m.apiPort)
+	if !m.options.Online {
+		network += ",restrict=on"
+	}
+	args := []string{
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-machine", "q35",
+		"-smp", strconv.Itoa(m.options.CPUs), "-m", strconv.Itoa(m.options.MemoryMiB),
+		"-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false),
+		"-drive", "if=none,id=boot,format=qcow2,file=" + escape(m.file(overlayFile)), "-device", "virtio-blk-pci,drive=boot,bootindex=0",
+		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
+		"-fw_cfg", "name=opt/com.coreos/config,file=" + escape(m.file(configFile)),
+	}
+	for i, disk := range m.options.Disks {
+		id := fmt.Sprintf("data%d", i)
+		args = append(args, "-drive", "if=none,id="+id+",format=raw,file="+escape(disk), "-device", "virtio-blk-pci,drive="+id+",serial="+id)
+	}
+	if m.KVM {
+		return append(args, "-accel", "kvm", "-cpu", "host")
+	}
+	// Nehalem has all that the programs need, and no AVX, which is slow to emulate.
+	return append(args, "-accel", "tcg,thread=multi", "-cpu", "Nehalem",
+		"-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra="+emulatedArguments)
+}
