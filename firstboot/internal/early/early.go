@@ -63,7 +63,7 @@ func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) (err 
 		err = mount(node.RootDevice, sysroot, "erofs", syscall.MS_RDONLY, "")
 	}
 	if err != nil {
-		return fmt.Errorf("the root does not pass dm-verity: %w", err)
+		return fmt.Errorf("mount the root under dm-verity: %w", err)
 	}
 	return nil
 }

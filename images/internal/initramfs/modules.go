@@ -14,6 +14,8 @@ import (
 var drivers = []string{
 	// File systems, with the checksum that they ask for only when mounted.
 	"erofs", "dm_verity", "ext4", "overlay", "xfs", "vfat", "nls_cp437", "nls_ascii", "crc32c_generic", "crc32c_intel",
+	// systemd loads these at its start, and complains without them.
+	"ip_tables", "autofs4",
 	// QEMU and other hypervisors.
 	"virtio_pci", "virtio_blk", "virtio_scsi", "virtio_net", "qemu_fw_cfg", "vmw_pvscsi", "vmxnet3", "xen_blkfront", "xen_netfront",
 	// AWS and Azure.

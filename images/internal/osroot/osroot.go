@@ -4,6 +4,7 @@ package osroot
 import (
 	"embed"
 	"path"
+	"slices"
 	"strings"
 
 	"imgbuild/artifacts"
@@ -21,7 +22,9 @@ var removed = []string{
 	"/usr/bin/debconf*", "/usr/share/debconf", "/var/lib/ucf", "/var/lib/systemd/deb-systemd-*", "/var/cache/*", "/var/log/*",
 	"/etc/systemd/system/*.wants/apt-*", "/etc/systemd/system/*.wants/dpkg-*", "/etc/cron.*/*",
 	"/usr/share/man", "/usr/share/info", "/usr/share/locale", "/usr/share/lintian", "/usr/share/bug", "/usr/share/zsh",
-	fstree.LibraryDir + "/gconv", "/usr/lib/systemd/boot", "/usr/sbin/xfs_scrub*", "/usr/lib/systemd/system/xfs_scrub*",
+	fstree.LibraryDir + "/gconv", "/usr/lib/udev/hwdb.d", "/usr/lib/systemd/boot", "/usr/sbin/xfs_scrub*", "/usr/lib/systemd/system/xfs_scrub*",
+	// These would make folders of the links that lead into /var.
+	"/usr/lib/tmpfiles.d/home.conf", "/usr/lib/tmpfiles.d/provision.conf",
 	// One iptables back end.
 	"/usr/sbin/*tables-legacy*",
 }
@@ -29,7 +32,7 @@ var removed = []string{
 // identity is what installing left that belongs to one machine, or to the build host.
 var identity = []string{
 	"/etc/ssh/ssh_host_*", "/etc/machine-id", "/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed",
-	"/etc/hostname", "/etc/resolv.conf", "/etc/.resolv.conf*", "/etc/*-", "/dev/*", "/run/*", "/tmp/*",
+	"/etc/hostname", "/etc/resolv.conf", "/etc/.resolv.conf*", "/etc/*-", "/run/*", "/tmp/*",
 }
 
 // masked units would redo at boot what the build has done, or what the agent does.
@@ -37,6 +40,10 @@ var masked = []string{
 	"ldconfig.service", "systemd-hwdb-update.service", "systemd-journal-catalog-update.service",
 	"systemd-firstboot.service", "sshd-keygen.service", "e2scrub_reap.service", "e2scrub_all.timer",
 }
+
+// generators are those of systemd's that have work here. Each other one would
+// slow every boot, and some would mount the boot disk's partitions a second time.
+var generators = []string{"systemd-fstab-generator", "systemd-getty-generator", "systemd-cryptsetup-generator", "systemd-debug-generator"}
 
 // Assemble returns the root, less its container images.
 func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
@@ -62,12 +69,16 @@ func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
 	root.Put("/etc/systemd/system/network-online.target.wants/systemd-networkd-wait-online.service",
 		fstree.Symlink("/usr/lib/systemd/system/systemd-networkd-wait-online.service"))
 	root.Put("/var/log/journal", fstree.Dir(0o755))
+	root.Put("/dev", fstree.Dir(0o755))
 	for _, unit := range masked {
 		root.Put("/etc/systemd/system/"+unit, fstree.Symlink("/dev/null"))
 	}
-	// The agent has mounted all there is to mount on the boot disk.
-	root.Put("/etc/systemd/system-generators/systemd-gpt-auto-generator", fstree.Symlink("/dev/null"))
-	root.Put("/etc/systemd/system-generators/systemd-veritysetup-generator", fstree.Symlink("/dev/null"))
+	for _, generator := range root.Glob("/usr/lib/systemd/system-generators/systemd-*") {
+		if !slices.Contains(generators, path.Base(generator)) {
+			root.Remove(generator)
+		}
+	}
+	root.Put("/etc/default/locale", fstree.Symlink("../locale.conf"))
 	root.Stamp(fstree.Epoch)
 	return root, nil
 }
