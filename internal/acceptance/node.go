@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"imgbuild/images"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
 	"imgbuild/internal/vm"
@@ -74,64 +73,6 @@ func (s *suite) rootReadOnly(ctx context.Context) error {
 		said, err := s.Run(ctx, "! "+write+" 2>&1")
 		if err != nil || !strings.Contains(said, "Read-only file system") && !strings.Contains(said, "Operation not permitted") {
 			return fmt.Errorf("`%s` was not refused: %s", write, said)
-		}
-	}
-	return nil
-}
-
-func (s *suite) imagesBaked(ctx context.Context) error {
-	var seen containerdState
-	for command, into := range map[string]*[]string{
-		"ctr --namespace=k8s.io images list --quiet":                          &seen.names,
-		"ctr --namespace=k8s.io content list --quiet":                         &seen.content,
-		"realpath " + node.ContainerdDir + "/*.erofs/snapshots/*/layer.erofs": &seen.layers,
-	} {
-		out, err := s.Run(ctx, command)
-		if err != nil {
-			return err
-		}
-		*into = strings.Fields(out)
-	}
-	pulls, err := kube.Get[corev1.EventList](ctx, s.cluster, "/api/v1/events?fieldSelector=reason=Pulling")
-	if err != nil {
-		return err
-	}
-	if len(pulls.Items) > 0 {
-		return fmt.Errorf("the kubelet tried a pull: %s", pulls.Items[0].Message)
-	}
-	return seen.matches(s.image.Images)
-}
-
-// containerdState is what a node's containerd holds.
-type containerdState struct{ names, content, layers []string }
-
-func (c containerdState) matches(baked []images.BakedImage) error {
-	var expected []string
-	for _, image := range baked {
-		for _, name := range image.Name.Names(image.Digest) {
-			if !slices.Contains(c.names, name) {
-				return fmt.Errorf("containerd lacks %s", name)
-			}
-			expected = append(expected, name)
-		}
-		for _, layer := range image.Layers {
-			if !slices.ContainsFunc(c.layers, func(file string) bool { return strings.Contains(file, layer.Encoded()) }) {
-				return fmt.Errorf("the layer %s of %s is not mounted from the root", layer, image.Name)
-			}
-			if slices.Contains(c.content, layer.String()) {
-				return fmt.Errorf("the layer %s of %s was copied to the state", layer, image.Name)
-			}
-		}
-	}
-	for _, name := range c.names {
-		// The CRI plugin also lists each image under its id.
-		if !slices.Contains(expected, name) && !strings.HasPrefix(name, "sha256:") {
-			return fmt.Errorf("containerd has %s, which was not baked", name)
-		}
-	}
-	for _, file := range c.layers {
-		if !strings.HasPrefix(file, node.LayerDir+"/") {
-			return fmt.Errorf("a layer was unpacked to %s", file)
 		}
 	}
 	return nil

@@ -28,7 +28,7 @@ func (c Cluster) APIAddress() netip.Addr { return c.ServiceCIDR.Addr().Next() }
 // Settings is what a node config may tell the agent about one machine.
 type Settings struct {
 	Version int `json:"version"`
-	// SlowMachine stretches health probes, which under emulation cause the load they report.
+	// SlowMachine adapts the system pods to an emulated CPU, where health probes cause the load they report.
 	SlowMachine bool `json:"slowMachine,omitempty"`
 }
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -14,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
-	"github.com/vincent-petithory/dataurl"
 	"golang.org/x/crypto/ssh"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -43,25 +40,8 @@ func (m *Machine) writeAccess() error {
 	if err != nil {
 		return err
 	}
-	settings, err := json.Marshal(node.Settings{Version: node.ConfigVersion, SlowMachine: !m.KVM})
-	if err != nil {
-		return err
-	}
-	inline := func(data []byte) types.Resource {
-		return types.Resource{Source: new(dataurl.New(data, "text/plain").String())}
-	}
-	authorized := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(m.access.signer.PublicKey())))
-	config := types.Config{Ignition: types.Ignition{Version: types.MaxVersion.String()}}
-	config.Passwd.Users = []types.PasswdUser{{
-		Name: userName, UID: new(59999), Groups: []types.Group{"sudo"}, Shell: new("/bin/bash"),
-		SSHAuthorizedKeys: []types.SSHAuthorizedKey{types.SSHAuthorizedKey(authorized)},
-	}}
-	config.Storage.Files = []types.File{{Node: types.Node{Path: node.SettingsFile}, FileEmbedded1: types.FileEmbedded1{Contents: inline(settings)}}}
-	if m.options.NodeConfig != nil {
-		config.Ignition.Config.Merge = []types.Resource{inline(m.options.NodeConfig)}
-	}
-	data, err := json.Marshal(config)
-	return errors.Join(err, os.WriteFile(m.file(configFile), data, 0o600), os.WriteFile(m.file(keyFile), pem.EncodeToMemory(block), 0o600))
+	config, err := m.nodeConfig(strings.TrimSpace(string(ssh.MarshalAuthorizedKey(m.access.signer.PublicKey()))))
+	return errors.Join(err, os.WriteFile(m.file(configFile), config, 0o600), os.WriteFile(m.file(keyFile), pem.EncodeToMemory(block), 0o600))
 }
 
 // SSHCommand logs in to the machine.

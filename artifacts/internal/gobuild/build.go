@@ -15,8 +15,8 @@ import (
 	"imgbuild/internal/toolbox"
 )
 
-// CompileFlags keep paths and debug data out, which also halves the compile time.
-var CompileFlags = []string{"-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false", "-tags=" + BuildTags}
+// compileFlags keep paths and debug data out.
+var compileFlags = []string{"-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false", "-tags=" + buildTags}
 
 // Builder compiles into the cache.
 type Builder struct {
@@ -69,7 +69,7 @@ func (b Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree.
 	for _, variable := range r.Variables {
 		linkFlags += " -X " + variable
 	}
-	args := slices.Concat(CompileFlags, []string{linkFlags}, r.Packages)
+	args := slices.Concat(compileFlags, []string{linkFlags}, r.Packages)
 	inputs := append([]string{"go build", b.GoVersion, sources.Fingerprint(), lock.Key(pins)}, args...)
 	if r.Cgo {
 		inputs = append(inputs, b.Compiler.ID, compilerWrapper)

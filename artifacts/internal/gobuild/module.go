@@ -19,9 +19,9 @@ import (
 	"imgbuild/internal/tool"
 )
 
-// BuildTags are the same for every recipe: Kubernetes' own, and containerd's
+// buildTags are the same for every recipe: Kubernetes' own, and containerd's
 // for leaving out snapshotters that a node does not use.
-const BuildTags = "selinux,notest,grpcnotrace,no_btrfs,no_devmapper,no_zfs,no_tracing"
+const buildTags = "selinux,notest,grpcnotrace,no_btrfs,no_devmapper,no_zfs,no_tracing"
 
 // module is a recipe laid out in a folder.
 type module struct {
@@ -121,7 +121,7 @@ func (m *module) stagingReplacements(ctx context.Context) (string, error) {
 // linkedModules downloads and lists the modules that end up in the programs.
 func (m *module) linkedModules(ctx context.Context) ([]lock.Pin, error) {
 	const format = `{{with .Module}}{{if not .Main}}{{with or .Replace .}}{{.Path}} {{.Version}} {{.Sum}}{{end}}{{end}}{{end}}`
-	list := append([]string{"list", "-deps", "-tags=" + BuildTags, "-f", format}, m.Packages...)
+	list := append([]string{"list", "-deps", "-tags=" + buildTags, "-f", format}, m.Packages...)
 	// The first run fills in go.sum, from which the second reads the hashes.
 	if _, err := m.goCommand(ctx, list...); err != nil {
 		return nil, unreachable(err)

@@ -74,7 +74,7 @@ func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step no
 	}
 	for _, object := range objects {
 		if b.me.settings.SlowMachine && step != node.StepManifests {
-			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { relaxProbes(pod); return nil }); err != nil {
+			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { adaptToSlowMachine(pod); return nil }); err != nil {
 				return err
 			}
 		}

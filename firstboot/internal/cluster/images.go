@@ -9,7 +9,7 @@ import (
 )
 
 // registerImages tells containerd of the baked images. The archive has no
-// layers: containerd finds each in its layer cache and links to it.
+// layers: containerd finds each in its layer cache and mounts it from there.
 func registerImages(ctx context.Context, _ *steps.Progress) error {
 	boot, err := node.ParseBoot(host.ReadLine("/proc/cmdline"))
 	if err != nil {

@@ -36,7 +36,7 @@ func (a Agent) activate(me self, components ...node.Component) error {
 				corev1.EnvVar{Name: node.NameVariable, Value: me.name}, corev1.EnvVar{Name: node.AddressVariable, Value: me.address.String()})
 		}
 		if me.settings.SlowMachine {
-			relaxProbes(&pod.Spec)
+			adaptToSlowMachine(&pod.Spec)
 		}
 		if data, err = yaml.Marshal(pod); err != nil {
 			return err
@@ -55,19 +55,4 @@ func (a Agent) deactivate(components ...node.Component) error {
 		}
 	}
 	return nil
-}
-
-// relaxProbes keeps a slow machine from killing what is only slow. Probes that
-// start a process are the costly ones, so those also run less often.
-func relaxProbes(pod *corev1.PodSpec) {
-	const patience = 60
-	for _, container := range kube.Containers(pod) {
-		container.LivenessProbe, container.StartupProbe = nil, nil
-		if probe := container.ReadinessProbe; probe != nil {
-			probe.TimeoutSeconds = patience
-			if probe.Exec != nil {
-				probe.PeriodSeconds = patience
-			}
-		}
-	}
 }

@@ -176,10 +176,10 @@ func runStage(ctx context.Context, platform, stage string) error {
 	return nil
 }
 
-var secretsInLog = regexp.MustCompile(`(data:[^,\s]*,|"--password" "|://[^/\s:@]+:|\?)[^\s"]+`)
+var secretsInLog = regexp.MustCompile(`(data:[^,\s]*,|"--password" "|\?)[^\s"]+|(://[^/\s:@]+:)[^\s"/@]+@`)
 
 // redact hides inline contents, password hashes, and passwords and signatures in URLs.
-func redact(log string) string { return secretsInLog.ReplaceAllString(log, "${1}(hidden)") }
+func redact(log string) string { return secretsInLog.ReplaceAllString(log, "${1}${2}(hidden)") }
 
 func lastComplaint(log string) (complaint string) {
 	for line := range strings.Lines(log) {

@@ -65,7 +65,7 @@ func (m *machine) mountState(ctx context.Context, progress *steps.Progress) erro
 	if err := syscall.Unmount(stateMount, 0); err != nil {
 		return err
 	}
-	// containerd's state is only a cache, and links to layers that another image may lack.
+	// containerd's state is only a cache, and refers to layers that another image may lack.
 	if host.ReadLine(sysroot+node.ContainerdMarker) != m.boot.ImageID {
 		return os.RemoveAll(sysroot + node.ContainerdDir)
 	}

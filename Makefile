@@ -1,0 +1,31 @@
+.PHONY: build demo lint test test-qemu test-long
+
+# Tests wait on conditions, so these limits only end a run that hangs. -count=1 because
+# the test cache cannot see what the installed command reads.
+BOOT_TESTS = go test -count=1 -p 1 -v -artifacts -outputdir bin -timeout 3h
+
+build:
+	go build -o bin/imgbuild ./cmd/imgbuild
+
+demo:
+	scripts/install-host-packages
+	GOTOOLCHAIN=auto $(MAKE) build
+	GOTOOLCHAIN=auto bin/imgbuild build -f examples/quickstart/imgbuild.yaml -o out
+	bin/imgbuild test out/quickstart.raw
+
+lint:
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	go vet -tags qemu,long,lint ./...
+	golangci-lint run
+	go test -count=1 -timeout 1h -tags lint -run TestProgramsPassTheLinter ./artifacts/internal/gobuild
+
+test:
+	go test -count=1 -timeout 1h ./...
+
+test-qemu:
+	mkdir -p bin
+	$(BOOT_TESTS) -tags qemu ./tests/qemu
+
+test-long:
+	mkdir -p bin
+	$(BOOT_TESTS) -tags long ./tests/qemu

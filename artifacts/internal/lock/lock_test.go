@@ -1,0 +1,83 @@
+package lock_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/testkit"
+)
+
+// formatOne is a lock as the first release wrote it. It must open for ever.
+const formatOne = "# Written by `imgbuild lock`. Keep it with the spec; do not edit it." + `
+version: 1
+inputs:
+  a:
+    request: [one]
+    pins:
+      - a old sha256:1
+`
+
+func open(t *testing.T, text string, mode lock.Mode) (*lock.File, string) {
+	t.Helper()
+	path := testkit.Write(t, t.TempDir(), "imgbuild.lock", text)
+	file, err := lock.Open(path, mode)
+	require.NoError(t, err)
+	return file, path
+}
+
+func version(file *lock.File, name, request string) (string, error) {
+	pin, err := file.Pin(name, []string{request}, func() (lock.Pin, error) { return lock.Pin{Name: name, Version: "new", Hash: "sha256:2"}, nil })
+	return pin.Version, err
+}
+
+func TestWhatEachModeResolves(t *testing.T) {
+	for _, c := range []struct {
+		mode          lock.Mode
+		request, want string
+	}{{lock.Frozen, "one", "old"}, {lock.Refresh, "one", "old"}, {lock.Refresh, "two", "new"}, {lock.Update, "one", "new"}} {
+		file, path := open(t, formatOne, c.mode)
+		got, err := version(file, "a", c.request)
+		require.NoError(t, err)
+		require.Equal(t, c.want, got)
+		require.NoError(t, file.Finish())
+		require.Equal(t, c.want == "old", testkit.Read(t, path) == formatOne)
+	}
+}
+
+func TestStaleLockSaysHowToUpdateIt(t *testing.T) {
+	file, _ := open(t, formatOne, lock.Frozen)
+	_, changed := version(file, "a", "two")
+	_, added := version(file, "b", "one")
+	for want, err := range map[string]error{
+		"a has changed (added two, removed one)": changed, "it does not pin b": added, "no longer needs a": file.Finish(),
+	} {
+		require.ErrorContains(t, err, want+"; run `imgbuild lock`")
+		require.True(t, fault.IsInput(err))
+	}
+}
+
+func TestMissingLockIsWritten(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "imgbuild.lock")
+	file, err := lock.Open(path, lock.Frozen)
+	require.NoError(t, err)
+	_, err = version(file, "a", "one")
+	require.NoError(t, err)
+	_, err = os.Stat(path)
+	require.ErrorIs(t, err, os.ErrNotExist)
+	require.NoError(t, file.Finish())
+	require.Contains(t, testkit.Read(t, path), "- a new sha256:2\n")
+}
+
+func TestUnreadableLocks(t *testing.T) {
+	for text, want := range map[string]string{
+		"version: 2": "upgrade imgbuild", "<<<<<<< HEAD": "is damaged", "version: 1\ninputs: {a: {}}": "a has no pins",
+	} {
+		_, err := lock.Open(testkit.Write(t, t.TempDir(), "l", text), lock.Frozen)
+		require.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,24 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"imgbuild/internal/kube"
+)
+
+// adaptToSlowMachine keeps the kubelet from killing what is only slow, and has
+// Go programs spend memory to save processor time.
+func adaptToSlowMachine(pod *corev1.PodSpec) {
+	const patience = 60 // seconds
+	for _, container := range kube.Containers(pod) {
+		container.Env = append(container.Env, corev1.EnvVar{Name: "GOMAXPROCS", Value: "1"}, corev1.EnvVar{Name: "GOGC", Value: "300"})
+		container.LivenessProbe, container.StartupProbe = nil, nil
+		if probe := container.ReadinessProbe; probe != nil {
+			probe.TimeoutSeconds = patience
+			// Starting a process is what makes a probe costly.
+			if probe.Exec != nil {
+				probe.PeriodSeconds = patience
+			}
+		}
+	}
+}

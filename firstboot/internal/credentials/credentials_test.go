@@ -1,0 +1,76 @@
+package credentials
+
+import (
+	"crypto/x509"
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+	"imgbuild/internal/testkit"
+)
+
+func issued(t *testing.T) Issuer {
+	t.Helper()
+	issuer := Issuer{
+		Root: t.TempDir(), Name: "one", Address: netip.MustParseAddr("192.0.2.7"), Now: time.Now(),
+		Cluster: node.Cluster{Name: "demo", Domain: "example.test", ServiceCIDR: netip.MustParsePrefix("10.32.0.0/24")},
+	}
+	require.NoError(t, issuer.Issue())
+	return issuer
+}
+
+func verify(t *testing.T, i Issuer, file, authority, name string) error {
+	t.Helper()
+	pair, err := pki.Parse([]byte(testkit.Read(t, i.Root, file)))
+	require.NoError(t, err)
+	roots := x509.NewCertPool()
+	require.True(t, roots.AppendCertsFromPEM([]byte(testkit.Read(t, i.Root, node.APIServer.Secret(authority)))))
+	_, err = pair.Certificate.Verify(x509.VerifyOptions{Roots: roots, DNSName: name, CurrentTime: i.Now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+	return err
+}
+
+func TestAPIServerAnswersToAllItsNames(t *testing.T) {
+	issuer := issued(t)
+	for _, name := range []string{"one", "192.0.2.7", "127.0.0.1", "10.32.0.1", "kubernetes.default", "kubernetes.default.svc.example.test"} {
+		require.NoError(t, verify(t, issuer, node.APIServer.Secret(node.Serving), node.ClusterCA, name))
+	}
+}
+
+func TestEachAuthorityVouchesOnlyForItsOwn(t *testing.T) {
+	issuer := issued(t)
+	owners := map[string]string{node.Client: node.ClusterCA, node.EtcdClient: node.EtcdCA, node.FrontProxyClient: node.FrontProxyCA}
+	for file, owner := range owners {
+		for _, authority := range owners {
+			require.Equal(t, authority == owner, verify(t, issuer, node.APIServer.Secret(file), authority, "") == nil, "%s, %s", file, authority)
+		}
+	}
+}
+
+func TestCertificatesAreReplacedOnlyWhenDue(t *testing.T) {
+	issuer, serving := issued(t), node.Kubelet.Secret(node.Serving)
+	authority := testkit.Read(t, issuer.Root, node.Kubelet.Secret(node.ClusterCA))
+	replaced := func(days int, address string) bool {
+		before := testkit.Read(t, issuer.Root, serving)
+		issuer.Now, issuer.Address = issuer.Now.AddDate(0, 0, days), netip.MustParseAddr(address)
+		require.NoError(t, issuer.Issue())
+		require.NoError(t, verify(t, issuer, serving, node.ClusterCA, address))
+		return testkit.Read(t, issuer.Root, serving) != before
+	}
+	require.False(t, replaced(200, "192.0.2.7"))
+	require.True(t, replaced(50, "192.0.2.7"), "near its expiry")
+	require.True(t, replaced(800, "192.0.2.7"), "past its expiry")
+	require.True(t, replaced(0, "192.0.2.8"), "a new address")
+	require.Equal(t, authority, testkit.Read(t, issuer.Root, node.Kubelet.Secret(node.ClusterCA)))
+}
+
+func TestNoNewKeysAreMadeOverAnExistingCluster(t *testing.T) {
+	issuer := issued(t)
+	testkit.Write(t, issuer.Root, node.EtcdDir+"/member/snap/db", "data")
+	require.NoError(t, os.RemoveAll(issuer.Root+node.SecretsDir))
+	require.ErrorContains(t, issuer.Issue(), "its keys are gone")
+}

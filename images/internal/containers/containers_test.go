@@ -1,0 +1,60 @@
+package containers
+
+import (
+	"archive/tar"
+	"io"
+	"path/filepath"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/opencontainers/go-digest"
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/artifacts"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/tool"
+)
+
+func zstdLayer(t *testing.T, store *cache.Store, archive []byte) artifacts.Layer {
+	t.Helper()
+	blob, err := store.Write("", func(w io.Writer) error {
+		_, err := w.Write(zstd.EncodeTo(nil, archive))
+		return err
+	})
+	require.NoError(t, err)
+	return artifacts.Layer{Blob: blob, DiffID: digest.FromBytes(archive)}
+}
+
+func TestLayerIsConvertedForOverlayfs(t *testing.T) {
+	store := testkit.Store(t, t.TempDir())
+	session, err := artifacts.NewSession(testkit.Spec(t, t.TempDir(), ""), artifacts.Refresh, store, testkit.Quiet())
+	require.NoError(t, err)
+	tools, err := session.Tools(t.Context())
+	require.NoError(t, err)
+	layer := zstdLayer(t, store, testkit.Tar(t,
+		testkit.Entry{Text: "x", Header: tar.Header{Name: "implied/owned", Mode: 0o640, Uid: 70000, Gid: 8}},
+		testkit.Entry{Header: tar.Header{Name: "linked", Typeflag: tar.TypeLink, Linkname: "implied/owned"}},
+		testkit.File(".wh.deleted", ""), testkit.File("opaque/.wh..wh..opq", ""),
+		testkit.File(".wh.replaced", ""), testkit.File("replaced/new", "x")))
+	out := filepath.Join(t.TempDir(), "layer.erofs")
+	require.NoError(t, convertLayer(t.Context(), tools, layer, out))
+
+	for path, want := range map[string]string{
+		"/implied":  `(?s)Xattr size: 0\b.*Uid: 0 +Gid: 0 +Access: 0755`,
+		"/linked":   `(?s)Links: 2.*Uid: 70000 +Gid: 8 +Access: 0640`,
+		"/deleted":  `char dev`,
+		"/opaque":   `(?s)directory.*Xattr size: [1-9]`,
+		"/replaced": `(?s)directory.*Xattr size: [1-9]`,
+	} {
+		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, out))
+		require.NoError(t, err)
+		require.Regexp(t, want, string(said))
+	}
+}
+
+func TestLayerThatIsNotWhatItsConfigSaysIsRefused(t *testing.T) {
+	layer := zstdLayer(t, testkit.Store(t, t.TempDir()), testkit.Tar(t, testkit.File("a", "b")))
+	layer.DiffID = digest.FromString("another layer")
+	require.ErrorContains(t, convertLayer(t.Context(), nil, layer, filepath.Join(t.TempDir(), "out")), "wrong hash")
+}

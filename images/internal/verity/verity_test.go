@@ -1,0 +1,27 @@
+package verity_test
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/images/internal/verity"
+	"imgbuild/internal/testkit"
+)
+
+// The sizes lie on both sides of each point where the tree gains a level.
+func TestVeritysetupComputesTheSameTree(t *testing.T) {
+	for _, blocks := range []int{2, 128, 129, 128 * 128, 128*128 + 1} {
+		data := make([]byte, blocks*verity.BlockSize)
+		_, err := rand.NewChaCha8([32]byte{}).Read(data)
+		require.NoError(t, err)
+		tree, rootHash, err := verity.Tree(bytes.NewReader(data), int64(len(data)))
+		require.NoError(t, err)
+
+		file := testkit.Write(t, t.TempDir(), "root", string(data)+string(tree))
+		testkit.Outside(t, "veritysetup", "verify", fmt.Sprintf("--hash-offset=%d", len(data)), file, file, rootHash)
+	}
+}

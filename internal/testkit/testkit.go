@@ -1,0 +1,106 @@
+// Package testkit holds what the tests of several packages share.
+package testkit
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/cache"
+	"imgbuild/internal/progress"
+	"imgbuild/internal/spec"
+)
+
+// Lack skips a test that lacks something. In CI, which installs everything, it fails.
+func Lack(t *testing.T, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("lacking "+format, args...)
+	}
+	t.Skipf("lacking "+format, args...)
+}
+
+// Setting returns an environment variable that names test input.
+func Setting(t *testing.T, name, what string) string {
+	t.Helper()
+	value := os.Getenv(name)
+	if value == "" {
+		Lack(t, "%s: set %s", what, name)
+	}
+	return value
+}
+
+// CalicoManifests is a folder with one folder of Calico's own manifests for each version.
+func CalicoManifests(t *testing.T) string {
+	t.Helper()
+	return Setting(t, "IMGBUILD_TEST_CALICO_MANIFESTS", "Calico's manifests")
+}
+
+// Outside runs a program that we did not write, and returns what it said.
+func Outside(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil {
+		if path, err = exec.LookPath("/usr/sbin/" + program); err != nil {
+			Lack(t, "the program %s", program)
+		}
+	}
+	out, err := exec.CommandContext(t.Context(), path, args...).CombinedOutput()
+	require.NoError(t, err, "%s said: %s", program, out)
+	return string(out)
+}
+
+// Quiet discards progress.
+func Quiet() *progress.Log { return progress.New(io.Discard) }
+
+// Store opens a cache in dir until the test ends.
+func Store(t *testing.T, dir string) *cache.Store {
+	t.Helper()
+	store, err := cache.Open(dir, Quiet())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, store.Close()) })
+	return store
+}
+
+// Write makes a file and its folders, and returns its path.
+func Write(t *testing.T, dir, name, text string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
+	return path
+}
+
+// Read returns a file's text.
+func Read(t *testing.T, path ...string) string {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(path...))
+	require.NoError(t, err)
+	return string(data)
+}
+
+// SpecHead is the least that a spec holds.
+const SpecHead = "version: 1\nname: demo\n"
+
+// Spec writes SpecHead and the rest into dir, and loads it.
+func Spec(t *testing.T, dir, rest string) *spec.Spec {
+	t.Helper()
+	s, problems := spec.Load(Write(t, dir, "imgbuild.yaml", SpecHead+rest))
+	require.Empty(t, problems)
+	return s
+}
+
+// Golden compares text with a file in testdata. With UPDATE_GOLDEN set it
+// rewrites the file and fails, so that the setting cannot be left on.
+func Golden(t *testing.T, name, text string) {
+	t.Helper()
+	if os.Getenv("UPDATE_GOLDEN") != "" {
+		t.Errorf("rewrote %s", Write(t, "testdata", name, text))
+		return
+	}
+	require.Equal(t, Read(t, "testdata", name), text, "if this is intended, run the test once with UPDATE_GOLDEN=1")
+}

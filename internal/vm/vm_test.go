@@ -1,0 +1,34 @@
+package vm
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+)
+
+func TestGuestHasNoWayOutUnlessAsked(t *testing.T) {
+	arguments := func(options Options) string { return strings.Join((&Machine{options: options}).arguments(), " ") }
+	require.Contains(t, arguments(Options{}), ",restrict=on")
+	require.NotContains(t, arguments(Options{Online: true}), "restrict")
+}
+
+func TestBootThatDoesNotFinishIsExplained(t *testing.T) {
+	for console, want := range map[string]string{
+		"": "stuck before the initramfs",
+		"[ 9.1] imgbuild: root: done in 1.0s\r\n":                      "stuck after the step root",
+		"login: [ 9.1] imgbuild: network: waiting for it: refused\r\n": "stuck in the step network: waiting for it: refused",
+	} {
+		boot := &Boot{Machine: &Machine{log: testkit.Quiet()}, changed: make(chan struct{})}
+		boot.doomed, boot.doom = context.WithCancelCause(t.Context())
+		boot.watch(strings.NewReader(console))
+		ended, end := context.WithCancel(t.Context())
+		end()
+		_, err := boot.Await(ended, node.StepReady, node.Done)
+		require.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,143 @@
+// Package harness drives the real command, installed outside the checkout.
+package harness
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/testkit"
+)
+
+// Binary is the installed command, once Main has started.
+var Binary string
+
+// Checkout is the project's root.
+func Checkout() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "../../..")
+}
+
+// Main installs the command as a user would, and runs the tests.
+func Main(m *testing.M) int {
+	dir, err := os.MkdirTemp("", "imgbuild-tests-")
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	defer os.RemoveAll(dir)
+	install := exec.CommandContext(context.Background(), "go", "install", "./cmd/imgbuild")
+	install.Dir, install.Env = Checkout(), append(os.Environ(), "GOBIN="+dir)
+	if out, err := install.CombinedOutput(); err != nil {
+		fmt.Printf("go install: %v\n%s", err, out)
+		return 1
+	}
+	Binary = filepath.Join(dir, "imgbuild")
+	return m.Run()
+}
+
+// Project is a folder that a user works in.
+type Project struct {
+	Dir string
+	// Env is added to the command's environment.
+	Env []string
+}
+
+// Result is what a command did.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+// NewProject writes the spec into a new folder, whose name is as awkward as users' are.
+func NewProject(t *testing.T, spec string) Project {
+	t.Helper()
+	p := Project{Dir: filepath.Join(t.TempDir(), "my café, too")}
+	p.Write(t, "imgbuild.yaml", spec)
+	return p
+}
+
+// Lock runs `imgbuild lock`, starting from this run's last lock so as not to resolve Debian again.
+func (p Project) Lock(t *testing.T) {
+	t.Helper()
+	last := filepath.Join(filepath.Dir(Binary), "last.lock")
+	if data, err := os.ReadFile(last); err == nil {
+		p.Write(t, "imgbuild.lock", string(data))
+	}
+	p.Succeed(t, "lock")
+	testkit.Write(t, last, "", p.Read(t, "imgbuild.lock"))
+}
+
+// Path is that of a file in the project.
+func (p Project) Path(name string) string { return filepath.Join(p.Dir, name) }
+
+// Write makes a file in the project.
+func (p Project) Write(t *testing.T, name, text string) {
+	t.Helper()
+	testkit.Write(t, p.Dir, name, text)
+}
+
+// Read returns a file of the project.
+func (p Project) Read(t *testing.T, name string) string {
+	t.Helper()
+	return testkit.Read(t, p.Dir, name)
+}
+
+// Command prepares any program to run in the project.
+func (p Project) Command(t *testing.T, program string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Dir, cmd.Env = p.Dir, append(os.Environ(), p.Env...)
+	return cmd
+}
+
+// Exec runs any program in the project.
+func (p Project) Exec(t *testing.T, program string, args ...string) Result {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := p.Command(t, program, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		require.NoError(t, err)
+	}
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// Succeed runs imgbuild and returns its standard output.
+func (p Project) Succeed(t *testing.T, args ...string) string {
+	t.Helper()
+	result := p.Exec(t, Binary, args...)
+	require.Zero(t, result.Code, "imgbuild %v:\n%s%s", args, result.Stderr, result.Stdout)
+	return result.Stdout
+}
+
+// Fail runs imgbuild, expects the exit code, and returns its one error message.
+func (p Project) Fail(t *testing.T, code int, args ...string) string {
+	t.Helper()
+	return p.Exec(t, Binary, args...).Message(t, code)
+}
+
+// Message expects the exit code and exactly one error message, and returns that.
+func (r Result) Message(t *testing.T, code int) string {
+	t.Helper()
+	require.Equal(t, code, r.Code, r.Stderr+r.Stdout)
+	parts := strings.Split("\n"+r.Stderr, "\nimgbuild: ")
+	require.Len(t, parts, 2, r.Stderr)
+	return parts[1]
+}
+
+// Decode parses JSON output.
+func Decode[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(text), &value), text)
+	return value
+}

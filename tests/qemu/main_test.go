@@ -1,0 +1,70 @@
+//go:build qemu || long
+
+// Package qemu boots images that the real command has built.
+package qemu
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/acceptance"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+
+func example(t *testing.T, name string) string {
+	t.Helper()
+	return testkit.Read(t, harness.Checkout(), "examples", name, "imgbuild.yaml")
+}
+
+func build(t *testing.T, spec string) harness.Project {
+	t.Helper()
+	p := harness.NewProject(t, spec)
+	p.Lock(t)
+	p.Succeed(t, "build")
+	return p
+}
+
+var everyCheck = []string{
+	"boot", "root-verified", "root-read-only", "control-plane", "node-ready", "pods-start", "pod-to-pod", "service", "dns",
+	"pod-security", "images-baked", "power-cut", "ignition-once", "ready-again",
+}
+
+// requirePass runs `imgbuild test` and wants exactly the usual checks and the extra ones passed.
+func requirePass(t *testing.T, p harness.Project, image string, extra ...string) {
+	t.Helper()
+	reports := t.ArtifactDir()
+	result := p.Exec(t, harness.Binary, "test", image, "--report", reports, "--timeout", "30m")
+	t.Log("\n" + result.Stdout)
+	require.Zero(t, result.Code, result.Stderr)
+
+	report := harness.Decode[acceptance.Report](t, testkit.Read(t, reports, "report.json"))
+	var passed []string
+	for _, check := range report.Checks {
+		require.Equal(t, acceptance.Passed, check.Outcome)
+		passed = append(passed, check.Name)
+	}
+	require.ElementsMatch(t, append(extra, everyCheck...), passed)
+	require.Contains(t, p.Read(t, "out/SHA256SUMS"), report.Digest.Encoded())
+	require.Contains(t, testkit.Read(t, reports, "junit.xml"), report.Digest.String())
+	require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code, "the test wrote to the image")
+}
+
+// processesUsing lists the command lines that mention a folder.
+func processesUsing(t *testing.T, dir string) (found []string) {
+	t.Helper()
+	files, err := filepath.Glob("/proc/[0-9]*/cmdline")
+	require.NoError(t, err)
+	for _, file := range files {
+		if line, err := os.ReadFile(file); err == nil && strings.Contains(string(line), dir) {
+			found = append(found, string(line))
+		}
+	}
+	return found
+}

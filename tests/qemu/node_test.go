@@ -1,0 +1,162 @@
+//go:build qemu
+
+package qemu
+
+import (
+	"archive/tar"
+	"context"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/images"
+	"imgbuild/internal/node"
+	"imgbuild/internal/progress"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/harness"
+)
+
+func writeLayeredImage(t *testing.T, dir string) {
+	t.Helper()
+	// cap_net_bind_service, permitted and effective.
+	capability := map[string]string{"SCHILY.xattr.security.capability": "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)}
+	lower := testkit.Tar(t, testkit.File("kept", "1"), testkit.File("deleted", "1"), testkit.File("opaque/old", "1"), testkit.File("merged/old", "1"))
+	upper := testkit.Tar(t,
+		testkit.File(".wh.deleted", ""), testkit.File("opaque/.wh..wh..opq", ""), testkit.File("opaque/new", "2"), testkit.File("merged/new", "2"),
+		testkit.Entry{Text: "2", Header: tar.Header{Name: "tool", Mode: 0o2750, Uid: 70000, Gid: 8, PAXRecords: capability}},
+		testkit.Entry{Header: tar.Header{Name: "linked", Typeflag: tar.TypeLink, Linkname: "tool"}})
+	path, err := layout.Write(dir, empty.Index)
+	require.NoError(t, err)
+	require.NoError(t, path.AppendImage(testkit.Image(t, "amd64", lower, upper)))
+}
+
+// shell is a booted node that has got as far as its certificates.
+type shell struct{ *vm.Boot }
+
+func bootToShell(t *testing.T, machine *vm.Machine) shell {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
+	defer cancel()
+	boot, err := machine.PowerOn(ctx)
+	require.NoError(t, err)
+	t.Cleanup(boot.CutPower)
+	_, err = boot.Await(ctx, node.StepCertificates, node.Done)
+	require.NoError(t, err)
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		_, err := boot.Run(ctx, "systemctl is-active multi-user.target")
+		assert.NoError(t, err)
+	}, 5*time.Minute, time.Second)
+	return shell{boot}
+}
+
+func (s shell) run(t *testing.T, command string) string {
+	t.Helper()
+	out, err := s.Run(t.Context(), command)
+	require.NoError(t, err, "%s\n%s", command, out)
+	return strings.TrimSpace(out)
+}
+
+// One machine, three boots: a first one, one on a larger disk, and one of a rebuilt image.
+func TestNodeBeforeKubernetes(t *testing.T) {
+	p := harness.NewProject(t, example(t, "quickstart")+
+		"butane: [site.bu]\nos: {packages: [tcpdump]}\nimages: [{name: 'example.test/layered:1', from: layered}]\n")
+	site := testkit.Read(t, "testdata/site.bu")
+	p.Write(t, "site.bu", site)
+	writeLayeredImage(t, p.Path("layered"))
+	p.Lock(t)
+	p.Succeed(t, "build", "--format", "qcow2")
+	p.Write(t, "data.raw", "")
+	require.NoError(t, os.Truncate(p.Path("data.raw"), 1<<30))
+	image, err := images.Inspect(t.Context(), p.Path("out/quickstart.qcow2"))
+	require.NoError(t, err)
+	console, err := os.Create(t.ArtifactDir() + "/console.log")
+	require.NoError(t, err)
+	defer console.Close()
+	options := vm.Options{CPUs: 2, MemoryMiB: 2048, Disks: []string{p.Path("data.raw")}, Console: console}
+	machine, err := vm.New(t.Context(), image, options, progress.New(t.Output()))
+	require.NoError(t, err)
+	defer machine.Close()
+
+	first := bootToShell(t, machine)
+	t.Run("Ignition applied the user's config", func(t *testing.T) { checkSiteConfig(t, first) })
+	t.Run("layers are mounted in place, and right", func(t *testing.T) { checkLayers(t, first) })
+	t.Run("compiled programs report their versions", func(t *testing.T) { checkVersions(t, first) })
+	const identity = "cat /etc/machine-id /etc/hostname /var/lib/imgbuild/pki/kubelet/ca.crt"
+	before := first.run(t, "echo edited >/etc/site/generation; echo mine >/var/mnt/one/data; echo mine >/var/lib/etcd/data; sync; "+identity)
+	first.CutPower()
+
+	testkit.Outside(t, "qemu-img", "resize", machine.Disk(), "40G")
+	second := bootToShell(t, machine)
+	t.Run("the state grows, and Ignition does not run again", func(t *testing.T) {
+		require.Regexp(t, `\b3[56]G$`, second.run(t, "df --block-size=G --output=size /var"))
+		require.Equal(t, "edited", second.run(t, "cat /etc/site/generation"))
+	})
+	second.CutPower()
+
+	p.Write(t, "site.bu", strings.NewReplacer("inline: first", "inline: second", "only-in-first", "only-in-second").Replace(site))
+	p.Succeed(t, "build", "-o", "rebuilt")
+	testkit.Outside(t, "qemu-img", "convert", "-n", "-f", "raw", "-O", "qcow2", p.Path("rebuilt/quickstart.raw"), machine.Disk())
+	third := bootToShell(t, machine)
+	t.Run("a rebuilt image takes up its config and keeps all data", func(t *testing.T) {
+		require.Equal(t, "second", third.run(t, "cat /etc/site/generation"))
+		require.Equal(t, "generation\nonly-in-second", third.run(t, "ls /etc/site"))
+		require.Equal(t, "mine\nmine", third.run(t, "cat /var/mnt/one/data /var/lib/etcd/data"))
+		require.Equal(t, before, third.run(t, identity))
+	})
+}
+
+func checkSiteConfig(t *testing.T, s shell) {
+	t.Helper()
+	for command, want := range map[string]string{
+		"stat -c '%a %G' /etc/site/generation":                             "^640 ops$",
+		"id -Gn operator1":                                                 "^operator1 ops$",
+		"cat ~operator1/.ssh/authorized_keys.d/ignition":                   "Placeholder test$",
+		"cat /run/hello /var/mnt/two/seed":                                 "^hello\nseeded$",
+		"findmnt -no FSTYPE /var/mnt/one; findmnt -no FSTYPE /var/mnt/two": "^xfs\next4$",
+		"getent passwd tcpdump && tcpdump --version":                       "tcpdump version",
+		"systemctl --failed --no-legend":                                   "^$",
+	} {
+		assert.Regexp(t, want, s.run(t, command), command)
+	}
+}
+
+func checkLayers(t *testing.T, s shell) {
+	t.Helper()
+	s.run(t, "mkdir /run/layered && ctr -n k8s.io images mount --snapshotter erofs example.test/layered:1 /run/layered")
+	for command, want := range map[string]string{
+		"find . ! -type d | sort | xargs":            "./kept ./linked ./merged/new ./merged/old ./opaque/new ./tool",
+		"stat -c '%a %u:%g %h' tool":                 "2750 70000:8 2",
+		"test tool -ef linked; getcap tool":          "tool cap_net_bind_service=ep",
+		"find /var/lib/containerd -name layer.erofs": "",
+		"find /var/lib/containerd -type f -size +2M": "",
+	} {
+		assert.Equal(t, want, s.run(t, "set -e; cd /run/layered; "+command), command)
+	}
+}
+
+func checkVersions(t *testing.T, s shell) {
+	t.Helper()
+	inImage := func(image, command string) string {
+		return "ctr -n k8s.io run --rm --snapshotter erofs localhost/imgbuild/" + image + " version " + command
+	}
+	for command, want := range map[string]string{
+		"kubelet --version":    "Kubernetes v1.36.3",
+		"containerd --version": " v2.4.2",
+		"/usr/lib/cni/bridge":  "v1.10.0",
+		inImage("hyperkube:v1.36.3", "hyperkube kube-apiserver --version"): "Kubernetes v1.36.3",
+		inImage("etcd:v3.7.4", "etcd --version"):                           "etcd Version: 3.7.4",
+		inImage("coredns:v1.15.0", "/coredns -version"):                    "CoreDNS-1.15.0",
+		inImage("flannel:v0.28.11", "/opt/bin/flanneld --version"):         "v0.28.11",
+		inImage("pause:v1.0.0", "/pause -v"):                               "pause v1.0.0",
+		"journalctl --no-pager --unit imgbuild-early":                      "Ignition v2.24.0",
+	} {
+		assert.Contains(t, s.run(t, command+" 2>&1"), want, command)
+	}
+}
