@@ -24,8 +24,8 @@ test:
 
 test-qemu:
 	mkdir -p bin
-	$(BOOT_TESTS) -tags qemu ./tests/qemu
+	$(BOOT_TESTS) -tags qemu ./tests/native ./tests/qemu
 
 test-long:
 	mkdir -p bin
-	$(BOOT_TESTS) -tags long ./tests/qemu
+	$(BOOT_TESTS) -tags long ./tests/native ./tests/qemu

@@ -72,9 +72,12 @@ func (p *Plan) Fetch(ctx context.Context) (*Set, error) {
 }
 
 func (p *Plan) clusterPrograms(ctx context.Context, into *programs) error {
-	runtime, kubernetes := p.downloadRuntime, p.downloadKubernetes
+	runtime, kubernetes := p.downloadRuntime, p.fetchKubernetes
 	if p.spec.Sources == spec.Build {
-		runtime, kubernetes = p.compileRuntime, p.compileKubernetes
+		runtime = p.compileRuntime
+	}
+	if p.compilesKubernetes() {
+		kubernetes = p.compileKubernetes
 	}
 	if err := kubernetes(ctx, into); err != nil {
 		return err

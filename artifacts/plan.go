@@ -19,7 +19,9 @@ type Plan struct {
 	packages  packagePins
 	modules   map[string][]lock.Pin // by recipe
 	released  releasedFiles
-	images    []pinnedImage
+	// kubernetes holds each program by name, unless hyperkube is compiled.
+	kubernetes []pinnedProgram
+	images     []pinnedImage
 }
 
 // Pin pins all inputs, given the images that the config names, and writes the
@@ -27,7 +29,7 @@ type Plan struct {
 func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error) {
 	p := &Plan{Session: s, needed: needed, modules: map[string][]lock.Pin{}}
 	// What users most often get wrong comes first.
-	for _, step := range []func(context.Context) error{p.pinImages, p.pinReleases, p.pinPackages, p.pinModules} {
+	for _, step := range []func(context.Context) error{p.pinImages, p.pinRuntime, p.pinKubernetes, p.pinPackages, p.pinModules} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -35,10 +37,17 @@ func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error)
 	return p, s.lock.Finish()
 }
 
+func (p *Plan) compilesKubernetes() bool {
+	return p.spec.Sources == spec.Build && p.spec.Release.Compiles && p.spec.Kubernetes.Binaries == ""
+}
+
 func (p *Plan) recipes() []gobuild.Recipe {
 	recipes := []gobuild.Recipe{gobuild.Ignition()}
 	if p.spec.Sources == spec.Build {
-		recipes = append(recipes, gobuild.Runtime(), gobuild.Hyperkube(p.spec.Release))
+		recipes = append(recipes, gobuild.Runtime())
+	}
+	if p.compilesKubernetes() {
+		recipes = append(recipes, gobuild.Hyperkube(p.spec.Release))
 	}
 	return recipes
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"slices"
 
 	"github.com/klauspost/compress/gzip"
 
@@ -18,30 +17,17 @@ import (
 )
 
 // releasedFiles are the makers' downloads, for `sources: release`.
-type releasedFiles struct {
-	containerd, cni pinnedFile
-	kubernetes      []pinnedFile
-}
+type releasedFiles struct{ containerd, cni pinnedFile }
 
-func (p *Plan) pinReleases(ctx context.Context) (err error) {
+func (p *Plan) pinRuntime(ctx context.Context) (err error) {
 	if p.spec.Sources != spec.Release {
 		return nil
 	}
 	if p.released.containerd, err = p.pinFile(ctx, catalog.ContainerdArchive(), catalog.Containerd); err != nil {
 		return err
 	}
-	if p.released.cni, err = p.pinFile(ctx, catalog.CNIArchive(), catalog.CNIPlugins); err != nil {
-		return err
-	}
-	version := p.spec.Release.Version
-	for _, name := range slices.Concat(podComponents, hostComponents) {
-		file, err := p.pinFile(ctx, catalog.KubernetesBinary(version, name), version)
-		if err != nil {
-			return err
-		}
-		p.released.kubernetes = append(p.released.kubernetes, file)
-	}
-	return nil
+	p.released.cni, err = p.pinFile(ctx, catalog.CNIArchive(), catalog.CNIPlugins)
+	return err
 }
 
 func (p *Plan) download(ctx context.Context, file pinnedFile) (cache.Blob, error) {
@@ -50,26 +36,6 @@ func (p *Plan) download(ctx context.Context, file pinnedFile) (cache.Blob, error
 		p.log.Printf("file %s: verified", path.Base(file.url))
 	}
 	return blob, err
-}
-
-func (p *Plan) downloadKubernetes(ctx context.Context, into *programs) error {
-	for _, file := range p.released.kubernetes {
-		blob, err := p.download(ctx, file)
-		if err != nil {
-			return err
-		}
-		into.installKubernetes(path.Base(file.url), blob)
-	}
-	return nil
-}
-
-func (into *programs) installKubernetes(name string, blob cache.Blob) {
-	program := fstree.File(0o755, fstree.Blob(blob))
-	if slices.Contains(hostComponents, name) {
-		into.host.Put(path.Join("/usr/bin", name), program)
-	} else {
-		into.kubernetes.Put(path.Join(catalog.KubernetesBinDir, name), program)
-	}
 }
 
 func (p *Plan) downloadRuntime(ctx context.Context, into *programs) error {

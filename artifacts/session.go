@@ -66,13 +66,13 @@ func (s *Session) pinFile(ctx context.Context, file catalog.Download, version st
 	return pinnedFile{file.URL, digest.Digest(pin.Hash)}, err
 }
 
-// NetworkManifest returns the makers' manifest for the network addon, or nil if it has none.
+// NetworkManifest returns the makers' manifest for the network addon, or nil if none is needed.
 func (s *Session) NetworkManifest(ctx context.Context) ([]byte, error) {
-	if s.spec.Network.Provider != spec.Calico {
+	if !s.spec.Network.Provider.UsesCalico() || s.spec.Network.Manifest != "" {
 		return nil, nil
 	}
-	version := s.spec.Release.Calico
-	file, err := s.pinFile(ctx, catalog.CalicoManifest(version, "calico-vxlan.yaml"), version)
+	version := s.spec.Calico.Version
+	file, err := s.pinFile(ctx, catalog.CalicoManifest(version, s.spec.Network.ManifestName()), version)
 	if err != nil {
 		return nil, fmt.Errorf("pin Calico's manifest: %w", err)
 	}

@@ -1,7 +1,6 @@
 package butane
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -132,18 +131,4 @@ func TestImagesOfUsersStaticPodsAreBaked(t *testing.T) {
 	require.Equal(t, "docker.io/library/tool:1", config.Images[0].String())
 	_, err = renderWith(t, pod("tool"))
 	require.ErrorContains(t, err, "would be pulled at every start")
-}
-
-func calicoManifest(t *testing.T, version, name string) []byte {
-	t.Helper()
-	return []byte(testkit.Read(t, filepath.Join(testkit.CalicoManifests(t), version, name)))
-}
-
-func TestCalicoSendsAllTrafficThroughVXLAN(t *testing.T) {
-	s := testkit.Spec(t, t.TempDir(), "kubernetes: {podCIDR: 172.20.0.0/16}")
-	config, err := Render(s, calicoManifest(t, "v3.32.1", "calico-vxlan.yaml"))
-	require.NoError(t, err)
-	network := fileIn(t, config, "/etc/imgbuild/addons/network.yaml")
-	require.Regexp(t, `CALICO_IPV4POOL_VXLAN\s+value: Always`, network)
-	require.Regexp(t, `CALICO_IPV4POOL_CIDR\s+value: 172.20.0.0/16`, network)
 }

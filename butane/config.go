@@ -7,6 +7,7 @@ import (
 	clarketm "github.com/clarketm/json"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
+	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/imageref"
@@ -65,12 +66,14 @@ func CheckUserFiles(s *spec.Spec) fault.Problems {
 	return problems
 }
 
+// loadUserFiles also checks the manifests, so that their mistakes come in the same report.
 func loadUserFiles(s *spec.Spec) (files []userconfig.File, problems fault.Problems) {
 	for i, name := range s.Butane {
 		file, found := userconfig.Load(s.Path(name), s.At(fmt.Sprintf("butane.%d", i)))
 		files, problems = append(files, file), append(problems, found...)
 	}
-	return files, problems
+	_, _, inManifests := addons.UserObjects(s)
+	return files, append(problems, inManifests...)
 }
 
 // marshal leaves out the empty sections that Ignition's types would print.

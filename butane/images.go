@@ -2,15 +2,14 @@ package butane
 
 import (
 	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/vincent-petithory/dataurl"
-	corev1 "k8s.io/api/core/v1"
 
+	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/imageref"
@@ -21,7 +20,7 @@ import (
 
 // namedImages gathers the sandbox image and those of all pods, the user's static pods included.
 func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]imageref.Ref, error) {
-	images, err := imagesOf(own.objects)
+	images, err := addons.Images(own.objects...)
 	if err != nil {
 		return nil, fault.Inputf("%v", err)
 	}
@@ -59,34 +58,5 @@ func staticPodImages(contents types.Resource) ([]imageref.Ref, error) {
 	if err != nil {
 		return nil, err
 	}
-	return imagesOf(objects)
-}
-
-func imagesOf(objects []*kube.Object) (images []imageref.Ref, err error) {
-	for _, object := range objects {
-		pod, err := kube.PodSpec(object)
-		if err != nil {
-			return nil, err
-		}
-		if pod == nil {
-			continue
-		}
-		for _, container := range kube.Containers(pod) {
-			ref, err := bakedName(container.Image, container.ImagePullPolicy)
-			if err != nil {
-				return nil, fmt.Errorf("%s, container %s: %w", kube.Describe(object), container.Name, err)
-			}
-			images = append(images, ref)
-		}
-	}
-	return images, nil
-}
-
-// bakedName refuses a pod that would ask a registry although its image is on the node.
-func bakedName(image string, policy corev1.PullPolicy) (imageref.Ref, error) {
-	ref, err := imageref.Parse(image)
-	if err == nil && (policy == corev1.PullAlways || policy == "" && ref.Tag == "latest") {
-		err = fmt.Errorf("%s would be pulled at every start; set imagePullPolicy: IfNotPresent", image)
-	}
-	return ref, err
+	return addons.Images(objects...)
 }

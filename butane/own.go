@@ -2,8 +2,10 @@ package butane
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"embed"
-	"encoding/json"
+	"fmt"
 	"path"
 	"slices"
 
@@ -13,7 +15,6 @@ import (
 	"imgbuild/butane/internal/controlplane"
 	"imgbuild/butane/internal/textual"
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/catalog"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
 	"imgbuild/internal/spec"
@@ -31,8 +32,10 @@ type ownConfig struct {
 }
 
 type butaneFile struct {
-	Path     string `yaml:"path"`
-	Contents inline `yaml:"contents"`
+	Path     string   `yaml:"path"`
+	Mode     int      `yaml:"mode,omitempty"`
+	Contents *inline  `yaml:"contents,omitempty"`
+	Append   []inline `yaml:"append,omitempty"`
 }
 
 type inline struct {
@@ -40,12 +43,13 @@ type inline struct {
 }
 
 func (o *ownConfig) addFile(name string, data []byte) {
-	o.files = append(o.files, butaneFile{name, inline{string(data)}})
+	o.files = append(o.files, butaneFile{Path: name, Contents: &inline{string(data)}})
 }
 
 func (o *ownConfig) addObjects(name string, objects ...*kube.Object) error {
 	data, err := kube.Encode(objects)
-	o.addFile(name, data)
+	// A user's manifests may hold what not every login should read.
+	o.files = append(o.files, butaneFile{Path: name, Mode: 0o600, Contents: &inline{string(data)}})
 	o.objects = append(o.objects, objects...)
 	return err
 }
@@ -55,7 +59,7 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 	if own.template, err = textual.Render(templates, "node.bu", s); err != nil {
 		return nil, err
 	}
-	if err := own.addSettings(s); err != nil {
+	if err := cmp.Or(own.addComponentFiles(s), own.addOSFiles(s)); err != nil {
 		return nil, err
 	}
 	for _, pod := range controlplane.Pods(s) {
@@ -71,31 +75,14 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 	if err != nil {
 		return nil, err
 	}
+	hash := sha256.New()
 	for _, step := range node.AddonSteps {
 		if err := own.addObjects(step.ObjectsFile(), steps[step]...); err != nil {
 			return nil, err
 		}
+		fmt.Fprintf(hash, "%q", own.files[len(own.files)-1].Contents.Inline)
 	}
-	return own, nil
-}
-
-func (o *ownConfig) addSettings(s *spec.Spec) error {
-	cluster, err := json.MarshalIndent(node.Cluster{
-		Version: node.ConfigVersion, Name: s.Name, Domain: s.Kubernetes.Domain(),
-		PodCIDR: s.Kubernetes.PodCIDR, ServiceCIDR: s.Kubernetes.ServiceCIDR, CNIVersion: catalog.CNIConfig,
-	}, "", "  ")
-	if err != nil {
-		return err
-	}
-	o.addFile(node.ClusterFile, append(cluster, '\n'))
-	for _, file := range []string{node.KubeletConfig, node.AdmissionConfig} {
-		data, err := textual.Render(templates, path.Base(file), s)
-		if err != nil {
-			return err
-		}
-		o.addFile(file, data)
-	}
-	return nil
+	return own, own.addCluster(s, fmt.Sprintf("%.8x", hash.Sum(nil)))
 }
 
 // butane writes the config as one Butane file, with the users' as children to merge.

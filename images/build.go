@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -71,10 +72,11 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	if d.contents.HashTree, d.Manifest.RootHash, err = hashRoot(rootFS); err != nil {
 		return nil, err
 	}
-	id := digest.FromString(d.Manifest.RootHash + earlyArchive.Digest.String() + d.Manifest.Config.String()).Encoded()[:32]
+	arguments := slices.Concat(kernelArguments, s.OS.KernelArguments)
+	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, earlyArchive.Digest, d.Manifest.Config, arguments)).Encoded()[:32]
 	d.Manifest.ID, d.contents.ID = id, id
 	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: rootFS.Size}
-	commandLine := strings.Join(slices.Concat(boot.Arguments(), kernelArguments), " ")
+	commandLine := strings.Join(slices.Concat(boot.Arguments(), arguments), " ")
 	if d.contents.KernelImage, err = kernelImage(set, earlyArchive, config.Ignition, commandLine); err != nil {
 		return nil, err
 	}

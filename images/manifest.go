@@ -16,18 +16,19 @@ type Manifest struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
 	// ID is the same for every format of one build.
-	ID         string                `json:"id"`
-	Sources    spec.Sources          `json:"sources"`
-	Kubernetes string                `json:"kubernetes"`
-	Network    spec.Provider         `json:"network"`
-	Domain     string                `json:"domain"`
-	Kernel     string                `json:"kernel"`
-	RootHash   string                `json:"rootHash"`
-	Config     digest.Digest         `json:"config"`
-	Sandbox    imageref.Ref          `json:"sandbox"`
-	Components []artifacts.Component `json:"components"`
-	Images     []BakedImage          `json:"images"`
-	Packages   []artifacts.Component `json:"packages"`
+	ID                string                `json:"id"`
+	Sources           spec.Sources          `json:"sources"`
+	Kubernetes        string                `json:"kubernetes"`
+	Network           spec.Provider         `json:"network"`
+	Domain            string                `json:"domain"`
+	PodSecurityPolicy bool                  `json:"podSecurityPolicy"`
+	Kernel            string                `json:"kernel"`
+	RootHash          string                `json:"rootHash"`
+	Config            digest.Digest         `json:"config"`
+	Sandbox           imageref.Ref          `json:"sandbox"`
+	Components        []artifacts.Component `json:"components"`
+	Images            []BakedImage          `json:"images"`
+	Packages          []artifacts.Component `json:"packages"`
 	// Files is set only in manifest.json: an image cannot hold its own digest.
 	Files []File `json:"files,omitempty"`
 }
@@ -51,8 +52,9 @@ type File struct {
 func describe(s *spec.Spec, set *artifacts.Set, config []byte) Manifest {
 	m := Manifest{
 		Version: manifestVersion, Name: s.Name, Sources: s.Sources, Kubernetes: s.Release.Version,
-		Network: s.Network.Provider, Domain: s.Kubernetes.Domain(), Kernel: set.Kernel.Release,
-		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
+		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
+		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(),
+		Config:            digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
 	}
 	for _, image := range set.Images {
 		baked := BakedImage{Name: image.Ref, Digest: image.Digest()}

@@ -8,10 +8,16 @@ authorization: {mode: Webhook}
 tlsCertFile: /var/lib/imgbuild/pki/kubelet/serving.pem
 tlsPrivateKeyFile: /var/lib/imgbuild/pki/kubelet/serving.pem
 cgroupDriver: systemd
-clusterDNS: [{{value .Kubernetes.DNSAddress}}]
-clusterDomain: {{value .Kubernetes.Domain}}
+clusterDNS: [{{value .Kubernetes.DNS.Address}}]
+clusterDomain: {{value .Kubernetes.DNS.Domain}}
 resolvConf: /run/systemd/resolve/resolv.conf
 staticPodPath: /etc/kubernetes/manifests
 # The default is under the read-only /usr.
 volumePluginDir: /var/lib/kubelet/volumeplugins
 failSwapOn: false
+{{- with .Kubernetes.NodeTaints}}
+registerWithTaints:
+{{- range .}}
+  - {{value .Taint}}
+{{- end}}
+{{- end}}

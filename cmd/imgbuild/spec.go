@@ -45,7 +45,7 @@ func (a *app) validateCommand() *cobra.Command {
 		Use: "validate", Short: "Report every mistake in the spec and its files, offline", Args: cobra.NoArgs,
 		Example: "  imgbuild validate -f examples/calico/imgbuild.yaml",
 		RunE: func(*cobra.Command, []string) error {
-			_, err := pipeline.Validate(a.specFile)
+			_, err := pipeline.Validate(a.specFile, a.log)
 			problems, _ := errors.AsType[fault.Problems](err)
 			return errors.Join(err, show(a, verdict{err == nil, append(fault.Problems{}, problems...)}, func() {
 				if err == nil {

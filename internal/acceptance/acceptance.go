@@ -12,7 +12,6 @@ import (
 	"imgbuild/images"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/progress"
-	"imgbuild/internal/spec"
 	"imgbuild/internal/vm"
 )
 
@@ -34,8 +33,7 @@ type suite struct {
 	*vm.Boot
 	cluster    *kube.Client
 	kubeconfig []byte
-	// podAddress holds each probe pod's address and port, by name.
-	podAddress map[string]string
+	probes     map[string]runningProbe // by pod name
 	// firstBootID is the kernel's id for the boot in which Ignition ran.
 	firstBootID string
 }
@@ -59,12 +57,15 @@ func (s *suite) checks() []check {
 		check{"root-read-only", "the root refuses writes", s.rootReadOnly, false},
 		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, false},
 		check{"node-ready", "the node is Ready", s.nodeReady, false},
-		check{"pods-start", "two pods start", s.startProbePods, true},
+		check{"pods-start", "two pods start, and the kubelet serves their logs", s.startProbePods, true},
 		check{"pod-to-pod", "the pods reach each other directly", s.podToPod, false},
 		check{"service", "a pod reaches the other through a Service", s.throughService, false},
 		check{"dns", "a pod reaches the other by DNS name", s.byName, false})
-	if s.image.Network == spec.Calico {
+	if s.image.Network.UsesCalico() {
 		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
+	}
+	if s.image.PodSecurityPolicy {
+		checks = append(checks, check{"policies-first", "the pod security policies are older than the addons", s.policiesFirst, false})
 	}
 	return append(checks,
 		check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false},

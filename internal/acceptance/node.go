@@ -39,6 +39,14 @@ func (s *suite) reachReady(ctx context.Context) (err error) {
 	if err := s.awaitLogin(ctx); err != nil {
 		return err
 	}
+	// What users order their own units after.
+	err = s.eventually(ctx, func(ctx context.Context) error {
+		_, err := s.Run(ctx, "systemctl is-active imgbuild-ready.target")
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	if s.kubeconfig, err = s.Kubeconfig(ctx); err != nil {
 		return err
 	}

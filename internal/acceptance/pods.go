@@ -24,6 +24,8 @@ const (
 	server = "server"
 )
 
+type runningProbe struct{ address, container string }
+
 func (s *suite) apply(ctx context.Context, objects ...runtime.Object) error {
 	for _, typed := range objects {
 		object, err := kube.From(typed)
@@ -89,20 +91,23 @@ func (s *suite) startProbePods(ctx context.Context) error {
 	if err := s.apply(ctx, namespace(probeNamespace, mayMountHost), service, s.probePod(server), s.probePod(client)); err != nil {
 		return err
 	}
-	s.podAddress = map[string]string{}
+	s.probes = map[string]runningProbe{}
 	for _, name := range []string{server, client} {
 		pod, err := s.awaitPod(ctx, probeNamespace, name)
 		if err != nil {
 			return err
 		}
-		s.podAddress[name] = fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort)
+		container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+		s.probes[name] = runningProbe{fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort), container}
 	}
-	return nil
+	// The API server gets logs from the kubelet, whose certificate it verifies.
+	_, err := s.cluster.Raw(ctx, "/api/v1/namespaces/"+probeNamespace+"/pods/"+server+"/log")
+	return err
 }
 
-// fetch goes through kubectl exec, and so through the kubelet's verified certificate.
+// fetch runs inside a probe pod. It goes through ctr, since not every image has kubectl.
 func (s *suite) fetch(ctx context.Context, from, address string) (string, error) {
-	return s.Run(ctx, fmt.Sprintf("kubectl exec --namespace=%s %s -- /agent probe get http://%s/", probeNamespace, from, address))
+	return s.Run(ctx, fmt.Sprintf("ctr --namespace=k8s.io tasks exec --exec-id=probe-$$ %s /agent probe get http://%s/", s.probes[from].container, address))
 }
 
 func (s *suite) reaches(ctx context.Context, from, address, want string) error {
@@ -116,10 +121,10 @@ func (s *suite) reaches(ctx context.Context, from, address, want string) error {
 }
 
 func (s *suite) podToPod(ctx context.Context) error {
-	if err := s.reaches(ctx, client, s.podAddress[server], server); err != nil {
+	if err := s.reaches(ctx, client, s.probes[server].address, server); err != nil {
 		return err
 	}
-	return s.reaches(ctx, server, s.podAddress[client], client)
+	return s.reaches(ctx, server, s.probes[client].address, client)
 }
 
 func (s *suite) throughService(ctx context.Context) error {
@@ -154,7 +159,7 @@ func (s *suite) networkPolicy(ctx context.Context) error {
 		if err := s.apply(ctx, onlyFrom(client)); err != nil {
 			return err
 		}
-		return s.reaches(ctx, client, s.podAddress[server], server)
+		return s.reaches(ctx, client, s.probes[server].address, server)
 	}
 	if err := allow(); err != nil {
 		return fmt.Errorf("while allowed: %w", err)
@@ -163,7 +168,7 @@ func (s *suite) networkPolicy(ctx context.Context) error {
 		return err
 	}
 	err := s.eventually(ctx, func(ctx context.Context) error {
-		_, err := s.fetch(ctx, client, s.podAddress[server])
+		_, err := s.fetch(ctx, client, s.probes[server].address)
 		switch {
 		case err == nil:
 			return errors.New("the client still reaches the server")

@@ -46,12 +46,38 @@ func (s *suite) podSecurity(ctx context.Context) error {
 	}
 	privileged := s.plainPod(ordinaryNamespace, "privileged")
 	privileged.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+	refusal := "violates PodSecurity "
+	if s.image.PodSecurityPolicy {
+		refusal = "PodSecurityPolicy: unable to admit pod"
+	}
 	switch err := create(ctx, privileged); {
 	case err == nil:
 		return errors.New("the privileged pod was admitted")
-	case !strings.Contains(err.Error(), "violates PodSecurity"):
+	case !strings.Contains(err.Error(), refusal):
 		return fmt.Errorf("the privileged pod was refused for another reason: %w", err)
 	}
 	_, err = s.awaitPod(ctx, ordinaryNamespace, "plain")
 	return err
+}
+
+func (s *suite) policiesFirst(ctx context.Context) error {
+	daemonSets, err := kube.Get[metav1.PartialObjectMetadataList](ctx, s.cluster, "/apis/apps/v1/namespaces/kube-system/daemonsets")
+	if err != nil {
+		return err
+	}
+	if len(daemonSets.Items) == 0 {
+		return errors.New("kube-system has no DaemonSet")
+	}
+	for _, name := range []string{"imgbuild-privileged", "imgbuild-restricted"} {
+		policy, err := kube.Get[metav1.PartialObjectMetadata](ctx, s.cluster, "/apis/policy/v1beta1/podsecuritypolicies/"+name)
+		if err != nil {
+			return err
+		}
+		for _, addon := range daemonSets.Items {
+			if addon.CreationTimestamp.Before(&policy.CreationTimestamp) {
+				return fmt.Errorf("the DaemonSet %s is older than the policy %s", addon.Name, name)
+			}
+		}
+	}
+	return nil
 }

@@ -1,4 +1,4 @@
-// Package catalog is the one place that names versions and where they come from.
+// Package catalog is the one place that names versions, where they come from, and which go together.
 package catalog
 
 import (
@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Versions that every Kubernetes release shares.
@@ -16,28 +17,63 @@ const (
 	Containerd = "v2.4.2"
 	Etcd       = "v3.7.4"
 	CNIPlugins = "v1.10.0"
-	CNIConfig  = "1.0.0"
 	CoreDNS    = "v1.15.0"
 	Flannel    = "v0.28.11"
 	Ignition   = "v2.24.0"
 	Pause      = "3.10.2"
 	// OwnPause is the version of the pause program that `sources: build` compiles.
 	OwnPause = "v1.0.0"
+	// CNIConfig is the version of the CNI config that imgbuild writes.
+	CNIConfig = "1.0.0"
 )
+
+// CNIConfigs are the versions that the plugins can be chained under.
+var CNIConfigs = []string{"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"}
 
 // DefaultKubernetes is the newest minor that Calico's makers list.
 const DefaultKubernetes = "1.36"
 
 // Kubernetes is a supported release.
 type Kubernetes struct {
-	Minor   int
-	Version string // such as v1.36.3
-	Calico  string // the default
+	Minor     int
+	Version   string // such as v1.36.3
+	EndOfLife string // as time.DateOnly
+	Calico    string // the default
+	// Compiles is false where hyperkube cannot be linked from the module.
+	Compiles bool
+	// Unlisted names the components whose makers do not list this release, though they run with it.
+	Unlisted []string
 }
 
 var kubernetesReleases = []Kubernetes{
-	{Minor: 36, Version: "v1.36.3", Calico: "v3.32.1"},
-	{Minor: 37, Version: "v1.37.2", Calico: "v3.32.1"},
+	{Minor: 24, Version: "v1.24.17", EndOfLife: "2023-07-28", Calico: "v3.25.2", Unlisted: []string{"containerd " + Containerd, "etcd " + Etcd}},
+	{Minor: 36, Version: "v1.36.3", EndOfLife: "2027-06-28", Calico: "v3.32.1", Compiles: true},
+	{Minor: 37, Version: "v1.37.2", EndOfLife: "2027-10-28", Calico: "v3.32.1", Compiles: true},
+}
+
+// HasPodSecurityPolicy is true up to 1.24. Later releases have Pod Security Admission instead.
+func (k Kubernetes) HasPodSecurityPolicy() bool { return k.Minor <= 24 }
+
+// NeedsRuntimeFlag is true where the kubelet has no default container runtime.
+func (k Kubernetes) NeedsRuntimeFlag() bool { return k.Minor < 27 }
+
+// SchedulerConfigVersion is the apiVersion of the scheduler's config file.
+func (k Kubernetes) SchedulerConfigVersion() string {
+	if k.Minor < 25 {
+		return "kubescheduler.config.k8s.io/v1beta3"
+	}
+	return "kubescheduler.config.k8s.io/v1"
+}
+
+// Warnings says what is doubtful about the release on that day.
+func (k Kubernetes) Warnings(now time.Time) (warnings []string) {
+	if now.Format(time.DateOnly) > k.EndOfLife {
+		warnings = append(warnings, fmt.Sprintf("Kubernetes 1.%d reached its end of life on %s and gets no security fixes", k.Minor, k.EndOfLife))
+	}
+	for _, component := range k.Unlisted {
+		warnings = append(warnings, fmt.Sprintf("the makers do not list %s with Kubernetes 1.%d", component, k.Minor))
+	}
+	return warnings
 }
 
 var kubernetesVersion = regexp.MustCompile(`^v?(1\.\d+)(\.\d+)?$`)

@@ -131,9 +131,11 @@ func (c *Client) Read(ctx context.Context, o *Object) (live *Object, err error) 
 	return live, err
 }
 
-// Delete removes o and, in the background, what it owns.
+// Delete removes the very object that Read returned and, in the background, what it owns.
 func (c *Client) Delete(ctx context.Context, o *Object) error {
 	return c.with(ctx, o, "delete", func(r dynamic.ResourceInterface) error {
-		return r.Delete(ctx, o.GetName(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+		return r.Delete(ctx, o.GetName(), metav1.DeleteOptions{
+			PropagationPolicy: new(metav1.DeletePropagationBackground), Preconditions: &metav1.Preconditions{UID: new(o.GetUID())},
+		})
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -137,6 +138,9 @@ func EditPodSpec(o *Object, edit func(*corev1.PodSpec) error) error {
 	}
 	return unstructured.SetNestedMap(o.Object, content, podSpecPath(o)...)
 }
+
+// Literal keeps the kubelet from expanding $(NAME) in an argument or a variable's value.
+func Literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
 // Containers points to each container, init containers first.
 func Containers(pod *corev1.PodSpec) (all []*corev1.Container) {

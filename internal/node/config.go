@@ -19,7 +19,18 @@ type Cluster struct {
 	Domain      string       `json:"domain"`
 	PodCIDR     netip.Prefix `json:"podCIDR"`
 	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
-	CNIVersion  string       `json:"cniVersion"`
+	// NodeCIDR, if set, is the network that the node takes its address from.
+	NodeCIDR   netip.Prefix      `json:"nodeCIDR,omitzero"`
+	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
+	Addons     Edition           `json:"addons"`
+	CNIVersion string            `json:"cniVersion"`
+}
+
+// Edition identifies an image's addons, and orders them as far as that can be done without a clock.
+type Edition struct {
+	Kubernetes string `json:"kubernetes"`
+	Revision   int    `json:"revision"`
+	Hash       string `json:"hash"`
 }
 
 // APIAddress is the address of the kubernetes Service.
@@ -38,9 +49,9 @@ func ReadCluster(root string) (cluster Cluster, err error) {
 	return cluster, err
 }
 
-// ReadSettings reads SettingsFile below root. A node need not have one.
-func ReadSettings(root string) (settings Settings, err error) {
-	if err = readConfig(root+SettingsFile, &settings, &settings.Version); errors.Is(err, fs.ErrNotExist) {
+// ReadSettings reads SettingsFile. A node need not have one.
+func ReadSettings() (settings Settings, err error) {
+	if err = readConfig(SettingsFile, &settings, &settings.Version); errors.Is(err, fs.ErrNotExist) {
 		return settings, nil
 	}
 	return settings, err

@@ -2,7 +2,11 @@
 // paths, file formats and console lines.
 package node
 
-import "path"
+import (
+	"path"
+	"slices"
+	"strings"
+)
 
 // On the read-only root.
 const (
@@ -25,15 +29,20 @@ const (
 	ControlPlaneDir = "/etc/imgbuild/control-plane"
 	StaticPodDir    = "/etc/kubernetes/manifests"
 	AdmissionConfig = "/etc/kubernetes/admission.yaml"
+	SchedulerConfig = "/etc/kubernetes/scheduler.yaml"
+	CloudConfig     = "/etc/kubernetes/cloud.conf"
+	CABundle        = "/etc/ssl/certs/ca-certificates.crt"
 	KubeletConfig   = "/etc/kubernetes/kubelet.yaml"
 )
 
 // On the state partition. These outlive the image that wrote them.
 const (
-	StateDir      = "/var/lib/imgbuild"
-	SecretsDir    = StateDir + "/pki"
-	EtcdDir       = "/var/lib/etcd"
-	ContainerdDir = "/var/lib/containerd"
+	StateDir   = "/var/lib/imgbuild"
+	SecretsDir = StateDir + "/pki"
+	// VolumePluginDir stands in for the default under the read-only /usr.
+	VolumePluginDir = "/var/lib/kubelet/volumeplugins"
+	EtcdDir         = "/var/lib/etcd"
+	ContainerdDir   = "/var/lib/containerd"
 	// ContainerdMarker names the image whose layers containerd's state refers to.
 	ContainerdMarker = ContainerdDir + "/imgbuild-image"
 	// AdminKubeconfig is self-contained, so that it works off the node too.
@@ -61,6 +70,9 @@ const (
 
 // ControlPlane lists the static pods.
 var ControlPlane = []Component{Etcd, APIServer, ControllerManager, Scheduler}
+
+// Files is the folder with the files that the spec gives the component.
+func (c Component) Files() string { return "/etc/kubernetes/" + string(c) }
 
 // Secrets is the folder with the component's credentials, and no other's.
 func (c Component) Secrets() string { return path.Join(SecretsDir, string(c)) }
@@ -90,6 +102,9 @@ const (
 	FrontProxyUser = "front-proxy-client"
 )
 
+// ControlPlaneRole is the label of a controller, and the key of the taint that it may have.
+const ControlPlaneRole = "node-role.kubernetes.io/control-plane"
+
 // The variables that the agent sets in every static pod.
 const (
 	NameVariable    = "NODE_NAME"
@@ -100,6 +115,14 @@ const (
 var Relocated = []struct{ Link, Target string }{
 	{"/home", "/var/home"}, {"/root", "/var/roothome"}, {"/opt", "/var/opt"},
 	{"/srv", "/var/srv"}, {"/mnt", "/var/mnt"}, {"/usr/local", "/var/usrlocal"},
+}
+
+// Within is true of dir itself and of all below it.
+func Within(name, dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
+
+// IsWritable is true of what outlasts a boot and is not on the read-only root.
+func IsWritable(name string) bool {
+	return slices.ContainsFunc(WritableDirs(), func(dir string) bool { return Within(name, dir) })
 }
 
 // WritableDirs lists where a config can put files.

@@ -19,10 +19,13 @@ import (
 )
 
 // Validate reports every mistake in a spec and its files, without the network.
-func Validate(file string) (*spec.Spec, error) {
+func Validate(file string, log *progress.Log) (*spec.Spec, error) {
 	s, problems := spec.Load(file)
 	if problems != nil {
 		return nil, append(problems, butane.CheckUserFiles(s)...)
+	}
+	for _, warning := range s.Warnings {
+		log.Warnf("%s", warning)
 	}
 	_, err := butane.Render(s, nil)
 	return s, err
@@ -38,7 +41,7 @@ type work struct {
 
 func with(ctx context.Context, file string, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
 	var w work
-	if w.spec, err = Validate(file); err != nil {
+	if w.spec, err = Validate(file, log); err != nil {
 		return err
 	}
 	if err := tool.Require(needs...); err != nil {

@@ -2,22 +2,17 @@ package spec
 
 import (
 	"fmt"
-	"net/netip"
 	"net/url"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 
-	"imgbuild/internal/catalog"
 	"imgbuild/internal/fault"
 )
 
-var (
-	// An image's name starts its nodes' host names, and leaves room for a suffix.
-	namePattern    = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$`)
-	packagePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
-)
+// An image's name starts its nodes' host names, and leaves room for a suffix.
+var namePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$`)
 
 type checker struct {
 	*Spec
@@ -30,6 +25,12 @@ func (c *checker) failf(key, format string, args ...any) {
 	if !slices.ContainsFunc(c.unreadable, reported) {
 		c.problems.Addf(c.At(key), "%s: %s", key, fmt.Sprintf(format, args...))
 	}
+}
+
+// written is true of a key that the user gave a value.
+func (c *checker) written(key string) bool {
+	_, found := c.positions[key]
+	return found
 }
 
 func item(list string, index int) string { return fmt.Sprintf("%s.%d", list, index) }
@@ -56,49 +57,17 @@ func (c *checker) check() {
 		c.failf("name", "needs 1 to 50 lower-case letters, digits and inner dashes, not %q", c.Name)
 	}
 	oneOf(c, "sources", &c.Sources, Build, Release)
+	if c.Revision < 0 {
+		c.failf("revision", "must not be negative")
+	}
+	for i := range c.Platforms {
+		oneOf(c, item("platforms", i), &c.Platforms[i], QEMU, AWS, Azure, Metal)
+	}
 	c.checkKubernetes()
 	c.checkNetwork()
 	c.checkOS()
 	c.checkImages()
 	c.checkMirrors()
-}
-
-func (c *checker) checkKubernetes() {
-	var err error
-	if c.Release, err = catalog.FindKubernetes(c.Kubernetes.Version); err != nil {
-		c.failf("kubernetes.version", "%v", err)
-	}
-}
-
-func (c *checker) checkNetwork() {
-	oneOf(c, "network.provider", &c.Network.Provider, Calico, Flannel)
-	pods, services := c.Kubernetes.PodCIDR, c.Kubernetes.ServiceCIDR
-	c.checkRange("kubernetes.podCIDR", pods, 8, 24)
-	c.checkRange("kubernetes.serviceCIDR", services, 12, 28)
-	if pods.Overlaps(services) {
-		c.failf("kubernetes.podCIDR", "%s overlaps kubernetes.serviceCIDR %s", pods, services)
-	}
-}
-
-func (c *checker) checkRange(key string, prefix netip.Prefix, widest, narrowest int) {
-	switch {
-	case !prefix.Addr().Is4():
-		c.failf(key, "%s is not an IPv4 range, and only those are supported", prefix)
-	case prefix != prefix.Masked():
-		c.failf(key, "%s does not start its range; write %s", prefix, prefix.Masked())
-	case prefix.Bits() < widest || prefix.Bits() > narrowest:
-		c.failf(key, "%s must be between /%d and /%d", prefix, widest, narrowest)
-	}
-}
-
-func (c *checker) checkOS() {
-	for i, name := range c.OS.Packages {
-		if !packagePattern.MatchString(name) {
-			c.failf(item("os.packages", i), "%q is no Debian package name", name)
-		}
-	}
-	c.checkURL("os.mirror", c.OS.Mirror)
-	c.checkURL("os.securityMirror", c.OS.SecurityMirror)
 }
 
 func (c *checker) checkURL(key, text string) {

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"encoding"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"imgbuild/internal/fault"
+	"imgbuild/internal/imageref"
 	"imgbuild/internal/yamlfile"
 )
 
@@ -37,16 +39,21 @@ func (d *decoder) failf(key string, node *yaml.Node, format string, args ...any)
 }
 
 func (d *decoder) decode(key string, node *yaml.Node, into reflect.Value) {
-	d.spec.positions[key] = yamlfile.At(d.spec.File, node)
+	at := yamlfile.At(d.spec.File, node)
 	if node = yamlfile.Follow(node); yamlfile.IsNull(node) {
 		return
 	}
+	d.spec.positions[key] = at
 	if short, is := into.Interface().(shorthand); is && node.Kind == yaml.ScalarNode {
 		d.decode(join(key, short.shorthandKey()), node, fieldsOf(into)[short.shorthandKey()])
 		return
 	}
 	_, isText := into.Addr().Interface().(encoding.TextUnmarshaler)
 	switch {
+	case into.Type() == reflect.TypeFor[Overlay]():
+		d.decodeOverlay(key, node, into)
+	case into.Kind() == reflect.Map:
+		d.decodeMap(key, node, into)
 	case into.Kind() == reflect.Slice:
 		d.decodeList(key, node, into)
 	case into.Kind() == reflect.Struct && !isText:
@@ -79,7 +86,9 @@ func describe(value reflect.Value) string {
 		return "an address range such as 10.244.0.0/16"
 	case netip.Addr:
 		return "an IP address"
-	case encoding.TextMarshaler:
+	case Taint:
+		return "a taint such as key=value:NoSchedule"
+	case imageref.Ref:
 		return "an image name such as registry.example.com/app:1.2"
 	}
 	return "text"
@@ -94,6 +103,26 @@ func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
 	for i, item := range node.Content {
 		d.decode(join(key, strconv.Itoa(i)), item, into.Index(i))
 	}
+}
+
+func (d *decoder) decodeMap(key string, node *yaml.Node, into reflect.Value) {
+	into.Set(reflect.MakeMap(into.Type()))
+	d.eachEntry(key, node, func(name, value *yaml.Node) {
+		entry := reflect.New(into.Type().Elem()).Elem()
+		d.decode(join(key, name.Value), value, entry)
+		into.SetMapIndex(reflect.ValueOf(name.Value), entry)
+	})
+}
+
+func (d *decoder) decodeOverlay(key string, node *yaml.Node, into reflect.Value) {
+	var fields map[string]any // another program's schema
+	err := node.Decode(&fields)
+	encoded, encodeErr := json.Marshal(fields)
+	if err != nil || encodeErr != nil {
+		d.failf(key, node, "expected the program's own keys with values")
+		return
+	}
+	into.SetBytes(encoded)
 }
 
 func (d *decoder) decodeStruct(key string, node *yaml.Node, into reflect.Value) {

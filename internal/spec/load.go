@@ -17,11 +17,14 @@ func defaults(file string) *Spec {
 		File:    file,
 		Sources: Release,
 		Kubernetes: Kubernetes{
-			Version:     catalog.DefaultKubernetes,
-			PodCIDR:     netip.MustParsePrefix("10.244.0.0/16"),
-			ServiceCIDR: netip.MustParsePrefix("10.96.0.0/16"),
+			Version:      catalog.DefaultKubernetes,
+			PodCIDR:      netip.MustParsePrefix("10.244.0.0/16"),
+			ServiceCIDR:  netip.MustParsePrefix("10.96.0.0/16"),
+			NodeMaskSize: 24,
+			DNS:          DNS{Domain: "cluster.local"},
+			Aggregation:  true,
 		},
-		Network:   Network{Provider: Calico},
+		Network:   Network{Provider: Calico, Encapsulation: VXLAN, AddressDetection: "kubernetes-internal-ip"},
 		positions: map[string]fault.Position{},
 	}
 }

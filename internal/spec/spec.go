@@ -2,7 +2,6 @@
 package spec
 
 import (
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,20 +16,28 @@ const FormatVersion = 1
 
 // Spec describes an image. After Load every default is filled in.
 type Spec struct {
-	Version    int        `yaml:"version"`
-	Name       string     `yaml:"name"`
+	Version int    `yaml:"version"`
+	Name    string `yaml:"name"`
+	// Revision orders images whose addons the cluster could not otherwise tell apart.
+	Revision   int        `yaml:"revision"`
+	Platforms  []Platform `yaml:"platforms"`
 	Sources    Sources    `yaml:"sources"`
 	Kubernetes Kubernetes `yaml:"kubernetes"`
 	Network    Network    `yaml:"network"`
 	OS         OS         `yaml:"os"`
 	Images     []Image    `yaml:"images"`
 	Butane     []string   `yaml:"butane"`
+	Manifests  []string   `yaml:"manifests"`
 	Mirrors    []Mirror   `yaml:"mirrors"`
 
 	// File is the spec's path as the user gave it.
 	File string `yaml:"-"`
 	// Release is the catalog's entry for Kubernetes.Version.
 	Release catalog.Kubernetes `yaml:"-"`
+	// Calico is the catalog's entry for Network.Version, where the provider has one.
+	Calico catalog.Calico `yaml:"-"`
+	// Warnings are doubts that do not stop a build.
+	Warnings []string `yaml:"-"`
 
 	positions map[string]fault.Position
 }
@@ -44,34 +51,16 @@ const (
 	Release Sources = "release"
 )
 
-// Kubernetes holds the cluster's settings.
-type Kubernetes struct {
-	Version     string       `yaml:"version"`
-	PodCIDR     netip.Prefix `yaml:"podCIDR"`
-	ServiceCIDR netip.Prefix `yaml:"serviceCIDR"`
-}
+// Platform is a kind of machine that the image is meant for.
+type Platform string
 
-// Provider is a network addon.
-type Provider string
-
-// The values of Provider.
+// The values of Platform.
 const (
-	Calico  Provider = "calico"
-	Flannel Provider = "flannel"
+	QEMU  Platform = "qemu"
+	AWS   Platform = "aws"
+	Azure Platform = "azure"
+	Metal Platform = "metal"
 )
-
-// Network chooses the pod network.
-type Network struct {
-	Provider Provider `yaml:"provider"`
-}
-
-// OS holds the base system's settings.
-type OS struct {
-	Packages []string `yaml:"packages"`
-	// Mirror and SecurityMirror replace the Debian archives that the host's apt uses.
-	Mirror         string `yaml:"mirror"`
-	SecurityMirror string `yaml:"securityMirror"`
-}
 
 // Image is a container image to bake. A plain string stands for its name.
 type Image struct {
@@ -139,15 +128,3 @@ func (s *Spec) SystemImages() catalog.Images {
 	}
 	return catalog.ReleasedImages(s.Release)
 }
-
-// DNSAddress is the cluster DNS Service's: by custom, the tenth of the range.
-func (k Kubernetes) DNSAddress() netip.Addr {
-	address := k.ServiceCIDR.Addr()
-	for range 10 {
-		address = address.Next()
-	}
-	return address
-}
-
-// Domain is the cluster's DNS suffix.
-func (Kubernetes) Domain() string { return "cluster.local" }

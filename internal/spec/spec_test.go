@@ -23,7 +23,7 @@ func TestDefaults(t *testing.T) {
 	require.Equal(t, spec.Release, s.Sources)
 	require.Equal(t, spec.Calico, s.Network.Provider)
 	require.Equal(t, "v1.36.3", s.Release.Version)
-	require.Equal(t, "10.96.0.10", s.Kubernetes.DNSAddress().String())
+	require.Equal(t, "10.96.0.10", s.Kubernetes.DNS.Address.String())
 }
 
 func TestFormsThatMeanTheSame(t *testing.T) {
@@ -71,18 +71,61 @@ func TestRefusals(t *testing.T) {
 		require.Contains(t, problemsIn(t, text), want)
 	}
 	for rest, want := range map[string]string{
-		"sources: git":                              `"git" is not one of [build release]`,
-		"butane: a.bu":                              "expected a list",
-		"os: {packages: ['-o x']}":                  "is no Debian package name",
-		"images: [a, docker.io/library/a]":          "listed twice",
-		"images: [{name: a, from: nowhere}]":        "no such file",
-		"mirrors: [{from: 'https://a', to: b}]":     "neither a URL nor a folder",
-		"kubernetes: {podCIDR: 10.244.0.1/16}":      "write 10.244.0.0/16",
-		"kubernetes: {serviceCIDR: 'fd00::/108'}":   "not an IPv4 range",
-		"kubernetes: {serviceCIDR: 10.244.16.0/20}": "10.244.0.0/16 overlaps kubernetes.serviceCIDR 10.244.16.0/20",
+		"sources: git":                                 `"git" is not one of [build release]`,
+		"butane: a.bu":                                 "expected a list",
+		"os: {packages: ['-o x']}":                     "is no Debian package name",
+		"images: [a, docker.io/library/a]":             "listed twice",
+		"images: [{name: a, from: nowhere}]":           "no such file",
+		"mirrors: [{from: 'https://a', to: b}]":        "neither a URL nor a folder",
+		"kubernetes: {podCIDR: 10.244.0.1/16}":         "write 10.244.0.0/16",
+		"kubernetes: {serviceCIDR: 'fd00::/108'}":      "not an IPv4 range",
+		"kubernetes: {serviceCIDR: 10.244.16.0/20}":    "10.244.16.0/20 overlaps kubernetes.podCIDR 10.244.0.0/16",
+		"kubernetes: {nodeCIDR: 10.0.0.0/8}":           "10.0.0.0/8 overlaps kubernetes.podCIDR 10.244.0.0/16",
+		"kubernetes: {nodeCIDR: 10.96.1.0/24}":         "10.96.1.0/24 overlaps kubernetes.serviceCIDR 10.96.0.0/16",
+		"kubernetes: {dns: {address: 10.97.0.10}}":     "10.97.0.10 is outside kubernetes.serviceCIDR 10.96.0.0/16",
+		"kubernetes: {dns: {address: 10.96.0.1}}":      "10.96.0.1 is reserved",
+		"kubernetes: {dns: {domain: 'a b'}}":           "is no lower-case DNS name",
+		"kubernetes: {dns: {upstreams: [127.0.0.53]}}": "is no server that CoreDNS can forward to",
+		"kubernetes: {nodeMaskSize: 15}":               "/15 does not fit kubernetes.podCIDR 10.244.0.0/16",
+		"kubernetes: {nodeMaskSize: 31}":               "/31 does not fit kubernetes.podCIDR 10.244.0.0/16",
+
+		"kubernetes: {nodeLabels: {'a b': c}}":             "nodeLabels.a b: name part must",
+		"kubernetes: {nodeTaints: ['a=b:Never']}":          "is not a taint such as key=value:NoSchedule",
+		"kubernetes: {kubelet: {flags: {--v: 2}}}":         "without leading dashes",
+		"kubernetes: {kubelet: {flags: {cluster-dns: a}}}": "set kubernetes.dns.address",
+		"kubernetes: {kubelet: {config: text}}":            "expected the program's own keys",
+		"kubernetes: {etcd: {config: {a: b}}}":             "etcd has no config file of its own",
+		"kubernetes: {apiServer: {mounts: [/usr/x]}}":      "is no writable folder",
+		"kubernetes: {cloudProvider: {config: s.yaml}}":    "needs `external: true`",
+
+		"platforms: [aws, azure]\nnetwork: {encapsulation: ipip}": "ipip cannot work on azure",
+		"network: {encapsulation: none, crossSubnet: true}":       "network.encapsulation is none",
+		"network: {provider: flannel, encapsulation: ipip}":       "has no meaning with network.provider flannel",
+		"network: {addressDetection: guess}":                      `"guess" is none of`,
+		"network: {mtu: 100}":                                     "100 is not between",
+		"network: {version: '3.30'}":                              "name an exact release",
+		"network: {version: v3.22.5}":                             "Calico v3.22.5 does not work with Kubernetes v1.36.3",
+		"network: {version: '3.32'}\nkubernetes: {version: 1.24}": "Calico v3.32.1 does not work with Kubernetes v1.24.17",
+
+		"os: {kernelArguments: ['a b']}":                             "is no single argument",
+		"os: {kernelArguments: [roothash=0]}":                        "would replace how the image finds its root",
+		"os: {timeServers: [\"a\\nb\"]}":                             "is no host name",
+		"os: {proxy: {http: 'http://u:p@a'}}":                        "an image holds no secret",
+		"os: {registryMirrors: [{registry: ../a, url: 'http://a'}]}": "needs a registry",
 	} {
 		require.Contains(t, problemsIn(t, testkit.SpecHead+rest), want)
 	}
+}
+
+func TestPairsThatTheMakersDoNotListGetAWarning(t *testing.T) {
+	warnings := func(rest string) string { return strings.Join(testkit.Spec(t, t.TempDir(), rest).Warnings, "\n") }
+	require.NotContains(t, warnings(""), "makers")
+	require.Contains(t, warnings("kubernetes: {version: 1.37}"), "Calico v3.32.1 as listed by its makers for Kubernetes 1.37")
+	require.Contains(t, warnings("network: {version: v3.30.1}"), "Calico v3.30.1 as listed by its makers for Kubernetes 1.36")
+	old := warnings("kubernetes: {version: 1.24}")
+	require.Contains(t, old, "Kubernetes 1.24 reached its end of life")
+	require.Contains(t, old, "do not list containerd v2.4.2 with Kubernetes 1.24")
+	require.NotContains(t, old, "Calico")
 }
 
 func TestLongestMirrorWinsAndOnlyAtASlash(t *testing.T) {

@@ -40,6 +40,12 @@ func CalicoManifests(t *testing.T) string {
 	return Setting(t, "IMGBUILD_TEST_CALICO_MANIFESTS", "Calico's manifests")
 }
 
+// Kubernetes124 is a folder with the programs of Kubernetes 1.24.3.
+func Kubernetes124(t *testing.T) string {
+	t.Helper()
+	return Setting(t, "IMGBUILD_TEST_KUBERNETES_1_24", "the programs of Kubernetes 1.24.3")
+}
+
 // Outside runs a program that we did not write, and returns what it said.
 func Outside(t *testing.T, program string, args ...string) string {
 	t.Helper()
@@ -103,4 +109,10 @@ func Golden(t *testing.T, name, text string) {
 		return
 	}
 	require.Equal(t, Read(t, "testdata", name), text, "if this is intended, run the test once with UPDATE_GOLDEN=1")
+}
+
+// CalicoNetworks is each provider and mode that comes from Calico's manifests, as a spec's network.
+var CalicoNetworks = []string{
+	"{provider: calico}", "{crossSubnet: true, mtu: 1400, addressDetection: 'interface=en.*'}",
+	"{encapsulation: ipip}", "{encapsulation: ipip, crossSubnet: true}", "{encapsulation: none}", "{provider: canal, mtu: 1400}",
 }

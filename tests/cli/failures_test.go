@@ -1,13 +1,14 @@
 package cli
 
 import (
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -117,7 +118,24 @@ func TestUnknownPackageIsNamed(t *testing.T) {
 }
 
 func TestExamplesAreValid(t *testing.T) {
-	for _, example := range []string{"quickstart", "calico"} {
-		harness.NewProject(t, testkit.Read(t, harness.Checkout(), "examples", example, "imgbuild.yaml")).Succeed(t, "validate")
+	examples, err := filepath.Glob(filepath.Join(harness.Checkout(), "examples/*/imgbuild.yaml"))
+	require.NoError(t, err)
+	require.NotEmpty(t, examples)
+	for _, example := range examples {
+		harness.Project{}.Succeed(t, "validate", "-f", example)
 	}
+}
+
+func TestKubernetes124ComesFromItsMakersOrAFolder(t *testing.T) {
+	makers := newMakers(t)
+	require.NoError(t, os.Rename(makers.dir+"/k8s/release/v1.36.3", makers.dir+"/k8s/release/v1.24.17"))
+	p := harness.NewProject(t, flannelSpec+"kubernetes: {version: 1.24}\n"+makers.mirrors())
+	p.Lock(t)
+	require.Contains(t, p.Read(t, "imgbuild.lock"), "- kube-apiserver v1.24.17 sha256:")
+	require.Contains(t, p.Exec(t, harness.Binary, "validate").Stderr, "warning: Kubernetes 1.24 reached its end of life")
+
+	p.Write(t, "imgbuild.yaml", flannelSpec+"kubernetes: {version: 1.24, binaries: bin}\n"+makers.mirrors())
+	p.Write(t, "bin/kube-apiserver", "#!/bin/sh\necho Kubernetes v1.24.3\n")
+	require.NoError(t, os.Chmod(p.Path("bin/kube-apiserver"), 0o755))
+	require.Contains(t, p.Fail(t, 2, "lock"), "is v1.24.3, and kubernetes.version means v1.24.17")
 }

@@ -17,6 +17,7 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
 	"imgbuild/internal/progress"
 	"imgbuild/internal/testkit"
 	"imgbuild/internal/vm"
@@ -63,10 +64,25 @@ func (s shell) run(t *testing.T, command string) string {
 	return strings.TrimSpace(out)
 }
 
+const siteSettings = `
+butane: [site.bu]
+images: [{name: "example.test/layered:1", from: layered}]
+kubernetes: {kubelet: {flags: {provider-id: "50% of $HOME \"x\""}}}
+os:
+  packages: [tcpdump]
+  kernelArguments: [site.mark=1]
+  timeServers: [ntp.site.test]
+  caCertificates: [ca.crt]
+  proxy: {https: "http://proxy.site.test:3128/a%20b"}
+`
+
 // One machine, three boots: a first one, one on a larger disk, and one of a rebuilt image.
 func TestNodeBeforeKubernetes(t *testing.T) {
 	p := harness.NewProject(t, example(t, "quickstart")+
-		"butane: [site.bu]\nos: {packages: [tcpdump]}\nimages: [{name: 'example.test/layered:1', from: layered}]\n")
+		siteSettings)
+	authority, err := pki.NewAuthority("site", time.Now())
+	require.NoError(t, err)
+	p.Write(t, "ca.crt", string(authority.CertificatePEM()))
 	site := testkit.Read(t, "testdata/site.bu")
 	p.Write(t, "site.bu", site)
 	writeLayeredImage(t, p.Path("layered"))
@@ -121,7 +137,17 @@ func checkSiteConfig(t *testing.T, s shell) {
 		"cat /run/hello /var/mnt/two/seed":                                 "^hello\nseeded$",
 		"findmnt -no FSTYPE /var/mnt/one; findmnt -no FSTYPE /var/mnt/two": "^xfs\next4$",
 		"getent passwd tcpdump && tcpdump --version":                       "tcpdump version",
-		"systemctl --failed --no-legend":                                   "^$",
+		"cat /proc/cmdline":                                                ` site.mark=1\b`,
+		"timedatectl show-timesync -p SystemNTPServers":                    "=ntp.site.test$",
+		"tail -n 20 " + node.CABundle + " | tac | sed /BEGIN/q | tac | openssl x509 -noout -subject": "CN=site$",
+		"tr '\\0' ' ' </proc/$(pidof containerd)/environ":                                            "HTTPS_PROXY=http://proxy.site.test:3128/a%20b .*NO_PROXY=localhost,",
+		"systemctl show -p ExecStart kubelet":                                                        `--provider-id=50% of \$\$HOME "x" `,
+		"iptables --version":                                                                         `^iptables \S+ \(nf_tables\)`,
+		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                "^found$",
+		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":          "unmanaged",
+		"imgbuild-node status":                                                                       `(?s)certificates +done.*ready +pending`,
+		"systemctl is-active imgbuild-ready.target || true":                                          "^inactive$",
+		"systemctl --failed --no-legend":                                                             "^$",
 	} {
 		assert.Regexp(t, want, s.run(t, command), command)
 	}

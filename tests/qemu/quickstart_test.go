@@ -14,6 +14,7 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/acceptance"
+	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -21,6 +22,14 @@ const quickstartImage = "out/quickstart.raw"
 
 func TestQuickstartPassesEveryCheck(t *testing.T) {
 	requirePass(t, build(t, example(t, "quickstart")), quickstartImage)
+}
+
+func TestPodSecurityPolicyClusterPassesEveryCheck(t *testing.T) {
+	p := harness.NewProject(t, strings.Replace(example(t, "psp"), "# binaries: ./bin", "binaries: "+testkit.Kubernetes124(t), 1))
+	p.Write(t, "policy.yaml", testkit.Read(t, harness.Checkout(), "examples/psp/policy.yaml"))
+	p.Lock(t)
+	p.Succeed(t, "build")
+	requirePass(t, p, "out/psp.raw", "policies-first")
 }
 
 // Only Go's own cache is shared: the second build downloads, installs and links everything again.

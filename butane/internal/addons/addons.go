@@ -2,8 +2,15 @@
 package addons
 
 import (
+	"cmp"
 	"embed"
 	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"imgbuild/butane/internal/textual"
 	"imgbuild/internal/kube"
@@ -14,28 +21,100 @@ import (
 //go:embed templates
 var templates embed.FS
 
-// Objects returns what each step applies. networkManifest is the makers'; without it Calico is left out.
-func Objects(s *spec.Spec, networkManifest []byte) (map[node.Step][]*kube.Object, error) {
-	files := map[node.Step]string{
-		node.StepAPIAccess: "api-access.yaml", node.StepPodSecurity: "pod-security.yaml",
-		node.StepKubeProxy: "kube-proxy.yaml", node.StepDNS: "dns.yaml",
+// Steps holds what each step applies.
+type Steps map[node.Step][]*kube.Object
+
+func fromTemplate[T any](name string, data T) ([]*kube.Object, error) {
+	text, err := textual.Render(templates, name, data)
+	if err != nil {
+		return nil, err
 	}
-	if s.Network.Provider == spec.Flannel {
-		files[node.StepNetwork] = "flannel.yaml"
-	}
-	steps := map[node.Step][]*kube.Object{}
-	for step, file := range files {
-		text, err := textual.Render(templates, file, s)
-		if err != nil {
-			return nil, err
-		}
-		if steps[step], err = kube.Decode(text); err != nil {
+	return kube.Decode(text)
+}
+
+// Objects renders the addons. Without the makers' manifest, an addon that needs it is left out.
+func Objects(s *spec.Spec, makersManifest []byte) (steps Steps, err error) {
+	steps = Steps{}
+	for step, file := range map[node.Step]string{node.StepAPIAccess: "api-access.yaml", node.StepKubeProxy: "kube-proxy.yaml", node.StepDNS: "dns.yaml"} {
+		if steps[step], err = fromTemplate(file, s); err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	var err error
-	if networkManifest != nil {
-		steps[node.StepNetwork], err = calico(s, networkManifest)
+	if steps[node.StepNetwork], err = network(s, makersManifest); err != nil {
+		return nil, err
 	}
-	return steps, err
+	var accounts []rbacv1.Subject
+	for _, object := range slices.Concat(steps[node.StepKubeProxy], steps[node.StepNetwork], steps[node.StepDNS]) {
+		err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
+			tolerateNodes(s, pod)
+			accounts = append(accounts, rbacv1.Subject{
+				Kind: rbacv1.ServiceAccountKind, Name: cmp.Or(pod.ServiceAccountName, "default"),
+				Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault),
+			})
+			return nil
+		})
+		if err = cmp.Or(err, updateByRolling(object)); err != nil {
+			return nil, err
+		}
+	}
+	if steps[node.StepPodSecurity], err = podSecurity(s, accounts); err != nil {
+		return nil, err
+	}
+	policies, manifests, problems := UserObjects(s)
+	steps[node.StepPodSecurity], steps[node.StepManifests] = append(steps[node.StepPodSecurity], policies...), manifests
+	if problems != nil {
+		return nil, problems
+	}
+	return steps, refuseRepeats(steps)
+}
+
+// podSecurity lets the addons' accounts, and no others, run privileged pods.
+func podSecurity(s *spec.Spec, accounts []rbacv1.Subject) ([]*kube.Object, error) {
+	if s.Release.HasPodSecurityPolicy() {
+		return fromTemplate("pod-security-policy.yaml", accounts)
+	}
+	var namespaces []string
+	for _, account := range accounts {
+		namespaces = append(namespaces, account.Namespace)
+	}
+	slices.Sort(namespaces)
+	return fromTemplate("pod-security-admission.yaml", slices.Compact(namespaces))
+}
+
+// tolerateNodes lets an addon run on any node that the image can become.
+func tolerateNodes(s *spec.Spec, pod *corev1.PodSpec) {
+	taints := []corev1.Taint{{Key: node.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}}
+	if s.Kubernetes.CloudProvider.External {
+		taints = append(taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Effect: corev1.TaintEffectNoSchedule})
+	}
+	for _, taint := range s.Kubernetes.NodeTaints {
+		taints = append(taints, taint.Taint)
+	}
+	for _, taint := range taints {
+		tolerated := slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool {
+			anyValue := t.Operator == corev1.TolerationOpExists
+			return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == taint.Key && (anyValue || t.Value == taint.Value) || t.Key == "" && anyValue)
+		})
+		if !tolerated {
+			pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
+		}
+	}
+}
+
+func updateByRolling(o *kube.Object) error {
+	const rolling = "RollingUpdate"
+	switch o.GetKind() {
+	case "DaemonSet":
+		return unstructured.SetNestedField(o.Object, rolling, "spec", "updateStrategy", "type")
+	case "Deployment":
+		// Recreate is asked for where two must not run at once, and that is kept.
+		if was, _, _ := unstructured.NestedString(o.Object, "spec", "strategy", "type"); was == "Recreate" {
+			oneAtATime := map[string]string{"maxSurge": "0%", "maxUnavailable": "100%"}
+			if err := unstructured.SetNestedStringMap(o.Object, oneAtATime, "spec", "strategy", "rollingUpdate"); err != nil {
+				return err
+			}
+		}
+		return unstructured.SetNestedField(o.Object, rolling, "spec", "strategy", "type")
+	}
+	return nil
 }

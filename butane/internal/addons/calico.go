@@ -1,61 +1,122 @@
 package addons
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"imgbuild/internal/catalog"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/spec"
 )
 
-// calico edits the makers' manifest.
-func calico(s *spec.Spec, manifest []byte) ([]*kube.Object, error) {
-	objects, err := kube.Decode(manifest)
+func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {
+	if s.Network.Provider == spec.Flannel {
+		return flannel(s)
+	}
+	name := fmt.Sprintf("%s of Calico %s", s.Network.ManifestName(), s.Calico.Version)
+	if s.Network.Manifest != "" {
+		name = s.Path(s.Network.Manifest)
+		if text, err = os.ReadFile(name); err != nil {
+			return nil, fault.Inputf("network.manifest: %v", err)
+		}
+	}
+	if text == nil {
+		return nil, nil
+	}
+	objects, err := kube.Decode(text)
 	if err == nil {
-		err = editContainer(objects, "DaemonSet", "calico-node", "calico-node", func(c *corev1.Container) error {
-			setEnv(c, "CALICO_IPV4POOL_CIDR", s.Kubernetes.PodCIDR.String())
-			setEnv(c, "IP_AUTODETECTION_METHOD", "kubernetes-internal-ip")
-			setEnv(c, "FELIX_IPTABLESBACKEND", "NFT")
-			setEnv(c, "FELIX_USAGEREPORTINGENABLED", "false")
-			// The manifest's CrossSubnet sends plain packets within a subnet, which clouds drop.
-			return replaceEnv(c, "CALICO_IPV4POOL_VXLAN", "Always")
-		})
+		err = editCalicos(s, objects)
 	}
 	if err != nil {
-		return nil, fault.Inputf("Calico's manifest is not as expected: %v", err)
+		return nil, fault.Inputf("%s is not the %s manifest that imgbuild can edit: %v", name, s.Network.Provider, err)
 	}
-	return objects, nil
+	return definitionsFirst(objects), nil
 }
 
-func editContainer(objects []*kube.Object, kind, name, container string, edit func(*corev1.Container) error) error {
-	i := slices.IndexFunc(objects, func(o *kube.Object) bool { return o.GetKind() == kind && o.GetName() == name })
-	if i < 0 {
-		return fmt.Errorf("it has no %s %s", kind, name)
+func editCalicos(s *spec.Spec, m manifest) error {
+	edit, daemonSet, configMap := editCalico, "calico-node", "calico-config"
+	if s.Network.Provider == spec.Canal {
+		edit, daemonSet, configMap = editCanal, "canal", "canal-config"
 	}
-	return kube.EditPodSpec(objects[i], func(pod *corev1.PodSpec) error {
-		for _, c := range kube.Containers(pod) {
-			if c.Name == container {
-				return edit(c)
-			}
+	err := cmp.Or(
+		edit(s, m),
+		checkCNIVersion(m, configMap),
+		m.editContainer(daemonSet, "calico-node", func(c *corev1.Container) error {
+			setEnv(c, "FELIX_IPTABLESBACKEND", "NFT")
+			setEnv(c, "FELIX_USAGEREPORTINGENABLED", "false")
+			return nil
+		}))
+	if s.Network.MTU != 0 {
+		err = cmp.Or(err, m.replaceSetting(configMap, "veth_mtu", strconv.Itoa(s.Network.MTU)))
+	}
+	for _, object := range m {
+		err = cmp.Or(err, refuseRemovedKind(s, object), kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
+			moveVolumePlugins(pod)
+			return refuseWritesToUsr(pod)
+		}))
+	}
+	return err
+}
+
+func editCalico(s *spec.Spec, m manifest) error {
+	n := s.Network
+	// Always by default: CrossSubnet sends plain packets within a subnet, which clouds drop.
+	mode := func(encapsulation spec.Encapsulation) string {
+		switch {
+		case n.Encapsulation != encapsulation:
+			return "Never"
+		case n.CrossSubnet:
+			return "CrossSubnet"
 		}
-		return fmt.Errorf("has no container %s", container)
-	})
+		return "Always"
+	}
+	backend := "bird"
+	if n.Encapsulation == spec.VXLAN {
+		backend = "vxlan"
+	}
+	return cmp.Or(
+		m.replaceSetting("calico-config", "calico_backend", backend),
+		m.editContainer("calico-node", "calico-node", func(c *corev1.Container) error {
+			setEnv(c, "CALICO_IPV4POOL_CIDR", s.Kubernetes.PodCIDR.String())
+			setEnv(c, "IP_AUTODETECTION_METHOD", n.AddressDetection)
+			for _, probe := range []*corev1.Probe{c.LivenessProbe, c.ReadinessProbe} {
+				if backend != "bird" && probe != nil && probe.Exec != nil {
+					probe.Exec.Command = slices.DeleteFunc(probe.Exec.Command, func(flag string) bool { return strings.HasPrefix(flag, "-bird") })
+				}
+			}
+			return errors.Join(replaceEnv(c, "CALICO_IPV4POOL_VXLAN", mode(spec.VXLAN)), replaceEnv(c, "CALICO_IPV4POOL_IPIP", mode(spec.IPIP)))
+		}))
 }
 
-func setEnv(c *corev1.Container, name, value string) {
-	if replaceEnv(c, name, value) != nil {
-		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: value})
-	}
+// editCanal swaps in the catalog's flannel, so that its rules go to nftables as all others do.
+func editCanal(s *spec.Spec, m manifest) error {
+	return configureFlannel(s, m, "canal-config", "canal", "kube-flannel")
 }
 
-func replaceEnv(c *corev1.Container, name, value string) error {
-	i := slices.IndexFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name })
-	if i < 0 {
-		return fmt.Errorf("container %s does not set %s", c.Name, name)
+// The config has placeholders where numbers go, so it is not yet JSON.
+var cniVersion = regexp.MustCompile(`"cniVersion"\s*:\s*"([^"]*)"`)
+
+func checkCNIVersion(m manifest, configMap string) error {
+	config, err := m.setting(configMap, "cni_network_config")
+	if err != nil {
+		return err
 	}
-	c.Env[i] = corev1.EnvVar{Name: name, Value: value}
+	found := cniVersion.FindStringSubmatch(config)
+	if found == nil {
+		return errors.New("its CNI config has no cniVersion")
+	}
+	if !slices.Contains(catalog.CNIConfigs, found[1]) {
+		return fmt.Errorf("its CNI config has version %s, and the plugins %s chain only under %s",
+			found[1], catalog.CNIPlugins, strings.Join(catalog.CNIConfigs, ", "))
+	}
 	return nil
 }

@@ -2,7 +2,10 @@ package controlplane
 
 import (
 	"maps"
+	"slices"
+	"strconv"
 
+	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
 	"imgbuild/internal/spec"
 )
@@ -13,12 +16,28 @@ const (
 	// On loopback, a lone member is not tied to an address that DHCP may change.
 	etcdPeer = "https://" + loopback + ":2380"
 
+	admissionPlugins = "enable-admission-plugins"
+
 	nodeName    = "$(" + node.NameVariable + ")"
 	nodeAddress = "$(" + node.AddressVariable + ")"
 )
 
 // flags maps a program's flags, without their dashes, to their values.
 type flags map[string]string
+
+// with lays the user's flags over f. Admission plugins add up, since dropping ours would open the cluster.
+func (f flags) with(users map[string]string) (arguments []string) {
+	for name, value := range users {
+		if value = kube.Literal(value); name == admissionPlugins {
+			value = f[name] + "," + value
+		}
+		f[name] = value
+	}
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		arguments = append(arguments, "--"+name+"="+f[name])
+	}
+	return arguments
+}
 
 func etcdFlags() flags {
 	pair, ca := node.Etcd.Secret(node.Serving), node.Etcd.Secret(node.EtcdCA)
@@ -43,17 +62,16 @@ func etcdFlags() flags {
 
 func apiServerFlags(s *spec.Spec) flags {
 	secret := node.APIServer.Secret
-	return flags{
-		"advertise-address":             nodeAddress,
-		"service-cluster-ip-range":      s.Kubernetes.ServiceCIDR.String(),
-		"tls-cert-file":                 secret(node.Serving),
-		"tls-private-key-file":          secret(node.Serving),
-		"client-ca-file":                secret(node.ClusterCA),
-		"authorization-mode":            "Node,RBAC",
-		"enable-admission-plugins":      "NodeRestriction",
-		"admission-control-config-file": node.AdmissionConfig,
-		"allow-privileged":              "true",
-		"profiling":                     "false",
+	f := flags{
+		"advertise-address":        nodeAddress,
+		"service-cluster-ip-range": s.Kubernetes.ServiceCIDR.String(),
+		"tls-cert-file":            secret(node.Serving),
+		"tls-private-key-file":     secret(node.Serving),
+		"client-ca-file":           secret(node.ClusterCA),
+		"authorization-mode":       "Node,RBAC",
+		admissionPlugins:           "NodeRestriction",
+		"allow-privileged":         "true",
+		"profiling":                "false",
 
 		"etcd-servers":               etcdClient,
 		"etcd-cafile":                secret(node.EtcdCA),
@@ -66,18 +84,26 @@ func apiServerFlags(s *spec.Spec) flags {
 		"kubelet-client-key":              secret(node.Client),
 		"kubelet-preferred-address-types": "InternalIP",
 
-		"service-account-issuer":           "https://kubernetes.default.svc." + s.Kubernetes.Domain(),
+		"service-account-issuer":           "https://kubernetes.default.svc." + s.Kubernetes.DNS.Domain,
 		"service-account-key-file":         secret(node.ServiceAccountKey),
 		"service-account-signing-key-file": secret(node.ServiceAccountKey),
 
-		"proxy-client-cert-file":             secret(node.FrontProxyClient),
-		"proxy-client-key-file":              secret(node.FrontProxyClient),
 		"requestheader-client-ca-file":       secret(node.FrontProxyCA),
 		"requestheader-allowed-names":        node.FrontProxyUser,
 		"requestheader-username-headers":     "X-Remote-User",
 		"requestheader-group-headers":        "X-Remote-Group",
 		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
 	}
+	if s.Release.HasPodSecurityPolicy() {
+		f[admissionPlugins] += ",PodSecurityPolicy"
+	} else {
+		f["admission-control-config-file"] = node.AdmissionConfig
+	}
+	if s.Kubernetes.Aggregation {
+		f["proxy-client-cert-file"], f["proxy-client-key-file"] = secret(node.FrontProxyClient), secret(node.FrontProxyClient)
+		f["enable-aggregator-routing"] = "true"
+	}
+	return f
 }
 
 // clientFlags are shared by the controller manager and the scheduler.
@@ -95,6 +121,12 @@ func clientFlags(c node.Component) flags {
 	}
 }
 
+func schedulerFlags() flags {
+	f := clientFlags(node.Scheduler)
+	f["config"] = node.SchedulerConfig
+	return f
+}
+
 func controllerManagerFlags(s *spec.Spec) flags {
 	secret := node.ControllerManager.Secret
 	f := clientFlags(node.ControllerManager)
@@ -108,6 +140,10 @@ func controllerManagerFlags(s *spec.Spec) flags {
 		"cluster-signing-key-file":         secret(node.SigningKey),
 		"service-account-private-key-file": secret(node.ServiceAccountKey),
 		"use-service-account-credentials":  "true",
+		"node-cidr-mask-size":              strconv.Itoa(s.Kubernetes.NodeMaskSize),
 	})
+	if s.Kubernetes.CloudProvider.External {
+		f["cloud-provider"] = "external"
+	}
 	return f
 }

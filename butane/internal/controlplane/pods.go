@@ -2,9 +2,8 @@
 package controlplane
 
 import (
-	"maps"
+	"fmt"
 	"path"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -18,36 +17,36 @@ import (
 
 // Pods returns the control plane. The agent adds the variables that the flags refer to.
 func Pods(s *spec.Spec) []*corev1.Pod {
-	images := s.SystemImages()
+	images, k := s.SystemImages(), s.Kubernetes
 
-	etcd := newPod(node.Etcd, images.Etcd.String(), catalog.EtcdProgram, etcdFlags(), "100m")
+	etcd := newPod(node.Etcd, images.Etcd.String(), catalog.EtcdProgram, etcdFlags(), k.Etcd, "100m")
 	mount(etcd, "data", node.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
 
-	kubernetes := func(c node.Component, f flags, cpu string, port int32, healthPath string) *corev1.Pod {
-		pod := newPod(c, images.Hyperkube.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, cpu)
+	kubernetes := func(c node.Component, f flags, users spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
+		pod := newPod(c, images.Hyperkube.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, users, cpu)
 		container := &pod.Spec.Containers[0]
 		container.StartupProbe = probe(port, healthPath, 10, 60)
 		container.LivenessProbe = probe(port, healthPath, 10, 8)
 		// For webhooks, OIDC issuers and cloud APIs.
-		mount(pod, "ca-certificates", "/etc/ssl/certs/ca-certificates.crt", corev1.HostPathFile, true)
+		mount(pod, "ca-certificates", node.CABundle, corev1.HostPathFile, true)
 		return pod
 	}
-	api := kubernetes(node.APIServer, apiServerFlags(s), "250m", 6443, "/livez")
+	api := kubernetes(node.APIServer, apiServerFlags(s), k.APIServer, "250m", 6443, "/livez")
 	api.Spec.Containers[0].ReadinessProbe = probe(6443, "/readyz", 5, 3)
-	mount(api, "admission", node.AdmissionConfig, corev1.HostPathFile, true)
-
-	return []*corev1.Pod{
-		etcd, api,
-		kubernetes(node.ControllerManager, controllerManagerFlags(s), "200m", 10257, "/healthz"),
-		kubernetes(node.Scheduler, clientFlags(node.Scheduler), "100m", 10259, "/healthz"),
+	if !s.Release.HasPodSecurityPolicy() {
+		mount(api, "admission", node.AdmissionConfig, corev1.HostPathFile, true)
 	}
+	manager := kubernetes(node.ControllerManager, controllerManagerFlags(s), k.ControllerManager, "200m", 10257, "/healthz")
+	if k.CloudProvider.Config != "" {
+		mount(manager, "cloud-config", node.CloudConfig, corev1.HostPathFile, true)
+	}
+	scheduler := kubernetes(node.Scheduler, schedulerFlags(), k.Scheduler, "100m", 10259, "/healthz")
+	mount(scheduler, "config", node.SchedulerConfig, corev1.HostPathFile, true)
+	return []*corev1.Pod{etcd, api, manager, scheduler}
 }
 
-func newPod(c node.Component, image, program string, f flags, cpu string) *corev1.Pod {
-	command := []string{program}
-	for _, name := range slices.Sorted(maps.Keys(f)) {
-		command = append(command, "--"+name+"="+f[name])
-	}
+func newPod(c node.Component, image, program string, f flags, users spec.Component, cpu string) *corev1.Pod {
+	command := append([]string{program}, f.with(users.Flags)...)
 	pod := &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
@@ -67,6 +66,12 @@ func newPod(c node.Component, image, program string, f flags, cpu string) *corev
 		},
 	}
 	mount(pod, "credentials", c.Secrets(), corev1.HostPathDirectory, true)
+	if len(users.Files) > 0 {
+		mount(pod, "files", c.Files(), corev1.HostPathDirectory, true)
+	}
+	for i, dir := range users.Mounts {
+		mount(pod, fmt.Sprintf("extra-%d", i), dir, corev1.HostPathDirectoryOrCreate, false)
+	}
 	return pod
 }
 

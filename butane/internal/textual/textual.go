@@ -5,13 +5,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"io/fs"
+	"strconv"
+	"strings"
 	"text/template"
 )
 
 // Render fills in templates/name. Whatever a user wrote must go through the
-// template function "value", which makes it one YAML value whatever it holds.
+// template function "value" or "argument", which make it one word whatever it holds.
 func Render[T any](templates fs.FS, name string, data T) ([]byte, error) {
-	parsed, err := template.New(name).Funcs(template.FuncMap{"value": value}).ParseFS(templates, "templates/"+name)
+	parsed, err := template.New(name).Funcs(template.FuncMap{"value": value, "argument": argument}).ParseFS(templates, "templates/"+name)
 	if err != nil {
 		return nil, err
 	}
@@ -19,6 +21,12 @@ func Render[T any](templates fs.FS, name string, data T) ([]byte, error) {
 	err = parsed.Execute(&out, data)
 	return out.Bytes(), err
 }
+
+// Quote makes text one word of a systemd setting, in which % would start a specifier.
+func Quote(text string) string { return strings.ReplaceAll(strconv.QuoteToASCII(text), "%", "%%") }
+
+// argument makes text one argument of a unit's command, in which $ would start a variable too.
+func argument(text string) string { return strings.ReplaceAll(Quote(text), "$", "$$") }
 
 func value(v any) (string, error) {
 	encoded, err := json.Marshal(v)

@@ -16,7 +16,7 @@ const onlyInNodeConfig = "Ignition honours this only in a node config, not in an
 var unsupportedSections = []struct{ key, why string }{
 	{"boot_device", "the boot disk's layout is fixed"},
 	{"grub", "this OS boots without GRUB"},
-	{"kernel_arguments", "the kernel's command line is part of the image, so Ignition cannot change it"},
+	{"kernel_arguments", "the kernel's command line is part of the image, so set os.kernelArguments in the spec"},
 	{"storage.luks", "the initramfs cannot unlock encrypted volumes"},
 	{"storage.raid", "the initramfs cannot assemble RAID arrays"},
 	{"ignition.config", "list the other file under `butane` in the spec instead"},
@@ -34,20 +34,14 @@ func (f File) refusedSections() (problems fault.Problems) {
 	return problems
 }
 
-func within(name, dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
-
-func isWritable(name string) bool {
-	return slices.ContainsFunc(node.WritableDirs(), func(dir string) bool { return within(name, dir) })
-}
-
 func (f File) refusedEntries() (problems fault.Problems) {
 	storage := f.Config.Storage
 	for _, entry := range Entries(f.Config) {
 		switch {
-		case !isWritable(entry.Path):
+		case !node.IsWritable(entry.Path):
 			problems.Addf(f.At(entry.Path), "%s would land on the read-only root; the writable folders are %s",
 				entry.Path, strings.Join(node.WritableDirs(), ", "))
-		case within(entry.Path, node.StateDir):
+		case node.Within(entry.Path, node.StateDir):
 			problems.Addf(f.At(entry.Path), "%s is in the node agent's own folder; choose another", entry.Path)
 		}
 	}
@@ -82,7 +76,7 @@ func (f File) refuseFilesystem(problems *fault.Problems, filesystem types.Filesy
 	if filesystem.Path == nil || *filesystem.Path == "" {
 		return
 	}
-	if at := *filesystem.Path; !strings.HasPrefix(at, "/var/") || within(node.StateDir, at) || within(at, node.StateDir) {
+	if at := *filesystem.Path; !strings.HasPrefix(at, "/var/") || node.Within(node.StateDir, at) || node.Within(at, node.StateDir) {
 		problems.Addf(f.At(at), "a file system cannot be mounted on %s; use a folder below /var, such as /var/mnt/data or %s", at, node.EtcdDir)
 	}
 }

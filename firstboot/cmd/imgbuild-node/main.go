@@ -21,14 +21,14 @@ type command struct {
 }
 
 func commands(args []string) []command {
-	agent := cluster.OnThisMachine()
 	return []command{
 		{"status", "show each step of this boot", func(context.Context) error { return steps.PrintStatus(os.Stdout) }},
 		{"early", "in the initramfs: mount the root and the state, and run Ignition", early.Run},
-		{"prepare", "register the baked images and issue certificates", agent.Prepare},
-		{"bootstrap", "bring up the control plane and the addons", agent.Bootstrap},
-		{"renew", "issue certificates that are near their expiry again", agent.Renew},
-		{"flannel-cni", "write the CNI config for flannel's lease", agent.WriteFlannelCNI},
+		{"images", "register the baked images", cluster.RegisterImages},
+		{"certificates", "issue certificates for the node's name and address", cluster.IssueCertificates},
+		{"bootstrap", "bring up the control plane and the addons", cluster.Bootstrap},
+		{"renew", "issue certificates that are near their expiry again", cluster.Renew},
+		{"flannel-cni", "write the CNI config for flannel's lease", cluster.WriteFlannelCNI},
 		{"probe", "serve or fetch a page, in the pods of `imgbuild test`", func(ctx context.Context) error { return probe.Run(ctx, args) }},
 	}
 }

@@ -2,24 +2,53 @@ package cluster
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"path/filepath"
+	"slices"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/node"
 )
 
-// findAddress prefers the interface with the default route. A closed network
-// may have none, and then the first hardware interface with an address serves.
-func findAddress() (netip.Addr, error) {
+func findAddress(cluster node.Cluster) (netip.Addr, error) {
+	addresses, err := ownAddresses()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return chooseAddress(cluster, addresses)
+}
+
+func chooseAddress(cluster node.Cluster, addresses []netip.Addr) (netip.Addr, error) {
+	if len(addresses) == 0 {
+		return netip.Addr{}, errors.New("no interface has an IPv4 address; the node asks for one by DHCP")
+	}
+	chosen := 0
+	if cluster.NodeCIDR.IsValid() {
+		if chosen = slices.IndexFunc(addresses, cluster.NodeCIDR.Contains); chosen < 0 {
+			return netip.Addr{}, fmt.Errorf("none of %v is in kubernetes.nodeCIDR %s", addresses, cluster.NodeCIDR)
+		}
+	}
+	for key, taken := range map[string]netip.Prefix{"podCIDR": cluster.PodCIDR, "serviceCIDR": cluster.ServiceCIDR} {
+		if taken.Contains(addresses[chosen]) {
+			return netip.Addr{}, fmt.Errorf("the node's address %s is inside kubernetes.%s %s", addresses[chosen], key, taken)
+		}
+	}
+	return addresses[chosen], nil
+}
+
+// ownAddresses starts with that of the default route. A closed network may have
+// none, and then those of the hardware interfaces serve.
+func ownAddresses() (found []netip.Addr, err error) {
 	if ip, err := utilnet.ChooseHostInterface(); err == nil && ip.To4() != nil {
-		return netip.AddrFrom4([4]byte(ip.To4())), nil
+		found = append(found, netip.AddrFrom4([4]byte(ip.To4())))
 	}
 	interfaces, err := net.Interfaces()
 	if err != nil {
-		return netip.Addr{}, err
+		return nil, err
 	}
 	for _, link := range interfaces {
 		if !isUplink(link.Name) {
@@ -27,15 +56,15 @@ func findAddress() (netip.Addr, error) {
 		}
 		addresses, err := link.Addrs()
 		if err != nil {
-			return netip.Addr{}, err
+			return nil, err
 		}
 		for _, address := range addresses {
 			if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr().Is4() && prefix.Addr().IsGlobalUnicast() {
-				return prefix.Addr(), nil
+				found = append(found, prefix.Addr())
 			}
 		}
 	}
-	return netip.Addr{}, errors.New("no interface has an IPv4 address; the node asks for one by DHCP")
+	return slices.Compact(found), nil
 }
 
 // isUplink is true of hardware, and of bonds and VLANs on it.

@@ -14,30 +14,34 @@ import (
 )
 
 type bootstrap struct {
-	Agent
 	me     self
 	client *kube.Client
+	// objects is what this image ships.
+	objects map[node.Step][]*kube.Object
+	// record is the cluster's, and outdated is true if it is of a newer image than this.
+	record   record
+	outdated bool
 }
 
 // Bootstrap applies the addons in order and returns when the node is ready.
 // Nothing before the last step waits for a Ready node: that takes the network
 // addon, which takes the pod security settings.
-func (a Agent) Bootstrap(ctx context.Context) error {
-	b := &bootstrap{Agent: a}
+func Bootstrap(ctx context.Context) error {
+	b := &bootstrap{}
 	all := []steps.Step{{Name: node.StepAPIServer, Run: b.awaitAPIServer}}
 	for _, name := range node.AddonSteps {
 		all = append(all, steps.Step{Name: name, Run: func(ctx context.Context, progress *steps.Progress) error {
 			return b.apply(ctx, progress, name)
 		}})
 	}
-	return steps.Run(ctx, a.Report, append(all, steps.Step{Name: node.StepReady, Run: b.awaitReady})...)
+	return steps.Run(ctx, steps.Console, append(all, steps.Step{Name: node.StepReady, Run: b.awaitReady})...)
 }
 
 func (b *bootstrap) awaitAPIServer(ctx context.Context, progress *steps.Progress) (err error) {
-	if b.me, err = b.self(); err != nil {
+	if b.me, err = readSelf(); err != nil {
 		return err
 	}
-	kubeconfig, err := os.ReadFile(b.Root + node.AdminKubeconfig)
+	kubeconfig, err := os.ReadFile(node.AdminKubeconfig)
 	if err != nil {
 		return err
 	}
@@ -56,33 +60,49 @@ func (b *bootstrap) awaitAPIServer(ctx context.Context, progress *steps.Progress
 	if err != nil {
 		return err
 	}
-	return b.activate(b.me, apiClients...)
+	if err := activate(b.me, apiClients...); err != nil {
+		return err
+	}
+	if err := b.readObjects(); err != nil {
+		return err
+	}
+	return progress.Await(ctx, "the cluster's record of its addons", b.claim)
 }
 
-func (b *bootstrap) objects(step node.Step) ([]*kube.Object, error) {
-	data, err := os.ReadFile(b.Root + step.ObjectsFile())
-	if err != nil {
-		return nil, err
+func (b *bootstrap) readObjects() error {
+	b.objects = map[node.Step][]*kube.Object{}
+	for _, step := range node.AddonSteps {
+		data, err := os.ReadFile(step.ObjectsFile())
+		if err != nil {
+			return err
+		}
+		if b.objects[step], err = kube.Decode(data); err != nil {
+			return fmt.Errorf("%s: %w", step.ObjectsFile(), err)
+		}
 	}
-	return kube.Decode(data)
+	return nil
 }
 
 func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step node.Step) error {
-	objects, err := b.objects(step)
-	if err != nil {
-		return err
+	if b.outdated {
+		progress.Note("skipped: the cluster has a newer image's addons; to apply these, build with a higher `revision`")
+		return nil
 	}
-	for _, object := range objects {
+	for _, object := range b.objects[step] {
 		if b.me.settings.SlowMachine && step != node.StepManifests {
 			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { adaptToSlowMachine(pod); return nil }); err != nil {
 				return err
 			}
 		}
+		stamp(object, b.me.Addons)
 		err := progress.Await(ctx, "the API server to accept an object", func(ctx context.Context) error { return b.client.Apply(ctx, object) })
 		if err != nil {
 			return err
 		}
 	}
-	progress.Note(fmt.Sprintf("%d objects", len(objects)))
-	return nil
+	progress.Note(fmt.Sprintf("%d applied", len(b.objects[step])))
+	if step != node.AddonSteps[len(node.AddonSteps)-1] {
+		return nil
+	}
+	return progress.Await(ctx, "the removal of dropped objects", func(ctx context.Context) error { return b.prune(ctx, progress) })
 }

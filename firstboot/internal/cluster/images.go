@@ -8,9 +8,13 @@ import (
 	"imgbuild/internal/node"
 )
 
-// registerImages tells containerd of the baked images. The archive has no
+// RegisterImages tells containerd of the baked images. The archive has no
 // layers: containerd finds each in its layer cache and mounts it from there.
-func registerImages(ctx context.Context, _ *steps.Progress) error {
+func RegisterImages(ctx context.Context) error {
+	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepImages, Run: importArchive})
+}
+
+func importArchive(ctx context.Context, _ *steps.Progress) error {
 	boot, err := node.ParseBoot(host.ReadLine("/proc/cmdline"))
 	if err != nil {
 		return err

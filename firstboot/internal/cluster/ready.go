@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,25 +23,20 @@ import (
 // awaitReady trusts only what was reported in this boot: after a power cut the
 // API still says that everything is ready.
 func (b *bootstrap) awaitReady(ctx context.Context, progress *steps.Progress) error {
+	if err := progress.Await(ctx, "the node to register", b.labelNode); err != nil {
+		return err
+	}
 	if err := progress.Await(ctx, "the node", b.nodeReady); err != nil {
 		return err
 	}
-	if err := progress.Await(ctx, "the node's role label", b.labelNode); err != nil {
-		return err
-	}
-	for _, step := range []node.Step{node.StepKubeProxy, node.StepNetwork, node.StepDNS} {
-		objects, err := b.objects(step)
+	for _, addon := range b.record.Objects {
+		isSystem := slices.Contains([]node.Step{node.StepKubeProxy, node.StepNetwork, node.StepDNS}, addon.Step)
+		if !isSystem || addon.Kind != "DaemonSet" && addon.Kind != "Deployment" {
+			continue
+		}
+		err := progress.Await(ctx, kube.Describe(addon.object()), func(ctx context.Context) error { return b.workloadReady(ctx, addon.object()) })
 		if err != nil {
 			return err
-		}
-		for _, object := range objects {
-			if kind := object.GetKind(); kind != "DaemonSet" && kind != "Deployment" {
-				continue
-			}
-			err := progress.Await(ctx, kube.Describe(object), func(ctx context.Context) error { return b.workloadReady(ctx, object) })
-			if err != nil {
-				return err
-			}
 		}
 	}
 	return nil
@@ -58,18 +55,29 @@ func (b *bootstrap) nodeReady(ctx context.Context) error {
 
 // labelNode sets what NodeRestriction forbids the kubelet to.
 func (b *bootstrap) labelNode(ctx context.Context) error {
-	me := &kube.Object{}
-	me.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Node"))
-	me.SetName(b.me.name)
-	me.SetLabels(map[string]string{"node-role.kubernetes.io/control-plane": ""})
+	me := reference{APIVersion: "v1", Kind: "Node", Name: b.me.name}.object()
+	// Applying would create the node, and its kubelet would then not register its taints.
+	if _, err := b.client.Read(ctx, me); err != nil {
+		return err
+	}
+	labels := map[string]string{node.ControlPlaneRole: ""}
+	maps.Copy(labels, b.me.NodeLabels)
+	me.SetLabels(labels)
 	return b.client.Apply(ctx, me)
 }
 
 // workloadReady wants a DaemonSet's pod on this node, or any one of a Deployment's.
 func (b *bootstrap) workloadReady(ctx context.Context, object *kube.Object) error {
-	workload, err := kube.As[appsv1.DaemonSet](object) // a Deployment's selector is in the same place
+	object, err := b.client.Read(ctx, object)
 	if err != nil {
 		return err
+	}
+	workload, err := kube.As[appsv1.Deployment](object) // a DaemonSet has the fields that are read here
+	if err != nil {
+		return err
+	}
+	if replicas := workload.Spec.Replicas; replicas != nil && *replicas == 0 {
+		return nil
 	}
 	query := url.Values{"labelSelector": {metav1.FormatLabelSelector(workload.Spec.Selector)}}
 	if object.GetKind() == "DaemonSet" {
@@ -81,6 +89,9 @@ func (b *bootstrap) workloadReady(ctx context.Context, object *kube.Object) erro
 	}
 	err = errors.New("it has no pod yet")
 	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
 		if err = kube.PodReady(pod); err == nil && pod.Spec.NodeName == b.me.name {
 			err = startedThisBoot(pod)
 		}

@@ -16,14 +16,14 @@ import (
 // back-off. So on each boot they start only once it answers.
 var apiClients = []node.Component{node.ControllerManager, node.Scheduler}
 
-func (a Agent) podFile(dir string, c node.Component) string {
-	return path.Join(a.Root+dir, string(c)+".yaml")
+func podFile(dir string, c node.Component) string {
+	return path.Join(dir, string(c)+".yaml")
 }
 
 // activate gives the kubelet the components' pods, with this node's name and address.
-func (a Agent) activate(me self, components ...node.Component) error {
+func activate(me self, components ...node.Component) error {
 	for _, component := range components {
-		data, err := os.ReadFile(a.podFile(node.ControlPlaneDir, component))
+		data, err := os.ReadFile(podFile(node.ControlPlaneDir, component))
 		if err != nil {
 			return err
 		}
@@ -41,16 +41,16 @@ func (a Agent) activate(me self, components ...node.Component) error {
 		if data, err = yaml.Marshal(pod); err != nil {
 			return err
 		}
-		if err := host.WriteFile(a.podFile(node.StaticPodDir, component), data, 0o600); err != nil {
+		if err := host.WriteFile(podFile(node.StaticPodDir, component), data, 0o600); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a Agent) deactivate(components ...node.Component) error {
+func deactivate(components ...node.Component) error {
 	for _, component := range components {
-		if err := os.RemoveAll(a.podFile(node.StaticPodDir, component)); err != nil {
+		if err := os.RemoveAll(podFile(node.StaticPodDir, component)); err != nil {
 			return err
 		}
 	}

@@ -28,13 +28,13 @@ data:
         }
         ready
         prometheus :9153
-        kubernetes {{.Kubernetes.Domain}} in-addr.arpa ip6.arpa {
+        kubernetes {{.Kubernetes.DNS.Domain}} in-addr.arpa ip6.arpa {
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
         }
-        forward . /etc/resolv.conf
+        forward .{{range .Kubernetes.DNS.Upstreams}} {{.}}{{else}} /etc/resolv.conf{{end}}
         cache 30 {
-            disable denial {{.Kubernetes.Domain}}
+            disable denial {{.Kubernetes.DNS.Domain}}
         }
         loop
         reload
@@ -48,7 +48,7 @@ metadata:
   namespace: kube-system
   labels: {k8s-app: kube-dns}
 spec:
-  clusterIP: {{value .Kubernetes.DNSAddress}}
+  clusterIP: {{value .Kubernetes.DNS.Address}}
   selector: {k8s-app: kube-dns}
   ports:
     - {name: dns, port: 53, protocol: UDP}
@@ -62,7 +62,6 @@ spec:
   # No replica count, so that one set with kubectl scale outlasts a boot.
   selector:
     matchLabels: {k8s-app: kube-dns}
-  strategy: {type: RollingUpdate}
   template:
     metadata:
       labels: {k8s-app: kube-dns}
@@ -72,7 +71,6 @@ spec:
       serviceAccountName: coredns
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
-        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
       securityContext:
         runAsUser: 65532
         runAsGroup: 65532

@@ -35,7 +35,6 @@ metadata: {name: kube-proxy, namespace: kube-system}
 spec:
   selector:
     matchLabels: {k8s-app: kube-proxy}
-  updateStrategy: {type: RollingUpdate}
   template:
     metadata:
       labels: {k8s-app: kube-proxy}

@@ -1,0 +1,100 @@
+package addons
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+)
+
+// manifest is edited as objects. An edit whose target is missing is an error.
+type manifest []*kube.Object
+
+func (m manifest) find(kind, name string) (*kube.Object, error) {
+	i := slices.IndexFunc(m, func(o *kube.Object) bool { return o.GetKind() == kind && o.GetName() == name })
+	if i < 0 {
+		return nil, fmt.Errorf("it has no %s %s", kind, name)
+	}
+	return m[i], nil
+}
+
+func (m manifest) setting(configMap, key string) (string, error) {
+	object, err := m.find("ConfigMap", configMap)
+	if err != nil {
+		return "", err
+	}
+	value, found, err := unstructured.NestedString(object.Object, "data", key)
+	if err == nil && !found {
+		err = fmt.Errorf("%s has no key %s", kube.Describe(object), key)
+	}
+	return value, err
+}
+
+func (m manifest) replaceSetting(configMap, key, value string) error {
+	if _, err := m.setting(configMap, key); err != nil {
+		return err
+	}
+	object, _ := m.find("ConfigMap", configMap)
+	return unstructured.SetNestedField(object.Object, value, "data", key)
+}
+
+func (m manifest) editContainer(daemonSet, container string, edit func(*corev1.Container) error) error {
+	object, err := m.find("DaemonSet", daemonSet)
+	if err != nil {
+		return err
+	}
+	return kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
+		for _, c := range kube.Containers(pod) {
+			if c.Name == container {
+				return edit(c)
+			}
+		}
+		return fmt.Errorf("has no container %s", container)
+	})
+}
+
+func setEnv(c *corev1.Container, name, value string) {
+	if replaceEnv(c, name, value) != nil {
+		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: kube.Literal(value)})
+	}
+}
+
+func replaceEnv(c *corev1.Container, name, value string) error {
+	i := slices.IndexFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name })
+	if i < 0 {
+		return fmt.Errorf("container %s does not set %s", c.Name, name)
+	}
+	c.Env[i] = corev1.EnvVar{Name: name, Value: kube.Literal(value)}
+	return nil
+}
+
+// moveVolumePlugins points a FlexVolume installer to where this kubelet looks.
+func moveVolumePlugins(pod *corev1.PodSpec) {
+	for _, volume := range pod.Volumes {
+		if host := volume.HostPath; host != nil {
+			if rest, is := strings.CutPrefix(host.Path, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"); is {
+				host.Path = node.VolumePluginDir + rest
+			}
+		}
+	}
+}
+
+func refuseWritesToUsr(pod *corev1.PodSpec) error {
+	for _, volume := range pod.Volumes {
+		if volume.HostPath == nil || !node.Within(volume.HostPath.Path, "/usr") || node.IsWritable(volume.HostPath.Path) {
+			continue
+		}
+		for _, c := range kube.Containers(pod) {
+			if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly }) {
+				return fmt.Errorf("container %s mounts the host's %s writable, and /usr is read-only; mount it readOnly, or use a folder below /var",
+					c.Name, volume.HostPath.Path)
+			}
+		}
+	}
+	return nil
+}

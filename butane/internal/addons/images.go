@@ -1,0 +1,40 @@
+package addons
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/kube"
+)
+
+// Images lists what the objects' pods run, init containers included.
+func Images(objects ...*kube.Object) (images []imageref.Ref, err error) {
+	for _, object := range objects {
+		pod, err := kube.PodSpec(object)
+		if err != nil {
+			return nil, err
+		}
+		if pod == nil {
+			continue
+		}
+		for _, container := range kube.Containers(pod) {
+			ref, err := bakedName(container.Image, container.ImagePullPolicy)
+			if err != nil {
+				return nil, fmt.Errorf("%s, container %s: %w", kube.Describe(object), container.Name, err)
+			}
+			images = append(images, ref)
+		}
+	}
+	return images, nil
+}
+
+// bakedName refuses a pod that would ask a registry although its image is on the node.
+func bakedName(image string, policy corev1.PullPolicy) (imageref.Ref, error) {
+	ref, err := imageref.Parse(image)
+	if err == nil && (policy == corev1.PullAlways || policy == "" && ref.Tag == "latest") {
+		err = fmt.Errorf("%s would be pulled at every start; set imagePullPolicy: IfNotPresent", image)
+	}
+	return ref, err
+}

@@ -1,0 +1,113 @@
+package addons
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+// UserObjects reads the spec's policies and manifests.
+func UserObjects(s *spec.Spec) (policies, manifests []*kube.Object, problems fault.Problems) {
+	load := func(key string, listed []string) (objects []*kube.Object) {
+		for i, written := range listed {
+			files, err := manifestFiles(s.Path(written))
+			if err != nil {
+				problems.Addf(s.At(fmt.Sprintf("%s.%d", key, i)), "%s: %v; paths are relative to the spec", key, err)
+			}
+			for _, file := range files {
+				objects = append(objects, loadFile(s, file, &problems)...)
+			}
+		}
+		return definitionsFirst(objects)
+	}
+	policies, manifests = load("kubernetes.policies", s.Kubernetes.Policies), load("manifests", s.Manifests)
+	return policies, manifests, problems
+}
+
+// manifestFiles takes a file, or a folder as `kubectl apply -f` does.
+func manifestFiles(path string) (files []string, err error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.IsDir() {
+		return []string{path}, nil
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		if slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
+			files = append(files, filepath.Join(path, entry.Name()))
+		}
+	}
+	if err == nil && files == nil {
+		err = fmt.Errorf("%s holds no .yaml, .yml or .json file", path)
+	}
+	return files, err
+}
+
+func loadFile(s *spec.Spec, file string, problems *fault.Problems) (objects []*kube.Object) {
+	data, err := os.ReadFile(file)
+	if err == nil {
+		objects, err = kube.Decode(data)
+	}
+	if err != nil {
+		problems.Addf(fault.Position{File: file}, "%v", err)
+	}
+	for _, object := range objects {
+		_, err := Images(object)
+		// On a copy, so that the user's object is applied as written.
+		if err = cmp.Or(err, refuseRemovedKind(s, object), kube.EditPodSpec(object.DeepCopy(), refuseWritesToUsr)); err != nil {
+			problems.Addf(fault.Position{File: file}, "%v", err)
+		}
+	}
+	return objects
+}
+
+func refuseRemovedKind(s *spec.Spec, o *kube.Object) error {
+	if o.GetKind() == "PodSecurityPolicy" && s.Release.Version != "" && !s.Release.HasPodSecurityPolicy() {
+		return fmt.Errorf("%s: Kubernetes %s has no such kind; Pod Security Admission replaces it: label namespaces with pod-security.kubernetes.io/enforce",
+			kube.Describe(o), s.Release.Version)
+	}
+	return nil
+}
+
+// definitionsFirst puts what other objects need ahead of them, and webhooks, which
+// would refuse everything until their pods run, last. Otherwise the order is kept.
+func definitionsFirst(objects []*kube.Object) []*kube.Object {
+	rank := func(o *kube.Object) int {
+		switch o.GetKind() {
+		case "Namespace", "CustomResourceDefinition":
+			return 0
+		case "ServiceAccount", "PriorityClass", "RuntimeClass", "PodSecurityPolicy":
+			return 1
+		case "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration":
+			return 3
+		}
+		return 2
+	}
+	slices.SortStableFunc(objects, func(a, b *kube.Object) int { return rank(a) - rank(b) })
+	return objects
+}
+
+// refuseRepeats finds objects that would silently undo each other on every boot.
+func refuseRepeats(steps Steps) error {
+	var problems fault.Problems
+	seen := map[string]node.Step{}
+	for _, step := range node.AddonSteps {
+		for _, object := range steps[step] {
+			id := object.GroupVersionKind().Group + " " + kube.Describe(object)
+			if first, repeated := seen[id]; repeated {
+				problems.Addf(fault.Position{}, "%s is defined twice, in the steps %s and %s; keep one, or rename it", kube.Describe(object), first, step)
+			}
+			seen[id] = step
+		}
+	}
+	return problems.Err()
+}

@@ -1,0 +1,162 @@
+package butane
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"sigs.k8s.io/yaml"
+
+	"imgbuild/butane/internal/textual"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+// addCluster comes after the addons, whose hash it holds.
+func (o *ownConfig) addCluster(s *spec.Spec, addonsHash string) error {
+	k := s.Kubernetes
+	cluster, err := json.MarshalIndent(node.Cluster{
+		Version: node.ConfigVersion, Name: s.Name, Domain: k.DNS.Domain, CNIVersion: catalog.CNIConfig,
+		PodCIDR: k.PodCIDR, ServiceCIDR: k.ServiceCIDR, NodeCIDR: k.NodeCIDR, NodeLabels: k.NodeLabels,
+		Addons: node.Edition{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
+	}, "", "  ")
+	o.addFile(node.ClusterFile, append(cluster, '\n'))
+	return err
+}
+
+func (o *ownConfig) addComponentFiles(s *spec.Spec) error {
+	k := s.Kubernetes
+	err := cmp.Or(o.addConfig(s, node.KubeletConfig, k.Kubelet.Config), o.addConfig(s, node.SchedulerConfig, k.Scheduler.Config))
+	if !s.Release.HasPodSecurityPolicy() {
+		err = cmp.Or(err, o.addConfig(s, node.AdmissionConfig, nil))
+	}
+	if k.CloudProvider.Config != "" {
+		err = cmp.Or(err, o.addLocalFile(node.CloudConfig, s.Path(k.CloudProvider.Config)))
+	}
+	for _, tuned := range k.Tuned() {
+		for _, file := range tuned.Files {
+			err = cmp.Or(err, o.addLocalFile(path.Join(tuned.Program.Files(), filepath.Base(file)), s.Path(file)))
+		}
+	}
+	return err
+}
+
+// addConfig renders the template that is named as the file is, and lays the user's keys over it.
+func (o *ownConfig) addConfig(s *spec.Spec, file string, overlay spec.Overlay) error {
+	data, err := textual.Render(templates, path.Base(file), s)
+	if err == nil && overlay != nil {
+		data, err = mergeYAML(data, overlay)
+	}
+	o.addFile(file, data)
+	return err
+}
+
+func mergeYAML(base []byte, overlay spec.Overlay) ([]byte, error) {
+	asJSON, err := yaml.YAMLToJSON(base)
+	if err != nil {
+		return nil, err
+	}
+	if asJSON, err = jsonpatch.MergePatch(asJSON, overlay); err != nil {
+		return nil, err
+	}
+	return yaml.JSONToYAML(asJSON)
+}
+
+func (o *ownConfig) addLocalFile(name, from string) error {
+	data, err := os.ReadFile(from)
+	if err != nil {
+		return fault.Inputf("%v", err)
+	}
+	o.files = append(o.files, butaneFile{Path: name, Mode: 0o600, Contents: &inline{string(data)}})
+	return nil
+}
+
+func (o *ownConfig) addOSFiles(s *spec.Spec) error {
+	if servers := s.OS.TimeServers; len(servers) > 0 {
+		o.addFile("/etc/systemd/timesyncd.conf.d/imgbuild.conf", fmt.Appendf(nil, "[Time]\nNTP=%s\nFallbackNTP=\n", strings.Join(servers, " ")))
+	}
+	if proxy := s.OS.Proxy; proxy.HTTP+proxy.HTTPS != "" {
+		o.addFile("/etc/systemd/system.conf.d/imgbuild-proxy.conf", proxySettings(s))
+	}
+	o.addRegistryMirrors(s.OS.RegistryMirrors)
+	var bundle []byte
+	for _, file := range s.OS.CACertificates {
+		certificates, err := readCertificates(s.Path(file))
+		if err != nil {
+			return fault.Inputf("os.caCertificates: %v", err)
+		}
+		bundle = append(bundle, certificates...)
+	}
+	if bundle != nil {
+		o.files = append(o.files, butaneFile{Path: node.CABundle, Append: []inline{{string(bundle)}}})
+	}
+	return nil
+}
+
+// proxySettings reach every service on the node, and keep the cluster's own traffic direct.
+func proxySettings(s *spec.Spec) []byte {
+	k, proxy := s.Kubernetes, s.OS.Proxy
+	direct := []string{"localhost", "127.0.0.1", k.PodCIDR.String(), k.ServiceCIDR.String(), ".svc", "." + k.DNS.Domain}
+	if k.NodeCIDR.IsValid() {
+		direct = append(direct, k.NodeCIDR.String())
+	}
+	text := []byte("[Manager]\n")
+	for _, v := range []struct{ name, value string }{
+		{"http_proxy", proxy.HTTP}, {"https_proxy", proxy.HTTPS}, {"no_proxy", strings.Join(slices.Concat(direct, proxy.NoProxy), ",")},
+	} {
+		if v.value != "" {
+			text = fmt.Appendf(text, "DefaultEnvironment=%s %s\n", textual.Quote(v.name+"="+v.value), textual.Quote(strings.ToUpper(v.name)+"="+v.value))
+		}
+	}
+	return text
+}
+
+// addRegistryMirrors writes containerd's hosts files. It tries mirrors in order, then the registry.
+func (o *ownConfig) addRegistryMirrors(mirrors []spec.RegistryMirror) {
+	var registries []string
+	hosts := map[string][]byte{}
+	for _, mirror := range mirrors {
+		if hosts[mirror.Registry] == nil {
+			registries = append(registries, mirror.Registry)
+		}
+		address, _ := url.Parse(mirror.URL) // the spec has checked it
+		// A path that has its own /v2 is complete, as Harbor's proxy projects are.
+		hosts[mirror.Registry] = fmt.Appendf(hosts[mirror.Registry], "[host.%q]\ncapabilities = [\"pull\", \"resolve\"]\noverride_path = %t\n",
+			address, strings.HasPrefix(address.Path, "/v2/"))
+	}
+	for _, registry := range registries {
+		o.addFile(path.Join("/etc/containerd/certs.d", registry, "hosts.toml"), hosts[registry])
+	}
+}
+
+// readCertificates returns a PEM or DER file's certificates as PEM, and refuses anything else in it.
+func readCertificates(file string) (bundle []byte, err error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := x509.ParseCertificate(data); err == nil {
+		data = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: data})
+	}
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
+			return nil, fmt.Errorf("%s holds a %s that is no certificate; give certificates only", file, block.Type)
+		}
+		bundle = append(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: block.Bytes})...)
+	}
+	if bundle == nil {
+		return nil, fmt.Errorf("%s holds no certificate", file)
+	}
+	return bundle, nil
+}

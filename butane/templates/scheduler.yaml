@@ -1,0 +1,3 @@
+apiVersion: {{.Release.SchedulerConfigVersion}}
+kind: KubeSchedulerConfiguration
+clientConnection: {kubeconfig: /var/lib/imgbuild/pki/kube-scheduler/kubeconfig}

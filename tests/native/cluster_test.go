@@ -1,0 +1,117 @@
+//go:build qemu || long
+
+package native
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	ignition "github.com/coreos/ignition/v2/config/v3_5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vincent-petithory/dataurl"
+
+	"imgbuild/butane"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+	"imgbuild/internal/testkit"
+)
+
+const (
+	nodeName = "one"
+	patience = 5 * time.Minute
+	steplog  = "/run/imgbuild/steps"
+)
+
+type cluster struct {
+	*kube.Client
+	t *testing.T
+}
+
+// install writes the files of the spec's config, as Ignition would on a boot into its image.
+func install(t *testing.T, s *spec.Spec) {
+	t.Helper()
+	var manifest []byte
+	if s.Network.Provider.UsesCalico() {
+		manifest = []byte(testkit.Read(t, testkit.CalicoManifests(t), s.Calico.Version, s.Network.ManifestName()))
+	}
+	config, err := butane.Render(s, manifest)
+	require.NoError(t, err)
+	parsed, _, err := ignition.Parse(config.Ignition)
+	require.NoError(t, err)
+	for _, file := range parsed.Storage.Files {
+		if file.Contents.Source != nil {
+			decoded, err := dataurl.DecodeString(*file.Contents.Source)
+			require.NoError(t, err)
+			testkit.Write(t, "/", file.Path, string(decoded.Data))
+		}
+	}
+}
+
+func start(t *testing.T, s *spec.Spec) cluster {
+	t.Helper()
+	install(t, s)
+	testkit.Outside(t, program(node.Agent), "certificates")
+	client, err := kube.Connect([]byte(testkit.Read(t, node.AdminKubeconfig)))
+	require.NoError(t, err)
+	c := cluster{client, t}
+	go (&kubelet{cluster: c, version: s.Release.Version}).run()
+	t.Cleanup(func() {
+		if t.Failed() {
+			out, _ := exec.CommandContext(context.Background(), "sh", "-c", "tail -n 15 /run/*.log "+steplog).CombinedOutput()
+			t.Logf("%s", out)
+		}
+	})
+	return c
+}
+
+// startBootstrap returns a function that kills it.
+func (c cluster) startBootstrap() (kill func()) {
+	testkit.Write(c.t, steplog, "", "")
+	cmd := exec.CommandContext(c.t.Context(), program(node.Agent), "bootstrap")
+	require.NoError(c.t, cmd.Start())
+	return func() {
+		_ = cmd.Process.Kill() // it may have finished
+		_ = cmd.Wait()
+	}
+}
+
+func (c cluster) awaitStep(step node.Step, state node.State) (log string) {
+	line := node.Event{Step: step, State: state}.String()
+	require.Eventually(c.t, func() bool {
+		data, _ := os.ReadFile(steplog)
+		log = string(data)
+		return strings.Contains(log, line)
+	}, patience, time.Millisecond, "never came: %s", line)
+	return log
+}
+
+// bootstrap runs every step and returns what the console showed.
+func (c cluster) bootstrap() string {
+	defer c.startBootstrap()()
+	return c.awaitStep(node.StepReady, node.Done)
+}
+
+func (c cluster) eventually(check func(*assert.CollectT)) {
+	c.t.Helper()
+	require.EventuallyWithT(c.t, check, patience, 100*time.Millisecond)
+}
+
+func (c cluster) text(path string) string {
+	c.t.Helper()
+	body, err := c.Raw(c.t.Context(), path)
+	require.NoError(c.t, err, path)
+	return string(body)
+}
+
+func object(t *testing.T, text string) *kube.Object {
+	t.Helper()
+	objects, err := kube.Decode([]byte(text))
+	require.NoError(t, err)
+	return objects[0]
+}

@@ -1,0 +1,125 @@
+//go:build qemu || long
+
+// Package native runs the real agent, etcd and control plane without a VM, from
+// the rendered manifests' own arguments, in namespaces with no route out.
+package native
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/artifacts"
+	"imgbuild/butane"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/catalog"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
+	"imgbuild/internal/progress"
+	"imgbuild/internal/testkit"
+)
+
+// programsVariable is set inside the sandbox, to a folder laid out as the images are.
+const programsVariable = "IMGBUILD_TEST_NATIVE_PROGRAMS"
+
+// release is the start of a spec's kubernetes section, to which more keys may be added.
+type release string
+
+const (
+	kubernetes136 release = "version: '1.36'"
+	kubernetes137 release = "version: '1.37'"
+)
+
+func kubernetes124(t *testing.T) release {
+	t.Helper()
+	return release("version: 1.24.3, binaries: " + testkit.Kubernetes124(t))
+}
+
+func (r release) with(rest string) string {
+	return "sources: build\nkubernetes: {" + string(r) + "}\n" + rest
+}
+
+// inSandbox runs the calling test again in new namespaces, where it calls body.
+// There the node's own paths and ports are free to use, and all processes end with it.
+func inSandbox(t *testing.T, r release, body func()) {
+	t.Helper()
+	if os.Getenv(programsVariable) != "" {
+		furnish(t)
+		body()
+		return
+	}
+	exactly := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	cmd := exec.CommandContext(t.Context(), "unshare", "--user", "--map-root-user", "--mount", "--net", "--uts", "--pid", "--kill-child", "--mount-proc",
+		os.Args[0], "-test.v", "-test.timeout=30m", "-test.run="+exactly)
+	cmd.Env = append(os.Environ(), programsVariable+"="+programs(t, r))
+	out, err := cmd.CombinedOutput()
+	t.Logf("%s", out)
+	require.NoError(t, err)
+	require.Contains(t, string(out), "--- PASS: "+t.Name())
+}
+
+var unpacked = map[release]string{}
+
+func TestMain(m *testing.M) {
+	m.Run()
+	for _, dir := range unpacked {
+		_ = os.RemoveAll(dir) // only temporary files
+	}
+}
+
+// programs unpacks the very agent, etcd and Kubernetes that an image of the release would hold.
+func programs(t *testing.T, r release) string {
+	t.Helper()
+	if unpacked[r] != "" {
+		return unpacked[r]
+	}
+	s := testkit.Spec(t, t.TempDir(), r.with("network: {provider: none}"))
+	cacheDir, err := cache.Dir()
+	require.NoError(t, err)
+	session, err := artifacts.NewSession(s, artifacts.Refresh, testkit.Store(t, cacheDir), progress.New(t.Output()))
+	require.NoError(t, err)
+	config, err := butane.Render(s, nil)
+	require.NoError(t, err)
+	plan, err := session.Pin(t.Context(), config.Images)
+	require.NoError(t, err)
+	set, err := plan.Fetch(t.Context())
+	require.NoError(t, err)
+
+	tree, names := fstree.New(), catalog.BuiltImages(s.Release)
+	tree.Put(node.Agent, set.Agent)
+	for _, image := range set.Images {
+		if image.Ref == names.Etcd || image.Ref == names.Hyperkube {
+			layer, err := fstree.FromTar(image.Layers[len(image.Layers)-1].Blob)
+			require.NoError(t, err)
+			tree.Merge(layer)
+		}
+	}
+	unpacked[r], err = os.MkdirTemp("", "imgbuild-native-") //nolint:usetesting // later tests use it too
+	require.NoError(t, err)
+	require.NoError(t, tree.Extract(unpacked[r]))
+	return unpacked[r]
+}
+
+func program(path string) string { return filepath.Join(os.Getenv(programsVariable), path) }
+
+func furnish(t *testing.T) {
+	t.Helper()
+	require.Equal(t, 1, os.Getpid(), "not in the sandbox")
+	for _, command := range []string{
+		"link set lo up", "link add uplink type veth peer nowhere", "address add 192.0.2.7/24 dev uplink",
+		"link set uplink up", "link set nowhere up", "route add default via 192.0.2.1",
+	} {
+		testkit.Outside(t, "ip", strings.Fields(command)...)
+	}
+	require.NoError(t, syscall.Sethostname([]byte(nodeName)))
+	for _, dir := range []string{"/etc", "/run", "/var/lib", "/var/log"} {
+		require.NoError(t, syscall.Mount("none", dir, "tmpfs", 0, ""))
+	}
+	require.NoError(t, syscall.Mount(testkit.Write(t, "/run", "console", ""), "/dev/kmsg", "", syscall.MS_BIND, ""))
+}
