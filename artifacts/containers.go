@@ -19,11 +19,11 @@ import (
 	"imgbuild/internal/spec"
 )
 
-// Container images, as the cache holds them.
-type (
-	Image = oci.Image
-	Layer = oci.Layer
-)
+// Image is a container image as the cache holds it.
+type Image = oci.Image
+
+// Layer is one of an Image's.
+type Layer = oci.Layer
 
 type pinnedImage struct {
 	ref    imageref.Ref

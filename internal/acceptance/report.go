@@ -104,9 +104,10 @@ func (r *Report) addPhases(boots []*vm.Boot) {
 	for i, boot := range boots {
 		started := map[node.Step]time.Duration{}
 		for _, event := range boot.Events() {
-			if event.State == node.Started {
+			switch event.State {
+			case node.Started:
 				started[event.Step] = event.At
-			} else if event.State == node.Done {
+			case node.Done:
 				r.Phases = append(r.Phases, Phase{i + 1, event.Step, seconds(started[event.Step]), seconds(event.At)})
 			}
 		}

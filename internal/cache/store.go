@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/gofrs/flock"
 	"github.com/opencontainers/go-digest"
@@ -178,4 +179,11 @@ func HashFile(path string) (Blob, error) {
 	digester := digest.SHA256.Digester()
 	size, err := io.Copy(digester.Hash(), file)
 	return Blob{digester.Digest(), path, size}, err
+}
+
+// FreeSpace is how many bytes this user can still write below dir.
+func FreeSpace(dir string) (int64, error) {
+	var usage syscall.Statfs_t
+	err := syscall.Statfs(dir, &usage)
+	return int64(usage.Bavail) * usage.Bsize, err
 }

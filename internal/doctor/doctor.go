@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"runtime"
-	"syscall"
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/cache"
@@ -88,11 +87,11 @@ func checkCache(ctx context.Context) error {
 	}
 	defer store.Close()
 	const needed = 8 << 30
-	var usage syscall.Statfs_t
-	if err := syscall.Statfs(dir, &usage); err != nil {
+	free, err := cache.FreeSpace(dir)
+	if err != nil {
 		return err
 	}
-	if free := usage.Bavail * uint64(usage.Bsize); free < needed {
+	if free < needed {
 		return fmt.Errorf("%s has %d MiB free, and a first build takes up to %d GiB; free some, or set IMGBUILD_CACHE", dir, free>>20, needed>>30)
 	}
 	return artifacts.CheckGo(ctx, store)

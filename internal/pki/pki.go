@@ -56,8 +56,8 @@ func NewAuthority(name string, now time.Time) (Pair, error) {
 	}, nil)
 }
 
-// Issue signs a certificate for a new key.
-func (ca Pair) Issue(id Identity, now time.Time) (Pair, error) {
+// Issue has the authority p sign a certificate for a new key.
+func (p Pair) Issue(id Identity, now time.Time) (Pair, error) {
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: id.Name, Organization: id.Groups},
 		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(LeafLifetime),
@@ -72,7 +72,7 @@ func (ca Pair) Issue(id Identity, now time.Time) (Pair, error) {
 	if id.Client {
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
 	}
-	return sign(template, &ca)
+	return sign(template, &p)
 }
 
 func sign(template *x509.Certificate, issuer *Pair) (Pair, error) {

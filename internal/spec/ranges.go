@@ -41,14 +41,15 @@ func (c *checker) checkRanges() {
 
 func (c *checker) checkDNS() {
 	dns, services := &c.Kubernetes.DNS, c.Kubernetes.ServiceCIDR
-	if !dns.Address.IsValid() {
+	switch {
+	case !dns.Address.IsValid():
 		dns.Address = services.Addr()
 		for range 10 { // by custom
 			dns.Address = dns.Address.Next()
 		}
-	} else if !services.Contains(dns.Address) {
+	case !services.Contains(dns.Address):
 		c.failf("kubernetes.dns.address", "%s is outside kubernetes.serviceCIDR %s", dns.Address, services)
-	} else if dns.Address.Compare(services.Addr().Next()) <= 0 || !services.Contains(dns.Address.Next()) {
+	case dns.Address.Compare(services.Addr().Next()) <= 0 || !services.Contains(dns.Address.Next()):
 		c.failf("kubernetes.dns.address", "%s is reserved in kubernetes.serviceCIDR %s, as its first two and its last address are", dns.Address, services)
 	}
 	if validation.IsDNS1123Subdomain(dns.Domain) != nil {

@@ -15,7 +15,7 @@ import (
 // onSmallDisk runs a script with a memory-backed disk of its own at ./small. "$0" is the command.
 func onSmallDisk(t *testing.T, p harness.Project, size, script string) harness.Result {
 	t.Helper()
-	return p.Exec(t, "unshare", "--user", "--map-root-user", "--mount", "sh", "-c",
+	return p.Exec(t, "timeout", "10m", "unshare", "--user", "--map-root-user", "--mount", "sh", "-c",
 		"mkdir -p small && mount -t tmpfs -o size="+size+" none small || exit 99\n"+script, harness.Binary)
 }
 

@@ -36,11 +36,16 @@ var everyCheck = []string{
 	"pod-security", "images-baked", "power-cut", "ignition-once", "ready-again",
 }
 
-// requirePass runs `imgbuild test` and wants exactly the usual checks and the extra ones passed.
+// requirePass runs `imgbuild test` on an image in out.
 func requirePass(t *testing.T, p harness.Project, image string, extra ...string) {
 	t.Helper()
 	reports := t.ArtifactDir()
-	result := p.Exec(t, harness.Binary, "test", image, "--report", reports, "--timeout", "30m")
+	requireReport(t, p, p.Exec(t, harness.Binary, "test", image, "--report", reports, "--timeout", "30m"), reports, extra...)
+}
+
+// requireReport wants exactly the usual checks and the extra ones passed, on the image in out.
+func requireReport(t *testing.T, p harness.Project, result harness.Result, reports string, extra ...string) {
+	t.Helper()
 	t.Log("\n" + result.Stdout)
 	require.Zero(t, result.Code, result.Stderr)
 

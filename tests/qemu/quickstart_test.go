@@ -20,8 +20,10 @@ import (
 
 const quickstartImage = "out/quickstart.raw"
 
-func TestQuickstartPassesEveryCheck(t *testing.T) {
-	requirePass(t, build(t, example(t, "quickstart")), quickstartImage)
+// This is the README's first command, so it builds into the checkout's own out.
+func TestDemoPassesEveryCheck(t *testing.T) {
+	p := harness.Project{Dir: harness.Checkout()}
+	requireReport(t, p, p.Exec(t, "make", "demo"), p.Path(quickstartImage+".test-report"))
 }
 
 func TestPodSecurityPolicyClusterPassesEveryCheck(t *testing.T) {

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -55,9 +57,33 @@ func (a *Archive) apt(ctx context.Context, dir string, args ...string) ([]byte, 
 }
 
 func (a *Archive) run(ctx context.Context, dir string, args ...string) ([]byte, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go stopWhenFull(ctx, dir, stop)
 	cmd := tool.AptGet.Command(ctx, append(slices.Clone(a.options), args...)...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C")
-	return tool.Run(cmd)
+	out, err := tool.Run(cmd)
+	if err != nil && isFull(dir) {
+		return nil, &os.PathError{Op: "write", Path: dir, Err: syscall.ENOSPC}
+	}
+	return out, err
+}
+
+func isFull(dir string) bool {
+	free, err := cache.FreeSpace(dir)
+	return err == nil && free < 1<<20
+}
+
+// stopWhenFull is needed because apt waits for ever when its disk fills in the middle of a download.
+func stopWhenFull(ctx context.Context, dir string, stop func()) {
+	for !isFull(dir) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+	}
+	stop()
 }
 
 func (a *Archive) readIndex(ctx context.Context) error {

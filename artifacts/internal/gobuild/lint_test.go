@@ -27,7 +27,8 @@ func TestProgramsPassTheLinter(t *testing.T) {
 		// These three would first analyse all of Kubernetes. The build's own flags let the rest share its compiled packages.
 		lint := exec.CommandContext(t.Context(), "golangci-lint", "run", "--config", config, "--disable", "govet,staticcheck,errorlint",
 			"--build-tags", buildTags, "--modules-download-mode", "mod")
-		lint.Dir, lint.Env = m.dir, append(m.env, "GOFLAGS="+strings.Join(compileFlags, " "))
+		lint.Dir, lint.Env = m.dir, m.env
+		lint.Env = append(lint.Env, "GOFLAGS="+strings.Join(compileFlags, " "))
 		out, err := lint.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
