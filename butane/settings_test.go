@@ -94,6 +94,7 @@ func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 		{"manifests: [m.yaml]", policy, "m.yaml: PodSecurityPolicy own: Kubernetes v1.36.3 has no such kind; Pod Security Admission replaces it"},
 		{"kubernetes: {policies: [m.yaml]}", policy, "Pod Security Admission replaces it"},
 		{"manifests: [m.yaml]", "kind: Pod", "needs apiVersion, kind and metadata.name"},
+		{"manifests: [m.yaml]", "# nothing", "m.yaml: holds no object"},
 		{"manifests: [none.yaml]", "", "imgbuild.yaml:3:13: manifests: stat"},
 		{"manifests: [m.yaml]", "{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns, namespace: kube-system}}", "kube-system/coredns is defined twice"},
 		{"manifests: [m.yaml]", `{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {volumes: [{name: v, hostPath: {path: /usr/libexec/x}}],

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	yamlstream "go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,9 +21,11 @@ type Object = unstructured.Unstructured
 
 // Decode reads a stream of YAML or JSON documents, and flattens lists.
 func Decode(data []byte) (objects []*Object, err error) {
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	// A real parser splits the stream: looking for "---" misses it after a lone CR, and in UTF-16.
+	documents := yamlstream.NewDecoder(bytes.NewReader(data))
 	for number := 1; ; number++ {
-		document, err := documents.Read()
+		var document any
+		err := documents.Decode(&document)
 		if errors.Is(err, io.EOF) {
 			return objects, nil
 		}
@@ -38,7 +40,11 @@ func Decode(data []byte) (objects []*Object, err error) {
 	}
 }
 
-func decodeDocument(document []byte) (objects []*Object, err error) {
+func decodeDocument(parsed any) (objects []*Object, err error) {
+	document, err := yamlstream.Marshal(parsed)
+	if err != nil {
+		return nil, err
+	}
 	object := &Object{}
 	if err := utilyaml.Unmarshal(document, &object.Object); err != nil || len(object.Object) == 0 {
 		return nil, err

@@ -65,7 +65,7 @@ func TestRefusals(t *testing.T) {
 		"name: a":             "version: missing",
 		"version: 2\nname: a": "reads version 1, not 2",
 		"version: 1":          "name: needs 1 to 50",
-		"a:\n\tb: c":          "s.yaml:2: found character that cannot start any token; indent with spaces",
+		"a:\n\tb: c":          "s.yaml:2: found character that cannot start any token; if it is a tab, indent with spaces",
 		"a: &a [*a]":          "nests too deeply",
 	} {
 		require.Contains(t, problemsIn(t, text), want)

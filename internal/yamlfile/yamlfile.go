@@ -78,7 +78,7 @@ func Problem(file string, err error) fault.Problem {
 		problem.Message = parts[2]
 	}
 	if strings.Contains(problem.Message, "cannot start any token") {
-		problem.Message += "; indent with spaces, not tabs"
+		problem.Message += "; if it is a tab, indent with spaces"
 	}
 	return problem
 }

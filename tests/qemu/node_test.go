@@ -145,6 +145,7 @@ func checkSiteConfig(t *testing.T, s shell) {
 		"iptables --version":                                                                         `^iptables \S+ \(nf_tables\)`,
 		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                "^found$",
 		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":          "unmanaged",
+		"env -u KUBECONFIG sudo -i kubectl config current-context":                                   "^quickstart$",
 		"imgbuild-node status":                                                                       `(?s)certificates +done.*ready +pending`,
 		"systemctl is-active imgbuild-ready.target || true":                                          "^inactive$",
 		"systemctl --failed --no-legend":                                                             "^$",

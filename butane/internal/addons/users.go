@@ -2,6 +2,7 @@ package addons
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -56,6 +57,10 @@ func loadFile(s *spec.Spec, file string, problems *fault.Problems) (objects []*k
 	data, err := os.ReadFile(file)
 	if err == nil {
 		objects, err = kube.Decode(data)
+	}
+	// Passing over it would remove from the cluster all that it used to hold.
+	if err == nil && objects == nil {
+		err = errors.New("holds no object; remove it if that is meant")
 	}
 	if err != nil {
 		problems.Addf(fault.Position{File: file}, "%v", err)

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"imgbuild/internal/kube"
@@ -11,7 +13,11 @@ import (
 func adaptToSlowMachine(pod *corev1.PodSpec) {
 	const patience = 60 // seconds
 	for _, container := range kube.Containers(pod) {
-		container.Env = append(container.Env, corev1.EnvVar{Name: "GOMAXPROCS", Value: "1"}, corev1.EnvVar{Name: "GOGC", Value: "300"})
+		for _, tuning := range []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "1"}, {Name: "GOGC", Value: "300"}} {
+			if !slices.ContainsFunc(container.Env, func(set corev1.EnvVar) bool { return set.Name == tuning.Name }) {
+				container.Env = append(container.Env, tuning)
+			}
+		}
 		container.LivenessProbe, container.StartupProbe = nil, nil
 		if probe := container.ReadinessProbe; probe != nil {
 			probe.TimeoutSeconds = patience

@@ -60,6 +60,14 @@ func TestNoDiskIsWipedOnceAConfigHasBeenApplied(t *testing.T) {
 	}
 }
 
+func TestPartitionsThatExistAreNotMadeAgain(t *testing.T) {
+	disk := blankDisk(t, 16*mebibyte)
+	testkit.Outside(t, "sgdisk", "--new=3:0:+1M", "--change-name=3:my data", disk.Name())
+	wanted := []types.Partition{{Label: new("new")}, {Label: new("my data")}}
+	numberPartitions(wanted, testkit.Outside(t, "partx", "--raw", "--noheadings", "--output=NR,NAME", disk.Name()))
+	require.Equal(t, []int{0, 3}, []int{wanted[0].Number, wanted[1].Number})
+}
+
 func TestIgnitionsLogLosesItsSecrets(t *testing.T) {
 	log := redact(`INFO     : GET https://u:SECRET@host/a?sig=SECRET
 CRITICAL : files: failed: Cmd: "useradd" "--password" "$6$SECRET" "core" data:;base64,SECRET

@@ -65,7 +65,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	}
 	var configs []types.Config
 	for _, file := range []string{node.BaseConfig, fetchedConfig} {
-		config, err := adaptFile(file, past)
+		config, err := adaptFile(ctx, progress, file, past)
 		if err != nil {
 			return err
 		}
@@ -112,57 +112,6 @@ func rememberNodeConfig() error {
 		return err
 	}
 	return os.WriteFile(fetchedConfig, saved, 0o600)
-}
-
-func adaptFile(file string, past history) (types.Config, error) {
-	data, err := os.ReadFile(file)
-	if err != nil {
-		return types.Config{}, err
-	}
-	config, report, err := ignition.ParseCompatibleVersion(data)
-	if err != nil {
-		return config, fmt.Errorf("%s: %w: %s", file, err, report)
-	}
-	past.adapt(&config)
-	if data, err = json.Marshal(config); err != nil {
-		return config, err
-	}
-	return config, os.WriteFile(file, data, 0o600)
-}
-
-// history is what Ignition did to this state on earlier boots.
-type history struct{ attempted, completed bool }
-
-// adapt makes a config, written for a blank machine, safe to apply again.
-func (h history) adapt(config *types.Config) {
-	storage := &config.Storage
-	if h.attempted {
-		for i, file := range storage.Files {
-			if file.Contents.Source != nil && !strings.HasPrefix(file.Path, "/etc/") {
-				storage.Files[i].Overwrite = new(true)
-			}
-		}
-		for i, link := range storage.Links {
-			if !strings.HasPrefix(link.Path, "/etc/") {
-				storage.Links[i].Overwrite = new(true)
-			}
-		}
-	}
-	if !h.completed {
-		return
-	}
-	for i := range storage.Directories {
-		storage.Directories[i].Overwrite = nil
-	}
-	for i := range storage.Filesystems {
-		storage.Filesystems[i].WipeFilesystem = nil
-	}
-	for i := range storage.Disks {
-		storage.Disks[i].WipeTable = nil
-		for j := range storage.Disks[i].Partitions {
-			storage.Disks[i].Partitions[j].WipePartitionEntry = nil
-		}
-	}
 }
 
 // runStage discards Ignition's standard error, where a failed stage prints the whole config.
