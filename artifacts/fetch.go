@@ -32,7 +32,7 @@ type Set struct {
 
 // Fetch downloads, verifies and compiles whatever the cache lacks.
 func (p *Plan) Fetch(ctx context.Context) (*Set, error) {
-	set := &Set{Tools: p.toolbox(ctx, "", p.packages.tools), Components: p.components(), Packages: p.installedPackages()}
+	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), Packages: p.installedPackages()}
 	cluster := programs{host: fstree.New(), kubernetes: fstree.New()}
 
 	group, groupCtx := errgroup.WithContext(ctx)

@@ -39,7 +39,7 @@ func (p *Plan) kernel(ctx context.Context, tools *toolbox.Box) (Kernel, error) {
 		Title:  "prepare the kernel",
 		Inputs: append([]string{"kernel", lock.Key(p.packages.kernel), tools.ID}, unusedModules...),
 		Make: func(out string) error {
-			files, err := p.debian.Unpack(ctx, "", p.packages.kernel)
+			files, err := p.debian.Unpack(ctx, p.packages.kernel)
 			if err != nil {
 				return err
 			}

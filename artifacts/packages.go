@@ -50,14 +50,14 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *Session) toolbox(ctx context.Context, title string, pins []lock.Pin) *toolbox.Box {
-	return toolbox.New(lock.Key(pins), s.store, func() (*fstree.Tree, error) { return s.debian.Unpack(ctx, title, pins) })
+func (s *Session) toolbox(ctx context.Context, pins []lock.Pin) *toolbox.Box {
+	return toolbox.New(lock.Key(pins), s.store, func() (*fstree.Tree, error) { return s.debian.Unpack(ctx, pins) })
 }
 
-// Tools pins and returns the build tools alone.
+// Tools pins and returns the build tools alone, for reading images back.
 func (s *Session) Tools(ctx context.Context) (*toolbox.Box, error) {
 	pins, err := s.lock.Pins("debian/tools", toolPackages, func() ([]lock.Pin, error) { return s.debian.Resolve(ctx, toolPackages) })
-	return s.toolbox(ctx, "", pins), err
+	return s.toolbox(ctx, pins), err
 }
 
 func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
@@ -65,7 +65,7 @@ func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	unpacked, err := p.debian.Unpack(ctx, "", p.packages.unpacked)
+	unpacked, err := p.debian.Unpack(ctx, p.packages.unpacked)
 	if err != nil {
 		return nil, err
 	}

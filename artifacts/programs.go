@@ -28,7 +28,7 @@ type programs struct {
 }
 
 func (p *Plan) compile(ctx context.Context, recipe gobuild.Recipe) (*fstree.Tree, error) {
-	builder := gobuild.Builder{Store: p.store, GoVersion: p.goVersion, Compiler: p.toolbox(ctx, "", p.packages.compiler)}
+	builder := gobuild.Builder{Store: p.store, GoVersion: p.goVersion, Compiler: p.toolbox(ctx, p.packages.compiler)}
 	return builder.Build(ctx, recipe, p.modules[recipe.Name])
 }
 

@@ -92,8 +92,8 @@ func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, root
 	root.Merge(baked)
 	return store.Derive(ctx, cache.Step{
 		Title:  "compress the root",
-		Inputs: append([]string{"root", root.Fingerprint(), set.Tools.ID}, erofs.Root...),
-		Make:   func(out string) error { return erofs.Write(ctx, set.Tools, root, erofs.Root, out) },
+		Inputs: append([]string{"root", root.Fingerprint(), set.Tools.ID}, erofs.Root()...),
+		Make:   func(out string) error { return erofs.Write(ctx, set.Tools, root, erofs.Root(), out) },
 	})
 }
 

@@ -16,7 +16,8 @@ import (
 type Step struct {
 	// Title is shown while the step runs. An empty one keeps it quiet.
 	Title string
-	// Inputs must spell out everything that shapes the result.
+	// Inputs must spell out everything that shapes the result. Whoever changes
+	// what Make produces must change them too, or old results are served.
 	Inputs []string
 	// Make writes the file out. The folder that out is in is its to use.
 	Make func(out string) error

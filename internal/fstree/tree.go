@@ -196,7 +196,8 @@ func (t *Tree) walk(visit func(name, first string, node *Node) error) error {
 	return nil
 }
 
-// Fingerprint changes whenever what the tree would write out does.
+// Fingerprint changes whenever what the tree would write out does, and may change
+// when it does not. It serves as a cache key, and must shape no output.
 func (t *Tree) Fingerprint() string {
 	digester := digest.SHA256.Digester()
 	_ = t.walk(func(name, first string, n *Node) error { // a hash cannot fail

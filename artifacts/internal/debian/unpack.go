@@ -12,9 +12,8 @@ import (
 )
 
 // Unpack returns the packages' files without running their scripts.
-func (a *Archive) Unpack(ctx context.Context, title string, pins []lock.Pin) (*fstree.Tree, error) {
+func (a *Archive) Unpack(ctx context.Context, pins []lock.Pin) (*fstree.Tree, error) {
 	blob, err := a.Store.Derive(ctx, cache.Step{
-		Title:  title,
 		Inputs: []string{"unpack packages", lock.Key(pins)},
 		Make: func(out string) error {
 			packages, err := a.fetch(ctx, pins)

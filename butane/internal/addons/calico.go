@@ -34,7 +34,7 @@ func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {
 	}
 	objects, err := kube.Decode(text)
 	if err == nil {
-		err = editCalicos(s, objects)
+		err = editMakersManifest(s, objects)
 	}
 	if err != nil {
 		return nil, fault.Inputf("%s is not the %s manifest that imgbuild can edit: %v", name, s.Network.Provider, err)
@@ -42,7 +42,8 @@ func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {
 	return definitionsFirst(objects), nil
 }
 
-func editCalicos(s *spec.Spec, m manifest) error {
+// editMakersManifest makes the provider's own edits, and those that Calico and canal share.
+func editMakersManifest(s *spec.Spec, m manifest) error {
 	edit, daemonSet, configMap := editCalico, "calico-node", "calico-config"
 	if s.Network.Provider == spec.Canal {
 		edit, daemonSet, configMap = editCanal, "canal", "canal-config"

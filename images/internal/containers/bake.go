@@ -42,7 +42,7 @@ func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []
 			group.Go(func() (err error) {
 				*result, err = store.Derive(ctx, cache.Step{
 					Title:  fmt.Sprintf("convert layer %d of %s", i+1, image.Ref),
-					Inputs: append([]string{"layer", layer.DiffID.String(), tools.ID}, erofs.Layer...),
+					Inputs: append([]string{"layer", layer.DiffID.String(), tools.ID}, erofs.Layer(layer.DiffID)...),
 					Make:   func(out string) error { return convertLayer(ctx, tools, layer, out) },
 				})
 				return err

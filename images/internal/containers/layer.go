@@ -42,7 +42,7 @@ func convertLayer(ctx context.Context, tools *toolbox.Box, layer artifacts.Layer
 		return err
 	}
 	settleReplacements(tree)
-	return erofs.Write(ctx, tools, tree, erofs.Layer, out)
+	return erofs.Write(ctx, tools, tree, erofs.Layer(layer.DiffID), out)
 }
 
 // settleReplacements handles a path that one layer both deletes and makes anew.

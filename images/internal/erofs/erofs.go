@@ -9,37 +9,43 @@ import (
 	"path/filepath"
 
 	"github.com/google/uuid"
+	"github.com/opencontainers/go-digest"
 
 	"imgbuild/internal/fstree"
 	"imgbuild/internal/tool"
 	"imgbuild/internal/toolbox"
 )
 
-// Format is a set of mkfs.erofs options.
+// Format is the options that shape a file system. All take LZ4, because a node
+// reads them on every start of a program.
 type Format []string
 
-// LZ4, because a node reads these on every start of a program.
-var (
-	// Root is made anew when anything in it changes, so it takes the fast compressor.
-	Root = Format{"-zlz4", "-C65536"}
-	// Layer is made once per layer. It turns OCI whiteouts into overlayfs ones.
-	Layer = Format{"-zlz4hc,6", "-C65536", "--aufs", "-Enoinline_data"}
-)
+// format takes the UUID from a name and never from the tree's fingerprint, which
+// also depends on where each file's data was read from.
+func format(name string, options ...string) Format {
+	return append(options, "-b4096", "-C65536", fmt.Sprintf("-T%d", fstree.Epoch.Unix()), "--mkfs-time",
+		"-U"+uuid.NewSHA1(uuid.Nil, []byte(name)).String())
+}
+
+// Root is made anew when anything in it changes, so it takes the fast compressor.
+func Root() Format { return format("root", "-zlz4") }
+
+// Layer is made once per layer. It turns OCI whiteouts into overlayfs ones.
+func Layer(diffID digest.Digest) Format {
+	return format(diffID.String(), "-zlz4hc,6", "--aufs", "-Enoinline_data")
+}
 
 // leaveLayers keeps mkfs.erofs from compressing again the layers inside a root.
 const leaveLayers = `0 \.erofs$` + "\n"
 
-// Write makes the file out. The same tree and format give the same bytes.
-func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, format Format, out string) error {
+// Write makes the file out. The same files and options give the same bytes.
+func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, options Format, out string) error {
 	scratch := filepath.Dir(out)
 	hints := filepath.Join(scratch, "compress-hints")
 	if err := os.WriteFile(hints, []byte(leaveLayers), 0o644); err != nil {
 		return err
 	}
-	args := append([]string{
-		"--tar=f", "--quiet", "-b4096", "--compress-hints=" + hints, fmt.Sprintf("-T%d", fstree.Epoch.Unix()), "--mkfs-time",
-		"-U" + uuid.NewSHA1(uuid.Nil, []byte(tree.Fingerprint())).String(),
-	}, format...)
+	args := append([]string{"--tar=f", "--quiet", "--compress-hints=" + hints}, options...)
 	cmd := tools.Command(ctx, scratch, "/usr/bin/mkfs.erofs", append(args, out)...)
 	archive, feed := io.Pipe()
 	defer archive.Close()
