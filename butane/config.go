@@ -50,6 +50,9 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	if config.merged, problems = merge(translated, config.users); problems != nil {
 		return nil, problems
 	}
+	if err := refuseSecrets(s, config.merged); err != nil {
+		return nil, err
+	}
 	if config.Images, err = namedImages(s, own, config.users); err != nil {
 		return nil, err
 	}

@@ -1,13 +1,12 @@
 package butane
 
 import (
-	"errors"
+	"io"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_5/types"
-	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/userconfig"
@@ -44,17 +43,15 @@ func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]image
 }
 
 func staticPodImages(contents types.Resource) ([]imageref.Ref, error) {
-	if contents.Source == nil {
-		return nil, nil
-	}
-	if contents.Compression != nil && *contents.Compression != "" {
-		return nil, errors.New("is compressed, so its images cannot be baked; give it as plain text")
-	}
-	decoded, err := dataurl.DecodeString(*contents.Source)
+	source, err := open(contents)
 	if err != nil {
 		return nil, err
 	}
-	objects, err := kube.Decode(decoded.Data)
+	data, err := io.ReadAll(source)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := kube.Decode(data)
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func merge(own types.Config, files []userconfig.File) (merged types.Config, prob
 	for _, component := range node.ControlPlane {
 		ownPaths = append(ownPaths, path.Join(node.StaticPodDir, string(component)+".yaml"))
 	}
-	for _, name := range append(ownPaths, "/etc/machine-id") {
+	for _, name := range append(ownPaths, node.MembershipFile) {
 		owners[name] = "imgbuild; choose another name, or change a unit with a drop-in"
 	}
 	merged = own

@@ -46,12 +46,12 @@ func (o *ownConfig) addFile(name string, data []byte) {
 	o.files = append(o.files, butaneFile{Path: name, Contents: &inline{string(data)}})
 }
 
-func (o *ownConfig) addObjects(name string, objects ...*kube.Object) error {
+func (o *ownConfig) addObjects(name string, objects ...*kube.Object) ([]byte, error) {
 	data, err := kube.Encode(objects)
 	// A user's manifests may hold what not every login should read.
 	o.files = append(o.files, butaneFile{Path: name, Mode: 0o600, Contents: &inline{string(data)}})
 	o.objects = append(o.objects, objects...)
-	return err
+	return data, err
 }
 
 func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error) {
@@ -67,7 +67,7 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 		if err != nil {
 			return nil, err
 		}
-		if err := own.addObjects(path.Join(node.ControlPlaneDir, pod.Name+".yaml"), object); err != nil {
+		if _, err := own.addObjects(path.Join(node.ControlPlaneDir, pod.Name+".yaml"), object); err != nil {
 			return nil, err
 		}
 	}
@@ -77,10 +77,11 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 	}
 	hash := sha256.New()
 	for _, step := range node.AddonSteps {
-		if err := own.addObjects(step.ObjectsFile(), steps[step]...); err != nil {
+		data, err := own.addObjects(step.ObjectsFile(), steps[step]...)
+		if err != nil {
 			return nil, err
 		}
-		fmt.Fprintf(hash, "%q", own.files[len(own.files)-1].Contents.Inline)
+		fmt.Fprintf(hash, "%q", data)
 	}
 	return own, own.addCluster(s, fmt.Sprintf("%.8x", hash.Sum(nil)))
 }

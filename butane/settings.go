@@ -29,7 +29,9 @@ func (o *ownConfig) addCluster(s *spec.Spec, addonsHash string) error {
 	cluster, err := json.MarshalIndent(node.Cluster{
 		Version: node.ConfigVersion, Name: s.Name, Domain: k.DNS.Domain, CNIVersion: catalog.CNIConfig,
 		PodCIDR: k.PodCIDR, ServiceCIDR: k.ServiceCIDR, NodeCIDR: k.NodeCIDR, NodeLabels: k.NodeLabels,
-		Addons: node.Edition{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
+		Addons:    node.Edition{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
+		MultiNode: s.IsMultiNode(), APIServerNames: k.APIServerNames, EtcdDisk: s.Etcd.Disk,
+		Snapshots: node.Retention{Latest: s.Etcd.Snapshots.Keep, Days: s.Etcd.Snapshots.KeepDays},
 	}, "", "  ")
 	o.addFile(node.ClusterFile, append(cluster, '\n'))
 	return err

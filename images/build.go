@@ -2,6 +2,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,7 +25,9 @@ import (
 	"imgbuild/images/internal/verity"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fstree"
+	"imgbuild/internal/imageref"
 	"imgbuild/internal/node"
+	"imgbuild/internal/secretscan"
 	"imgbuild/internal/spec"
 )
 
@@ -57,7 +60,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	var rootFS, earlyArchive cache.Blob
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		rootFS, err = buildRoot(groupCtx, store, set, root)
+		rootFS, err = buildRoot(groupCtx, store, s, set, root)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -84,8 +87,12 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	return d, err
 }
 
-func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, root *fstree.Tree) (cache.Blob, error) {
-	baked, err := containers.Bake(ctx, store, set.Tools, set.Images)
+func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, root *fstree.Tree) (cache.Blob, error) {
+	secrets, err := secretscan.Tree(ctx, store, root.Fingerprint(), func() (*fstree.Tree, error) { return root, nil })
+	if err = cmp.Or(err, secretscan.Refuse(s, imageref.Ref{}, secrets).Err()); err != nil {
+		return cache.Blob{}, err
+	}
+	baked, err := containers.Bake(ctx, store, s, set.Tools, set.Images)
 	if err != nil {
 		return cache.Blob{}, err
 	}

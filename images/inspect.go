@@ -32,6 +32,8 @@ type Inspection struct {
 	Partitions  []disk.Partition `json:"partitions"`
 	// RootIntact is whether the root has the hash on the kernel's command line.
 	RootIntact bool `json:"rootIntact"`
+	// HasNodeConfig is true of what `embed` wrote.
+	HasNodeConfig bool `json:"hasNodeConfig"`
 }
 
 // Root is the root partition.
@@ -107,6 +109,12 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Version != manifestVersion {
 		return fmt.Errorf("it has format version %d, and this imgbuild reads %d", i.Version, manifestVersion)
 	}
+	place := i.partition(node.ConfigPartition)
+	stamp, err := node.ReadStamp(io.NewSectionReader(raw, place.Start, place.Size))
+	if err != nil {
+		return err
+	}
+	i.HasNodeConfig = stamp.Config != nil
 	kernelImage, err := disk.ReadESP(raw, esp, disk.KernelImagePath)
 	if err != nil {
 		return err

@@ -16,19 +16,22 @@ type Manifest struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
 	// ID is the same for every format of one build.
-	ID                string                `json:"id"`
-	Sources           spec.Sources          `json:"sources"`
-	Kubernetes        string                `json:"kubernetes"`
-	Network           spec.Provider         `json:"network"`
-	Domain            string                `json:"domain"`
-	PodSecurityPolicy bool                  `json:"podSecurityPolicy"`
-	Kernel            string                `json:"kernel"`
-	RootHash          string                `json:"rootHash"`
-	Config            digest.Digest         `json:"config"`
-	Sandbox           imageref.Ref          `json:"sandbox"`
-	Components        []artifacts.Component `json:"components"`
-	Images            []BakedImage          `json:"images"`
-	Packages          []artifacts.Component `json:"packages"`
+	ID                string        `json:"id"`
+	Sources           spec.Sources  `json:"sources"`
+	Kubernetes        string        `json:"kubernetes"`
+	Network           spec.Provider `json:"network"`
+	Domain            string        `json:"domain"`
+	PodSecurityPolicy bool          `json:"podSecurityPolicy"`
+	// MultiNode is true of an image that waits for a node config.
+	MultiNode  bool                  `json:"multiNode,omitempty"`
+	EtcdDisk   string                `json:"etcdDisk,omitempty"`
+	Kernel     string                `json:"kernel"`
+	RootHash   string                `json:"rootHash"`
+	Config     digest.Digest         `json:"config"`
+	Sandbox    imageref.Ref          `json:"sandbox"`
+	Components []artifacts.Component `json:"components"`
+	Images     []BakedImage          `json:"images"`
+	Packages   []artifacts.Component `json:"packages"`
 	// Files is set only in manifest.json: an image cannot hold its own digest.
 	Files []File `json:"files,omitempty"`
 }
@@ -53,8 +56,8 @@ func describe(s *spec.Spec, set *artifacts.Set, config []byte) Manifest {
 	m := Manifest{
 		Version: manifestVersion, Name: s.Name, Sources: s.Sources, Kubernetes: s.Release.Version,
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
-		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(),
-		Config:            digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
+		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk,
+		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
 	}
 	for _, image := range set.Images {
 		baked := BakedImage{Name: image.Ref, Digest: image.Digest()}

@@ -127,21 +127,35 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 }
 
 func writeQCOW2(ctx context.Context, raw, out string) error {
-	info, err := os.Stat(raw)
+	source, err := os.Open(raw)
 	if err != nil {
 		return err
 	}
-	// Absolute, or qemu-img would read a colon in the path as a protocol.
-	raw, rawErr := filepath.Abs(raw)
-	out, outErr := filepath.Abs(out)
-	if err := errors.Join(rawErr, outErr); err != nil {
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
 		return err
 	}
-	// With one request at a time, clusters are allocated in the same order every time.
-	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "convert", "-m", "1", "-f", "raw", "-O", "qcow2", raw, out)); err != nil {
+	if out, err = filepath.Abs(out); err != nil {
+		return err
+	}
+	if err := convertToQCOW2(ctx, source, out); err != nil {
 		return err
 	}
 	_, err = tool.Run(tool.QEMUImg.Command(ctx, "resize", "-f", "qcow2", out, strconv.FormatInt(BootSize(info.Size()), 10)))
+	return err
+}
+
+func convertToQCOW2(ctx context.Context, raw *os.File, out string) error {
+	// Absolute, or qemu-img would read a colon in the path as a protocol.
+	out, err := filepath.Abs(out)
+	if err != nil {
+		return err
+	}
+	// With one request at a time, clusters are allocated in the same order every time.
+	cmd := tool.QEMUImg.Command(ctx, "convert", "-m", "1", "-f", "raw", "-O", "qcow2", "/dev/fd/3", out)
+	cmd.ExtraFiles = []*os.File{raw}
+	_, err = tool.Run(cmd)
 	return err
 }
 

@@ -13,7 +13,7 @@ clusterDomain: {{value .Kubernetes.DNS.Domain}}
 resolvConf: /run/systemd/resolve/resolv.conf
 staticPodPath: /etc/kubernetes/manifests
 # The default is under the read-only /usr.
-volumePluginDir: /var/lib/kubelet/volumeplugins
+volumePluginDir: {{volumePluginDir}}
 failSwapOn: false
 {{- with .Kubernetes.NodeTaints}}
 registerWithTaints:

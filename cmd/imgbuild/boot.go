@@ -11,36 +11,45 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
 	"imgbuild/internal/acceptance"
 	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
 	"imgbuild/internal/vm"
 )
 
 // machineFlags are shared by run and test.
 type machineFlags struct {
 	vm.Options
+	workers    int
 	configFile string
 	timeout    time.Duration
 }
 
 func (m *machineFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.IntVar(&m.CPUs, "cpus", 2, "the machine's processors")
-	flags.IntVar(&m.MemoryMiB, "memory", 4096, "the machine's memory, in MiB")
-	flags.StringVar(&m.configFile, "config", "", "an Ignition config to give the node")
-	flags.StringArrayVar(&m.Disks, "disk", nil, "a raw file to attach as /dev/disk/by-id/virtio-data0, then data1; it is written to")
+	flags.IntVar(&m.workers, "workers", 0, "how many workers to boot beside the controller")
+	flags.IntVar(&m.CPUs, "cpus", 2, "each machine's processors")
+	flags.IntVar(&m.MemoryMiB, "memory", 4096, "each machine's memory, in MiB")
+	flags.StringVar(&m.configFile, "config", "", "an Ignition config to give each node")
+	flags.StringArrayVar(&m.Disks, "disk", nil, "a raw file to attach to the controller as /dev/disk/by-id/virtio-data0, then data1; it is written to")
 	flags.DurationVar(&m.timeout, "timeout", 20*time.Minute, "how long to wait for a boot or a check")
 }
 
-func (m *machineFlags) load(ctx context.Context, file string) (image *images.Inspection, err error) {
+func (m *machineFlags) load(ctx context.Context, file string) (*images.Inspection, error) {
 	if m.CPUs < 1 || m.MemoryMiB < 1024 {
 		return nil, fault.Inputf("a node needs --cpus 1 and --memory 1024 or more")
 	}
+	if m.workers < 0 || m.workers > vm.MaxWorkers {
+		return nil, fault.Inputf("--workers takes 0 to %d", vm.MaxWorkers)
+	}
 	if m.configFile != "" {
-		if m.NodeConfig, err = os.ReadFile(m.configFile); err != nil {
-			return nil, fault.Inputf("--config: %v", err)
+		config, err := nodeconfig.Read(m.configFile)
+		if err != nil {
+			return nil, fmt.Errorf("--config: %w", err)
+		}
+		if m.NodeConfig, err = config.JSON(); err != nil {
+			return nil, err
 		}
 	}
 	for _, disk := range m.Disks {
@@ -70,32 +79,41 @@ func (a *app) runCommand() *cobra.Command {
 	}
 	flags.addTo(command)
 	command.Flags().BoolVar(&flags.Online, "online", false, "let the node reach the network that this host can")
-	command.Flags().BoolVar(&showConsole, "console", false, "show the node's serial console")
+	command.Flags().BoolVar(&showConsole, "console", false, "show the controller's serial console")
 	return command
 }
 
 func (a *app) runCluster(ctx context.Context, image *images.Inspection, flags machineFlags) error {
-	machine, err := vm.New(ctx, image, flags.Options, a.log)
+	console := func(name string) io.Writer {
+		if name == vm.ControllerName {
+			return flags.Console
+		}
+		return io.Discard
+	}
+	cluster, err := vm.NewCluster(ctx, image, flags.Options, flags.workers, console, a.log)
 	if err != nil {
 		return err
 	}
-	defer machine.Close()
-	boot, err := machine.PowerOn(ctx)
+	defer cluster.Close()
+	boots, err := cluster.PowerOn(ctx)
 	if err != nil {
 		return err
 	}
-	defer boot.CutPower()
-	a.log.Printf("log in with: %s", machine.SSHCommand())
+	defer vm.CutPower(boots...)
+	for _, machine := range cluster.Machines {
+		a.log.Printf("log in to the %s with: %s", machine.Name, machine.SSHCommand())
+	}
 
+	boot := boots[0]
 	booting, cancel := context.WithTimeoutCause(ctx, flags.timeout, fmt.Errorf("not ready within %s (--timeout)", flags.timeout))
 	defer cancel()
-	if _, err := boot.Await(booting, node.StepReady, node.Done); err != nil {
+	if err := vm.AwaitReady(booting, boots...); err != nil {
 		return err
 	}
 	running := struct {
 		Kubeconfig string `json:"kubeconfig"`
 		SSH        string `json:"ssh"`
-	}{SSH: machine.SSHCommand()}
+	}{SSH: boot.SSHCommand()}
 	if running.Kubeconfig, err = boot.SaveKubeconfig(booting); err != nil {
 		return err
 	}
@@ -103,7 +121,7 @@ func (a *app) runCluster(ctx context.Context, image *images.Inspection, flags ma
 		return err
 	}
 	a.log.Printf("ready: try `kubectl --kubeconfig %s get nodes`; Ctrl-C stops and deletes the cluster", running.Kubeconfig)
-	return boot.Wait(ctx)
+	return vm.Wait(ctx, boots...)
 }
 
 func (a *app) testCommand() *cobra.Command {
@@ -118,7 +136,7 @@ func (a *app) testCommand() *cobra.Command {
 				return err
 			}
 			options := acceptance.Options{
-				Machine: flags.Options, ReportDir: cmp.Or(reportDir, args[0]+".test-report"), Timeout: flags.timeout, Checked: a.printResult,
+				Machine: flags.Options, Workers: flags.workers, ReportDir: cmp.Or(reportDir, args[0]+".test-report"), Timeout: flags.timeout, Checked: a.printResult,
 			}
 			report, err := acceptance.Run(command.Context(), image, options, a.log)
 			if err != nil {
@@ -136,7 +154,7 @@ func (a *app) testCommand() *cobra.Command {
 }
 
 func (a *app) printResult(result acceptance.Result) {
-	line := fmt.Sprintf("%-7s  %-15s %s (%.1fs)", strings.ToUpper(string(result.Outcome)), result.Name, result.Claim, result.Seconds)
+	line := fmt.Sprintf("%-7s  %-16s %s (%.1fs)", strings.ToUpper(string(result.Outcome)), result.Name, result.Claim, result.Seconds)
 	if a.json {
 		a.log.Printf("%s", line)
 	} else {
@@ -148,6 +166,9 @@ func (a *app) printPhases(report *acceptance.Report, dir string) {
 	a.printf("\nboot  step           took   since power-on")
 	for _, phase := range report.Phases {
 		a.printf("%-4d  %-12s %5.1fs  %6.1fs", phase.Boot, phase.Step, phase.End-phase.Start, phase.End)
+	}
+	if report.Note != "" {
+		a.printf("\n%s", report.Note)
 	}
 	a.printf("\nThe report on %s is in %s", report.Digest, dir)
 }

@@ -64,6 +64,9 @@ func (a *app) printInspection(image *images.Inspection) {
 		fmt.Fprintf(table, "%s\t%s\n", component.Name, component.Version)
 	}
 	fmt.Fprintf(table, "packages\t%d (--json lists them)\nroot hash\t%s\n", len(image.Packages), image.RootHash)
+	if image.HasNodeConfig {
+		fmt.Fprintln(table, "node config\tembedded, so this file may hold secrets")
+	}
 	for _, p := range image.Partitions {
 		fmt.Fprintf(table, "partition %d\t%s, %d MiB\n", p.Number, p.Name, p.Size>>20)
 	}

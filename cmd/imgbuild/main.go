@@ -49,7 +49,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().StringVarP(&a.specFile, "file", "f", "imgbuild.yaml", "the spec")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
-		a.inspectCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
+		a.inspectCommand(), a.secretsCommand(), a.configCommand(), a.kubeconfigCommand(), a.embedCommand(),
+		a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -71,6 +72,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	return exitFailed
 }
+
+// showHelp runs a command that only groups others, so that an unknown one is an error.
+func showHelp(command *cobra.Command, _ []string) error { return command.Help() }
 
 // show prints a result as JSON if asked to, and otherwise through plain.
 func show[T any](a *app, result T, plain func()) error {

@@ -3,21 +3,20 @@ package acceptance
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"imgbuild/images"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/progress"
+	"imgbuild/internal/secrets"
 	"imgbuild/internal/vm"
 )
 
 // Options adjusts a test.
 type Options struct {
 	Machine   vm.Options
+	Workers   int
 	ReportDir string
 	// Timeout bounds each boot and each check.
 	Timeout time.Duration
@@ -27,13 +26,17 @@ type Options struct {
 
 // suite is the state that the checks share.
 type suite struct {
-	image   *images.Inspection
-	machine *vm.Machine
-	boots   []*vm.Boot
+	image     *images.Inspection
+	reportDir string
+	// Boot is the controller's latest, and the last of boots.
 	*vm.Boot
+	boots   []*vm.Boot
+	workers []*vm.Boot
+	// secrets is nil where a single node made its own.
+	secrets    *secrets.Secrets
 	cluster    *kube.Client
 	kubeconfig []byte
-	probes     map[string]runningProbe // by pod name
+	probes     map[string]string // addresses, by pod name
 	// firstBootID is the kernel's id for the boot in which Ignition ran.
 	firstBootID string
 }
@@ -46,7 +49,7 @@ type check struct {
 }
 
 func (s *suite) checks() []check {
-	boot := check{"boot", "the node boots, offline, to ready", s.reachReady, true}
+	boot := check{"boot", "every node boots, offline, to ready", s.reachReady, true}
 	verified := check{"root-verified", "the whole root reads back under dm-verity", s.rootVerified, true}
 	// Reading the root would slow the boot that is being timed, so it goes first only when it is in doubt.
 	checks := []check{boot, verified}
@@ -56,11 +59,17 @@ func (s *suite) checks() []check {
 	checks = append(checks,
 		check{"root-read-only", "the root refuses writes", s.rootReadOnly, false},
 		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, false},
-		check{"node-ready", "the node is Ready", s.nodeReady, false},
+		check{"node-ready", "every node is Ready", s.nodeReady, false},
 		check{"pods-start", "two pods start, and the kubelet serves their logs", s.startProbePods, true},
 		check{"pod-to-pod", "the pods reach each other directly", s.podToPod, false},
 		check{"service", "a pod reaches the other through a Service", s.throughService, false},
 		check{"dns", "a pod reaches the other by DNS name", s.byName, false})
+	if len(s.workers) > 0 {
+		checks = append(checks, s.workerChecks()...)
+	}
+	if s.secrets != nil {
+		checks = append(checks, check{"secrets-unlogged", "no key or token is in a journal, a pod's log or a console", s.secretsUnlogged, false})
+	}
 	if s.image.Network.UsesCalico() {
 		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
 	}
@@ -72,7 +81,7 @@ func (s *suite) checks() []check {
 		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, false},
 		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, true},
 		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, false},
-		check{"ready-again", "the node is ready again after the power cut", s.reachReady, false})
+		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, false})
 }
 
 // Run tests an image and writes the report. An error means that there is no verdict.
@@ -80,24 +89,25 @@ func Run(ctx context.Context, image *images.Inspection, options Options, log *pr
 	if err := clearReport(options.ReportDir); err != nil {
 		return nil, err
 	}
-	console, err := os.Create(filepath.Join(options.ReportDir, consoleFile))
+	consoles, err := openConsoles(options.ReportDir, options.Workers)
 	if err != nil {
 		return nil, err
 	}
-	defer console.Close()
-	options.Machine.Console, options.Machine.Online = console, false
-
-	s := &suite{image: image}
-	if s.machine, err = vm.New(ctx, image, options.Machine, log); err != nil {
+	defer consoles.close()
+	options.Machine.Online = false
+	cluster, err := vm.NewCluster(ctx, image, options.Machine, options.Workers, consoles.of, log)
+	if err != nil {
 		return nil, err
 	}
-	defer s.machine.Close()
-	if err := s.powerOn(ctx); err != nil {
+	defer cluster.Close()
+	boots, err := cluster.PowerOn(ctx)
+	if err != nil {
 		return nil, err
 	}
-	defer func() { s.CutPower() }() // whichever boot is the last
+	s := &suite{image: image, reportDir: options.ReportDir, Boot: boots[0], boots: boots[:1:1], workers: boots[1:], secrets: cluster.Secrets}
+	defer func() { vm.CutPower(s.running()...) }() // whichever boots are the last
 
-	report := newReport(image, s.machine.KVM)
+	report := newReport(image, s.KVM, options.Workers)
 	blocked := false
 	for _, c := range s.checks() {
 		result := Result{Name: c.name, Claim: c.claim, Outcome: Skipped}
@@ -115,21 +125,23 @@ func Run(ctx context.Context, image *images.Inspection, options Options, log *pr
 	}
 	report.addPhases(s.boots)
 	if !report.Passed {
-		if err := s.saveLogs(ctx, options.ReportDir); err != nil {
-			log.Printf("the node's logs cannot be fetched, so the console is all there is: %v", err)
+		if err := s.saveLogs(ctx); err != nil {
+			log.Printf("a node's logs cannot be fetched, so the console is all there is: %v", err)
 		}
 	}
 	return report, report.write(options.ReportDir)
 }
 
 func (s *suite) powerOn(ctx context.Context) error {
-	boot, err := s.machine.PowerOn(ctx)
+	boot, err := s.PowerOn(ctx)
 	if err != nil {
 		return err
 	}
 	s.Boot, s.boots = boot, append(s.boots, boot)
 	return nil
 }
+
+func (s *suite) running() []*vm.Boot { return append([]*vm.Boot{s.Boot}, s.workers...) }
 
 func (s *suite) attempt(ctx context.Context, c check, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no success within %s (--timeout)", timeout))
@@ -156,29 +168,4 @@ func (s *suite) eventually(ctx context.Context, try func(context.Context) error)
 		case <-time.After(2 * time.Second):
 		}
 	}
-}
-
-func (s *suite) saveLogs(ctx context.Context, dir string) error {
-	if !s.leftInitramfs() {
-		return errors.New("the boot did not leave the initramfs")
-	}
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
-	defer cancel()
-	for _, log := range nodeLogs {
-		out, err := s.Run(ctx, "{ "+log.command+"; } 2>&1; true")
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(dir, log.file), []byte(out), 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-var nodeLogs = []struct{ file, command string }{
-	{"status.log", "imgbuild-node status; systemctl --failed; ip address; ip route"},
-	{"journal.log", "journalctl --merge --no-pager --output=short-monotonic"},
-	{"pods.log", "tail -v -n 200 /var/log/pods/*/*/*.log"},
-	{"cluster.log", "kubectl --request-timeout=30s get nodes,pods,events --all-namespaces --output=wide"},
 }

@@ -18,10 +18,6 @@ import (
 	"imgbuild/internal/vm"
 )
 
-func (s *suite) leftInitramfs() bool {
-	return slices.ContainsFunc(s.Events(), func(e vm.Event) bool { return e.Step == node.StepIgnition && e.State == node.Done })
-}
-
 func (s *suite) awaitLogin(ctx context.Context) error {
 	if _, err := s.Await(ctx, node.StepIgnition, node.Done); err != nil {
 		return err
@@ -33,7 +29,7 @@ func (s *suite) awaitLogin(ctx context.Context) error {
 }
 
 func (s *suite) reachReady(ctx context.Context) (err error) {
-	if _, err := s.Await(ctx, node.StepReady, node.Done); err != nil {
+	if err := vm.AwaitReady(ctx, s.running()...); err != nil {
 		return err
 	}
 	if err := s.awaitLogin(ctx); err != nil {
@@ -41,8 +37,12 @@ func (s *suite) reachReady(ctx context.Context) (err error) {
 	}
 	// What users order their own units after.
 	err = s.eventually(ctx, func(ctx context.Context) error {
-		_, err := s.Run(ctx, "systemctl is-active imgbuild-ready.target")
-		return err
+		for _, boot := range s.running() {
+			if _, err := boot.Run(ctx, "systemctl is-active imgbuild-ready.target"); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	if err != nil {
 		return err
@@ -112,14 +112,26 @@ func (s *suite) nodeReady(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(nodes.Items) != 1 {
-		return fmt.Errorf("the cluster has %d nodes, not one", len(nodes.Items))
+	if len(nodes.Items) != len(s.running()) {
+		return fmt.Errorf("the cluster has %d nodes, not %d", len(nodes.Items), len(s.running()))
 	}
-	info := nodes.Items[0].Status.NodeInfo
-	if info.KubeletVersion != s.image.Kubernetes {
-		return fmt.Errorf("the kubelet is %s, and the image says %s", info.KubeletVersion, s.image.Kubernetes)
+	for _, n := range nodes.Items {
+		if version := n.Status.NodeInfo.KubeletVersion; version != s.image.Kubernetes {
+			return fmt.Errorf("the kubelet is %s, and the image says %s", version, s.image.Kubernetes)
+		}
+		if err := kube.NodeReady(n); err != nil {
+			return err
+		}
 	}
-	return kube.NodeReady(nodes.Items[0])
+	return nil
+}
+
+// readyAgain also asks the cluster, since a worker's own word is from before the power cut.
+func (s *suite) readyAgain(ctx context.Context) error {
+	if err := s.reachReady(ctx); err != nil {
+		return err
+	}
+	return s.eventually(ctx, s.nodeReady)
 }
 
 func (s *suite) powerCut(ctx context.Context) (err error) {

@@ -24,8 +24,6 @@ const (
 	server = "server"
 )
 
-type runningProbe struct{ address, container string }
-
 func (s *suite) apply(ctx context.Context, objects ...runtime.Object) error {
 	for _, typed := range objects {
 		object, err := kube.From(typed)
@@ -68,6 +66,11 @@ func (s *suite) probePod(name string) *corev1.Pod {
 	container := &pod.Spec.Containers[0]
 	container.VolumeMounts = []corev1.VolumeMount{{Name: "agent", MountPath: "/agent", ReadOnly: true}}
 	container.Command = []string{"/agent", "probe", "serve", fmt.Sprintf(":%d", probePort)}
+	container.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
+	if len(s.workers) > 0 {
+		// On two nodes, so that every request crosses between them.
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: map[string]string{client: s.Name, server: s.workers[0].Name}[name]}
+	}
 	return pod
 }
 
@@ -85,29 +88,35 @@ func (s *suite) startProbePods(ctx context.Context) error {
 	service := &corev1.Service{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
 		ObjectMeta: metav1.ObjectMeta{Name: server, Namespace: probeNamespace},
-		Spec:       corev1.ServiceSpec{Selector: labelled(server), Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(probePort)}}},
+		Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeNodePort, Selector: labelled(server), Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(probePort)}},
+		},
 	}
 	mayMountHost := map[string]string{"pod-security.kubernetes.io/enforce": "privileged"}
-	if err := s.apply(ctx, namespace(probeNamespace, mayMountHost), service, s.probePod(server), s.probePod(client)); err != nil {
+	err := s.apply(ctx, namespace(probeNamespace, mayMountHost), service, probeSecret(server), probeSecret(client), s.probePod(server), s.probePod(client))
+	if err != nil {
 		return err
 	}
-	s.probes = map[string]runningProbe{}
+	s.probes = map[string]string{}
 	for _, name := range []string{server, client} {
 		pod, err := s.awaitPod(ctx, probeNamespace, name)
 		if err != nil {
 			return err
 		}
-		container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-		s.probes[name] = runningProbe{fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort), container}
+		s.probes[name] = fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort)
 	}
 	// The API server gets logs from the kubelet, whose certificate it verifies.
-	_, err := s.cluster.Raw(ctx, "/api/v1/namespaces/"+probeNamespace+"/pods/"+server+"/log")
-	return err
+	return s.eventually(ctx, func(ctx context.Context) error {
+		log, err := s.cluster.Raw(ctx, "/api/v1/namespaces/"+probeNamespace+"/pods/"+server+"/log")
+		if err == nil && !strings.Contains(string(log), server+" serves") {
+			return fmt.Errorf("the pod's log is %q", log)
+		}
+		return err
+	})
 }
 
-// fetch runs inside a probe pod. It goes through ctr, since not every image has kubectl.
 func (s *suite) fetch(ctx context.Context, from, address string) (string, error) {
-	return s.Run(ctx, fmt.Sprintf("ctr --namespace=k8s.io tasks exec --exec-id=probe-$$ %s /agent probe get http://%s/", s.probes[from].container, address))
+	return s.exec(ctx, from, "/agent", "probe", "get", "http://"+address+"/")
 }
 
 func (s *suite) reaches(ctx context.Context, from, address, want string) error {
@@ -121,10 +130,10 @@ func (s *suite) reaches(ctx context.Context, from, address, want string) error {
 }
 
 func (s *suite) podToPod(ctx context.Context) error {
-	if err := s.reaches(ctx, client, s.probes[server].address, server); err != nil {
+	if err := s.reaches(ctx, client, s.probes[server], server); err != nil {
 		return err
 	}
-	return s.reaches(ctx, server, s.probes[client].address, client)
+	return s.reaches(ctx, server, s.probes[client], client)
 }
 
 func (s *suite) throughService(ctx context.Context) error {
@@ -159,7 +168,7 @@ func (s *suite) networkPolicy(ctx context.Context) error {
 		if err := s.apply(ctx, onlyFrom(client)); err != nil {
 			return err
 		}
-		return s.reaches(ctx, client, s.probes[server].address, server)
+		return s.reaches(ctx, client, s.probes[server], server)
 	}
 	if err := allow(); err != nil {
 		return fmt.Errorf("while allowed: %w", err)
@@ -168,7 +177,7 @@ func (s *suite) networkPolicy(ctx context.Context) error {
 		return err
 	}
 	err := s.eventually(ctx, func(ctx context.Context) error {
-		_, err := s.fetch(ctx, client, s.probes[server].address)
+		_, err := s.fetch(ctx, client, s.probes[server])
 		switch {
 		case err == nil:
 			return errors.New("the client still reaches the server")

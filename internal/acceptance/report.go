@@ -23,7 +23,6 @@ const (
 	reportVersion = 1
 	jsonFile      = "report.json"
 	junitFile     = "junit.xml"
-	consoleFile   = "console.log"
 )
 
 // Outcome is how a check ended.
@@ -44,9 +43,13 @@ type Report struct {
 	Digest  digest.Digest `json:"digest"`
 	Started time.Time     `json:"started"`
 	KVM     bool          `json:"kvm"`
-	Passed  bool          `json:"passed"`
-	Checks  []Result      `json:"checks"`
-	Phases  []Phase       `json:"phases"`
+	// Controllers is always 1, however many the image's spec lists.
+	Controllers int      `json:"controllers"`
+	Workers     int      `json:"workers"`
+	Note        string   `json:"note,omitempty"`
+	Passed      bool     `json:"passed"`
+	Checks      []Result `json:"checks"`
+	Phases      []Phase  `json:"phases"`
 }
 
 // Result is one check's.
@@ -75,11 +78,16 @@ func (r *Result) finish(took time.Duration, err error) {
 	}
 }
 
-func newReport(image *images.Inspection, kvm bool) *Report {
-	return &Report{
+func newReport(image *images.Inspection, kvm bool, workers int) *Report {
+	report := &Report{
 		Version: reportVersion, Name: image.Name, ImageID: image.ID, Digest: image.Digest,
 		Started: time.Now().UTC().Truncate(time.Second), KVM: kvm, Passed: true, Phases: []Phase{},
+		Controllers: 1, Workers: workers,
 	}
+	if image.MultiNode {
+		report.Note = "This image is for a cluster of several nodes. It was tested as a cluster of one controller, with throwaway secrets."
+	}
+	return report
 }
 
 func (r *Report) add(result Result) {
@@ -117,6 +125,12 @@ func (r *Report) addPhases(boots []*vm.Boot) {
 // clearReport removes an earlier run's files, so that none can pass for this one's.
 func clearReport(dir string) error {
 	files := []string{jsonFile, junitFile}
+	entries, _ := os.ReadDir(dir) // the folder need not exist
+	for _, entry := range entries {
+		if isWorkers, _ := filepath.Match(logName("worker-*", "*.log"), entry.Name()); isWorkers {
+			files = append(files, entry.Name())
+		}
+	}
 	for _, log := range nodeLogs {
 		files = append(files, log.file)
 	}

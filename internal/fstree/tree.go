@@ -5,6 +5,7 @@ package fstree
 import (
 	"archive/tar"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -194,6 +195,16 @@ func (t *Tree) walk(visit func(name, first string, node *Node) error) error {
 		}
 	}
 	return nil
+}
+
+// EachFile visits the data of every regular file, under each of its names.
+func (t *Tree) EachFile(visit func(name string, content *io.SectionReader) error) error {
+	return t.walk(func(name, _ string, node *Node) error {
+		if !node.IsFile() {
+			return nil
+		}
+		return node.Content.with(func(content *io.SectionReader) error { return visit(name, content) })
+	})
 }
 
 // Fingerprint changes whenever what the tree would write out does, and may change

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -34,6 +36,19 @@ func Connect(kubeconfig []byte, options ...func(*rest.Config)) (*Client, error) 
 	if err != nil {
 		return nil, err
 	}
+	return connect(config, options...)
+}
+
+// ConnectFile reads a kubeconfig that may name other files, and takes up their changes.
+func ConnectFile(kubeconfig string) (*Client, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return connect(config)
+}
+
+func connect(config *rest.Config, options ...func(*rest.Config)) (*Client, error) {
 	config = dynamic.ConfigFor(config)
 	config.QPS, config.Timeout, config.WarningHandler = -1, 90*time.Second, rest.NoWarnings{}
 	for _, option := range options {
@@ -44,6 +59,12 @@ func Connect(kubeconfig []byte, options ...func(*rest.Config)) (*Client, error) 
 		return nil, err
 	}
 	return &Client{raw: raw, dynamic: dynamic.New(raw)}, nil
+}
+
+// IsUnreachable is true where no answer came, not even a refusal.
+func IsUnreachable(err error) bool {
+	_, is := errors.AsType[*url.Error](err)
+	return is
 }
 
 // Raw gets a path such as /readyz. An error comes with the body, if there was one.
@@ -59,6 +80,31 @@ func Get[T any](ctx context.Context, c *Client, path string) (result T, err erro
 	}
 	err = json.Unmarshal(body, &result)
 	return result, err
+}
+
+// Send posts or puts an object at a path, and returns the server's copy.
+func Send[T any](ctx context.Context, c *Client, method, path string, object T) (result T, err error) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return result, err
+	}
+	answer := c.raw.Verb(method).RequestURI(path).SetHeader("Content-Type", "application/json").Body(body).Do(ctx)
+	if err := answer.Error(); err != nil {
+		return result, err
+	}
+	body, _ = answer.Raw() // its error was just checked
+	err = json.Unmarshal(body, &result)
+	return result, err
+}
+
+// AwaitChange returns once the list at a path has changed since a version, or after a minute.
+func (c *Client) AwaitChange(ctx context.Context, path, resourceVersion string) error {
+	events, err := c.raw.Get().RequestURI(path + "?watch=true&timeoutSeconds=60&resourceVersion=" + resourceVersion).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	_, _ = events.Read(make([]byte, 1)) // the stream's end serves as well as an event
+	return events.Close()
 }
 
 func (c *Client) discover(ctx context.Context, kind schema.GroupVersionKind) (metav1.APIResource, error) {

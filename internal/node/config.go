@@ -7,9 +7,10 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"strings"
 )
 
-// ConfigVersion is the format of ClusterFile and SettingsFile.
+// ConfigVersion is the format of ClusterFile, MembershipFile and SettingsFile.
 const ConfigVersion = 1
 
 // Cluster is what the embedded config tells the agent.
@@ -24,6 +25,18 @@ type Cluster struct {
 	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
 	Addons     Edition           `json:"addons"`
 	CNIVersion string            `json:"cniVersion"`
+	// MultiNode is true of an image that must not found a cluster for want of a Membership.
+	MultiNode bool `json:"multiNode,omitempty"`
+	// APIServerNames are more host names and addresses for its certificate.
+	APIServerNames []string  `json:"apiServerNames,omitempty"`
+	EtcdDisk       string    `json:"etcdDisk,omitempty"`
+	Snapshots      Retention `json:"snapshots"`
+}
+
+// Retention is which snapshots of etcd are kept: the Latest, and the last of each of so many Days.
+type Retention struct {
+	Latest int `json:"latest"`
+	Days   int `json:"days"`
 }
 
 // Edition identifies an image's addons, and orders them as far as that can be done without a clock.
@@ -36,11 +49,26 @@ type Edition struct {
 // APIAddress is the address of the kubernetes Service.
 func (c Cluster) APIAddress() netip.Addr { return c.ServiceCIDR.Addr().Next() }
 
+// WorkerLabels splits NodeLabels into those that a node may set on itself, and those that only a controller can.
+func (c Cluster) WorkerLabels() (own, guarded map[string]string) {
+	own, guarded = map[string]string{}, map[string]string{}
+	for key, value := range c.NodeLabels {
+		if strings.Contains("."+key, ".kubernetes.io/") || strings.Contains("."+key, ".k8s.io/") {
+			guarded[key] = value
+		} else {
+			own[key] = value
+		}
+	}
+	return own, guarded
+}
+
 // Settings is what a node config may tell the agent about one machine.
 type Settings struct {
 	Version int `json:"version"`
 	// SlowMachine adapts the system pods to an emulated CPU, where health probes cause the load they report.
 	SlowMachine bool `json:"slowMachine,omitempty"`
+	// EtcdDisk stands in for the disk that the spec names, on a machine that cannot have that one.
+	EtcdDisk string `json:"etcdDisk,omitempty"`
 }
 
 // ReadCluster reads ClusterFile below root.
@@ -57,7 +85,7 @@ func ReadSettings() (settings Settings, err error) {
 	return settings, err
 }
 
-func readConfig[T Cluster | Settings](file string, into *T, version *int) error {
+func readConfig[T Cluster | Settings | Membership](file string, into *T, version *int) error {
 	data, err := os.ReadFile(file)
 	if err != nil {
 		return err

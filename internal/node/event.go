@@ -17,6 +17,8 @@ const (
 	StepIgnition     Step = "ignition"
 	StepImages       Step = "images"
 	StepCertificates Step = "certificates"
+	StepEtcdDisk     Step = "etcd-disk"
+	StepEtcd         Step = "etcd"
 	StepAPIServer    Step = "api-server"
 	StepAPIAccess    Step = "api-access"
 	StepPodSecurity  Step = "pod-security"
@@ -30,9 +32,12 @@ const (
 // AddonSteps apply objects, in this order.
 var AddonSteps = []Step{StepAPIAccess, StepPodSecurity, StepKubeProxy, StepNetwork, StepDNS, StepManifests}
 
-// Steps lists a whole boot.
+// WorkerSteps lists a worker's boot.
+var WorkerSteps = []Step{StepRoot, StepState, StepIgnition, StepImages, StepCertificates, StepReady}
+
+// Steps lists a controller's boot.
 var Steps = slices.Concat(
-	[]Step{StepRoot, StepState, StepIgnition, StepImages, StepCertificates, StepAPIServer}, AddonSteps, []Step{StepReady})
+	[]Step{StepRoot, StepState, StepIgnition, StepImages, StepCertificates, StepEtcdDisk, StepEtcd, StepAPIServer}, AddonSteps, []Step{StepReady})
 
 // ObjectsFile holds what the step applies.
 func (s Step) ObjectsFile() string { return "/etc/imgbuild/addons/" + string(s) + ".yaml" }

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -23,8 +24,9 @@ const BaseConfig = "/usr/lib/ignition/base.d/10-imgbuild.ign"
 
 // Laid down by Ignition.
 const (
-	ClusterFile  = "/etc/imgbuild/cluster.json"
-	SettingsFile = "/etc/imgbuild/node.json"
+	ClusterFile    = "/etc/imgbuild/cluster.json"
+	SettingsFile   = "/etc/imgbuild/node.json"
+	MembershipFile = "/etc/imgbuild/membership.json"
 	// ControlPlaneDir holds static pods until the agent moves them into the kubelet's view.
 	ControlPlaneDir = "/etc/imgbuild/control-plane"
 	StaticPodDir    = "/etc/kubernetes/manifests"
@@ -39,9 +41,14 @@ const (
 const (
 	StateDir   = "/var/lib/imgbuild"
 	SecretsDir = StateDir + "/pki"
+	// KeysDir holds the keys that the node made itself. Everything beside it is derived and can be deleted.
+	KeysDir = SecretsDir + "/keys"
+	// KubeletServingCertificate is where a worker's kubelet keeps the one that it was given.
+	KubeletServingCertificate = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 	// VolumePluginDir stands in for the default under the read-only /usr.
 	VolumePluginDir = "/var/lib/kubelet/volumeplugins"
 	EtcdDir         = "/var/lib/etcd"
+	SnapshotDir     = StateDir + "/snapshots"
 	ContainerdDir   = "/var/lib/containerd"
 	// ContainerdMarker names the image whose layers containerd's state refers to.
 	ContainerdMarker = ContainerdDir + "/imgbuild-image"
@@ -49,11 +56,39 @@ const (
 	AdminKubeconfig = SecretsDir + "/admin/kubeconfig"
 )
 
-// KubeletEnvironment carries the node's name and address to the kubelet's unit.
-const KubeletEnvironment = "/run/imgbuild/kubelet.env"
+// Written by the agent on each boot.
+const (
+	// KubeletEnvironment carries the node's name and address to the kubelet's unit.
+	KubeletEnvironment = "/run/imgbuild/kubelet.env"
+	// ActiveKubeletConfig is KubeletConfig, fitted to the node's role.
+	ActiveKubeletConfig = "/run/imgbuild/kubelet.yaml"
+)
 
-// LocalAPI is where a node reaches the API server.
-const LocalAPI = "https://127.0.0.1:6443"
+// The ports of a controller, and APIProxyPort on every node's loopback.
+const (
+	APIPort               = 6443
+	APIProxyPort          = 6444
+	EtcdClientPort        = 2379
+	EtcdPeerPort          = 2380
+	ControllerPort        = 2382
+	ControllerManagerPort = 10257
+	SchedulerPort         = 10259
+)
+
+// Loopback is where a node reaches its own programs.
+var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// URL is that of a port with TLS.
+func URL(address netip.Addr, port uint16) string {
+	return "https://" + netip.AddrPortFrom(address, port).String()
+}
+
+var (
+	// LocalAPI is a controller's own API server.
+	LocalAPI = URL(Loopback, APIPort)
+	// ProxiedAPI leads, on any node, to an API server that works.
+	ProxiedAPI = URL(Loopback, APIProxyPort)
+)
 
 // Component is a program with credentials of its own.
 type Component string
@@ -94,13 +129,20 @@ const (
 	ServiceAccountKey = "service-account.key"
 	EncryptionConfig  = "encryption.json"
 	Kubeconfig        = "kubeconfig"
+	// AgentKubeconfig names its certificate's file, and so stays good for a program that runs for years.
+	AgentKubeconfig = "agent.kubeconfig"
 )
 
 // User names in certificates that the config refers to.
 const (
 	APIServerUser  = "kube-apiserver"
 	FrontProxyUser = "front-proxy-client"
+	NodeUserPrefix = "system:node:"
+	NodesGroup     = "system:nodes"
 )
+
+// AddonAnnotation is on the pods of the addons that every node runs.
+const AddonAnnotation = "imgbuild/addon"
 
 // ControlPlaneRole is the label of a controller, and the key of the taint that it may have.
 const ControlPlaneRole = "node-role.kubernetes.io/control-plane"
@@ -109,6 +151,17 @@ const ControlPlaneRole = "node-role.kubernetes.io/control-plane"
 const (
 	NameVariable    = "NODE_NAME"
 	AddressVariable = "NODE_IP"
+	// ElectVariable is false where no other controller can exist, and an election would only add a wait.
+	ElectVariable = "LEADER_ELECT"
+)
+
+// The variables that the agent sets in etcd's pod. None starts with ETCD_, since etcd reads those itself.
+const (
+	MemberAddressVariable = "MEMBER_IP"
+	ListenURLsVariable    = "LISTEN_URLS"
+	MembersVariable       = "MEMBERS"
+	ClusterStateVariable  = "CLUSTER_STATE"
+	ClusterTokenVariable  = "CLUSTER_TOKEN"
 )
 
 // Relocated lists folders of the root that are links into /var, and so writable.

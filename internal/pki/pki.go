@@ -2,6 +2,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -36,31 +37,36 @@ type Identity struct {
 	Client    bool
 	DNSNames  []string
 	Addresses []netip.Addr
+	// Lifetime is LeafLifetime unless set.
+	Lifetime time.Duration
 }
 
-// NewKey returns a key as PEM.
-func NewKey() ([]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	return Pair{key: key}.KeyPEM(), nil
-}
-
-// NewAuthority makes a self-signed CA.
+// NewAuthority makes a self-signed CA that issues only leaves.
 func NewAuthority(name string, now time.Time) (Pair, error) {
-	return sign(&x509.Certificate{
+	return sign(authority(name, 0, now), nil)
+}
+
+// NewRoot makes a self-signed CA for NewIntermediate.
+func NewRoot(name string, now time.Time) (Pair, error) { return sign(authority(name, 1, now), nil) }
+
+// NewIntermediate has the root p sign a CA that issues only leaves.
+func (p Pair) NewIntermediate(name string, now time.Time) (Pair, error) {
+	return sign(authority(name, 0, now), &p)
+}
+
+func authority(name string, levelsBelow int, now time.Time) *x509.Certificate {
+	return &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, NotBefore: now.Add(-clockSkew), NotAfter: now.Add(authorityLifetime),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		IsCA: true, BasicConstraintsValid: true, MaxPathLen: levelsBelow, MaxPathLenZero: levelsBelow == 0,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
-	}, nil)
+	}
 }
 
 // Issue has the authority p sign a certificate for a new key.
 func (p Pair) Issue(id Identity, now time.Time) (Pair, error) {
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: id.Name, Organization: id.Groups},
-		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(LeafLifetime),
+		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(cmp.Or(id.Lifetime, LeafLifetime)),
 		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature, DNSNames: id.DNSNames,
 	}
 	for _, address := range id.Addresses {
@@ -117,3 +123,12 @@ func (p Pair) KeyPEM() []byte {
 
 // PEM is both parts.
 func (p Pair) PEM() []byte { return append(p.CertificatePEM(), p.KeyPEM()...) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (p Pair) MarshalText() ([]byte, error) { return p.PEM(), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Pair) UnmarshalText(text []byte) (err error) {
+	*p, err = Parse(text)
+	return err
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -61,13 +62,16 @@ func (c *checker) check() {
 		c.failf("revision", "must not be negative")
 	}
 	for i := range c.Platforms {
-		oneOf(c, item("platforms", i), &c.Platforms[i], QEMU, AWS, Azure, Metal)
+		oneOf(c, item("platforms", i), &c.Platforms[i], Platforms...)
 	}
 	c.checkKubernetes()
 	c.checkNetwork()
 	c.checkOS()
 	c.checkImages()
 	c.checkMirrors()
+	c.checkCluster()
+	c.checkEtcd()
+	c.checkAllowedFiles()
 }
 
 func (c *checker) checkURL(key, text string) {
@@ -110,6 +114,14 @@ func (c *checker) checkMirrors() {
 			c.failf(key+".to", "%q is neither a URL nor a folder; start a folder with ./ or /", mirror.To)
 		case strings.Contains(mirror.To, "://"):
 			c.checkURL(key+".to", mirror.To)
+		}
+	}
+}
+
+func (c *checker) checkAllowedFiles() {
+	for i, file := range c.AllowSecrets {
+		if !path.IsAbs(file.Path) || path.Clean(file.Path) != file.Path || strings.Contains(file.Path, "*") {
+			c.failf(item("allowSecrets", i)+".path", "%q is not the whole path of one file, such as /etc/app/test.key", file.Path)
 		}
 	}
 }

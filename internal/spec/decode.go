@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -86,6 +87,14 @@ func describe(value reflect.Value) string {
 		return "an address range such as 10.244.0.0/16"
 	case netip.Addr:
 		return "an IP address"
+	case time.Duration:
+		return "a time such as 30m or 6h"
+	case Address:
+		return "an IPv4 address such as 192.0.2.7, or 192.0.2.7/24 to have it set on the node"
+	case Endpoint:
+		return "a host name or address, with a port unless that is 6443"
+	case MAC:
+		return "a MAC address such as 52:54:00:12:34:56"
 	case Taint:
 		return "a taint such as key=value:NoSchedule"
 	case imageref.Ref:

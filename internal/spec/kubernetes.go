@@ -31,11 +31,13 @@ type Kubernetes struct {
 	DNS          DNS          `yaml:"dns"`
 
 	// Policies are manifests that are applied with imgbuild's own pod security, before the network.
-	Policies      []string          `yaml:"policies"`
-	NodeLabels    map[string]string `yaml:"nodeLabels"`
-	NodeTaints    []Taint           `yaml:"nodeTaints"`
-	Aggregation   bool              `yaml:"aggregation"`
-	CloudProvider CloudProvider     `yaml:"cloudProvider"`
+	Policies   []string          `yaml:"policies"`
+	NodeLabels map[string]string `yaml:"nodeLabels"`
+	NodeTaints []Taint           `yaml:"nodeTaints"`
+	// APIServerNames are more host names and addresses for its certificate.
+	APIServerNames []string      `yaml:"apiServerNames"`
+	Aggregation    bool          `yaml:"aggregation"`
+	CloudProvider  CloudProvider `yaml:"cloudProvider"`
 
 	Etcd              Component `yaml:"etcd"`
 	APIServer         Component `yaml:"apiServer"`
@@ -125,6 +127,11 @@ func (c *checker) checkKubernetes() {
 			c.failf("kubernetes.nodeLabels."+key, "%s", problems[0])
 		}
 	}
+	for i := range k.APIServerNames {
+		if k.APIServerNames[i] = strings.ToLower(k.APIServerNames[i]); !isHost(strings.TrimPrefix(k.APIServerNames[i], "*.")) {
+			c.failf(item("kubernetes.apiServerNames", i), "%q is no host name or address", k.APIServerNames[i])
+		}
+	}
 	if k.CloudProvider.Config != "" {
 		c.checkExists("kubernetes.cloudProvider.config", k.CloudProvider.Config)
 		if !k.CloudProvider.External {
@@ -146,8 +153,10 @@ var ownedFlags = map[string]string{
 	"cluster-domain": "set kubernetes.dns.domain", "cloud-provider": "set kubernetes.cloudProvider",
 	"node-labels": "set kubernetes.nodeLabels", "register-with-taints": "set kubernetes.nodeTaints",
 	"node-ip": "set kubernetes.nodeCIDR", "hostname-override": "write /etc/hostname", "config": "use `config` beside `flags`",
-	"config-file": "give each setting as a flag", "data-dir": "mount a disk on " + node.EtcdDir,
-	"kubeconfig": "the node issues its own credentials", "secure-port": "probes and clients expect the usual port",
+	"config-file": "give each setting as a flag", "data-dir": "set etcd.disk",
+	"initial-cluster": "list the controllers under nodes", "initial-cluster-state": "the controllers settle it among themselves",
+	"force-new-cluster": "restore a snapshot with `imgbuild-node restore`",
+	"kubeconfig":        "the node issues its own credentials", "secure-port": "probes and clients expect the usual port",
 }
 
 func (c *checker) checkFlags(tuned Tuned) {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"reflect"
+	"time"
 
 	"imgbuild/internal/catalog"
 	"imgbuild/internal/fault"
@@ -25,6 +26,7 @@ func defaults(file string) *Spec {
 			Aggregation:  true,
 		},
 		Network:   Network{Provider: Calico, Encapsulation: VXLAN, AddressDetection: "kubernetes-internal-ip"},
+		Etcd:      Etcd{Snapshots: Snapshots{Every: time.Hour, Keep: 6, KeepDays: 7}},
 		positions: map[string]fault.Position{},
 	}
 }

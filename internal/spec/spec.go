@@ -4,6 +4,7 @@ package spec
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"imgbuild/internal/catalog"
@@ -29,6 +30,11 @@ type Spec struct {
 	Butane     []string   `yaml:"butane"`
 	Manifests  []string   `yaml:"manifests"`
 	Mirrors    []Mirror   `yaml:"mirrors"`
+	Cluster    Cluster    `yaml:"cluster"`
+	Nodes      []Node     `yaml:"nodes"`
+	Etcd       Etcd       `yaml:"etcd"`
+	// AllowSecrets lists the files that may hold a key or an identity although every node gets them.
+	AllowSecrets []AllowedFile `yaml:"allowSecrets"`
 
 	// File is the spec's path as the user gave it.
 	File string `yaml:"-"`
@@ -62,6 +68,12 @@ const (
 	Metal Platform = "metal"
 )
 
+// Platforms lists them all.
+var Platforms = []Platform{QEMU, AWS, Azure, Metal}
+
+// IsPlatform is true of one of their names.
+func IsPlatform(name string) bool { return slices.Contains(Platforms, Platform(name)) }
+
 // Image is a container image to bake. A plain string stands for its name.
 type Image struct {
 	Name imageref.Ref `yaml:"name"`
@@ -70,6 +82,14 @@ type Image struct {
 }
 
 func (Image) shorthandKey() string { return "name" }
+
+// AllowedFile is a file on the node, or in the container image that is named. A plain string stands for its path.
+type AllowedFile struct {
+	Path  string       `yaml:"path"`
+	Image imageref.Ref `yaml:"image"`
+}
+
+func (AllowedFile) shorthandKey() string { return "path" }
 
 // Mirror sends a registry or URL prefix elsewhere.
 type Mirror struct {

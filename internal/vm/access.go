@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
-	"k8s.io/client-go/tools/clientcmd"
 
+	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
 )
 
@@ -48,6 +48,9 @@ func (m *Machine) writeAccess() error {
 func (m *Machine) SSHCommand() string {
 	return fmt.Sprintf("ssh -i %q -o UserKnownHostsFile=%q -p %d %s@127.0.0.1", m.file(keyFile), m.file("known_hosts"), m.sshPort, userName)
 }
+
+// HostKey is the fingerprint of the key that the machine showed at the first login.
+func (m *Machine) HostKey() string { return ssh.FingerprintSHA256(m.access.hostKey) }
 
 func (a *access) checkHostKey(_ string, _ net.Addr, key ssh.PublicKey) error {
 	if a.hostKey == nil {
@@ -118,15 +121,11 @@ func (b *Boot) Kubeconfig(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.Load([]byte(text))
-	if err != nil {
-		return nil, err
-	}
-	for _, cluster := range config.Clusters {
-		cluster.Server = fmt.Sprintf("https://127.0.0.1:%d", b.apiPort)
-	}
-	return clientcmd.Write(*config)
+	return kube.Redirect([]byte(text), "https://"+b.APIAddress())
 }
+
+// APIAddress is the host's port that leads to the API server.
+func (m *Machine) APIAddress() string { return fmt.Sprintf("127.0.0.1:%d", m.apiPort) }
 
 // SaveKubeconfig writes Kubeconfig into the machine's folder and returns its path.
 func (b *Boot) SaveKubeconfig(ctx context.Context) (string, error) {

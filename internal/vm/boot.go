@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,6 +50,14 @@ func (m *Machine) PowerOn(ctx context.Context) (*Boot, error) {
 	lasting := context.WithoutCancel(ctx)
 	b.doomed, b.doom = context.WithCancelCause(lasting)
 	cmd := tool.QEMU.Command(lasting, m.arguments()...)
+	if m.link != nil {
+		cable, err := m.link.plug(m.mac)
+		if err != nil {
+			return nil, err
+		}
+		defer cable.Close()
+		cmd.ExtraFiles = []*os.File{cable}
+	}
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints
 	console, err := cmd.StdoutPipe()
@@ -109,7 +118,7 @@ func (b *Boot) record(event Event) {
 	close(b.changed)
 	b.changed = make(chan struct{})
 	if event.State != node.Started {
-		b.log.Printf("%6.1fs  %s: %s %s", event.At.Seconds(), event.Step, event.State, event.Detail)
+		b.log.Printf("%6.1fs  %s%s: %s %s", event.At.Seconds(), b.label, event.Step, event.State, event.Detail)
 	}
 	if event.State == node.Failed {
 		b.doom(fmt.Errorf("the step %s failed: %s", event.Step, event.Detail))
@@ -161,14 +170,4 @@ func whereStuck(events []Event) error {
 		return fmt.Errorf("stuck after the step %s", last.Step)
 	}
 	return fmt.Errorf("stuck in the step %s: %s %s", last.Step, last.State, last.Detail)
-}
-
-// Wait returns when ctx ends, or with an error when the machine stops by itself.
-func (b *Boot) Wait(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return nil
-	case <-b.exited:
-		return context.Cause(b.doomed)
-	}
 }

@@ -9,8 +9,31 @@ import (
 	"strings"
 	"time"
 
+	"imgbuild/internal/progress"
 	"imgbuild/internal/tool"
 )
+
+// host is how this computer runs machines.
+type host struct {
+	// KVM is false where the CPU is emulated.
+	KVM      bool
+	firmware Firmware
+}
+
+func examineHost(ctx context.Context, log *progress.Log) (h host, err error) {
+	if err := tool.Require(tool.QEMU, tool.QEMUImg); err != nil {
+		return h, err
+	}
+	if h.firmware, err = FindFirmware(); err != nil {
+		return h, err
+	}
+	if err := ProbeKVM(ctx, h.firmware); err != nil {
+		log.Printf("emulating the CPU, so a boot takes minutes; KVM does not work here (%v)", err)
+	} else {
+		h.KVM = true
+	}
+	return h, nil
+}
 
 // Firmware is a UEFI build and the template of its variable store.
 type Firmware struct{ Code, Variables string }

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
+	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
 	"imgbuild/internal/progress"
 	"imgbuild/internal/tool"
@@ -39,32 +42,28 @@ type Options struct {
 
 // Machine keeps its disk from one boot to the next, until Close.
 type Machine struct {
-	// KVM is false where the CPU is emulated.
-	KVM bool
+	host
+	// Name and Address are those in the machine's Cluster.
+	Name    string
+	Address netip.Addr
 
 	options          Options
 	log              *progress.Log
+	label            string // starts each line about it
 	dir              string
-	firmware         Firmware
 	sshPort, apiPort int
 	access           access
+	etcdDisk         string
+
+	link       *link
+	mac        net.HardwareAddr
+	membership *nodeconfig.Config
 }
 
-// New prepares a machine that is switched off. The image is never written to.
+// New prepares a machine that is switched off, and is told of no cluster. The image is never written to.
 func New(ctx context.Context, image *images.Inspection, options Options, log *progress.Log) (_ *Machine, err error) {
-	if err := tool.Require(tool.QEMU, tool.QEMUImg); err != nil {
-		return nil, err
-	}
 	m := &Machine{options: options, log: log}
-	if m.firmware, err = FindFirmware(); err != nil {
-		return nil, err
-	}
-	if err := ProbeKVM(ctx, m.firmware); err != nil {
-		log.Printf("emulating the CPU, so a boot takes minutes; KVM does not work here (%v)", err)
-	} else {
-		m.KVM = true
-	}
-	if m.dir, err = os.MkdirTemp("", "imgbuild-vm-"); err != nil {
+	if m.host, err = examineHost(ctx, log); err != nil {
 		return nil, err
 	}
 	if err := m.prepare(ctx, image); err != nil {
@@ -78,7 +77,13 @@ func (m *Machine) file(name string) string { return filepath.Join(m.dir, name) }
 // Disk is the qcow2 overlay that the machine boots from.
 func (m *Machine) Disk() string { return m.file(overlayFile) }
 
-func (m *Machine) prepare(ctx context.Context, image *images.Inspection) error {
+func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err error) {
+	if m.dir, err = os.MkdirTemp("", "imgbuild-vm-"); err != nil {
+		return err
+	}
+	if err := m.provideEtcdDisk(image.EtcdDisk); err != nil {
+		return err
+	}
 	size := strconv.FormatInt(images.BootSize(image.Root().Size), 10)
 	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "create", "-f", "qcow2", "-F", string(image.Format), "-b", image.Path, m.Disk(), size)); err != nil {
 		return err
@@ -95,6 +100,26 @@ func (m *Machine) prepare(ctx context.Context, image *images.Inspection) error {
 	}
 	return reservePorts(ctx, &m.sshPort, &m.apiPort)
 }
+
+// provideEtcdDisk attaches a throwaway disk in place of the one that the image names, unless that is among the user's.
+func (m *Machine) provideEtcdDisk(named string) error {
+	for i := range m.options.Disks {
+		if named == dataDevice(i) {
+			return nil
+		}
+	}
+	if named == "" {
+		return nil
+	}
+	const size = 8 << 30
+	file := m.file("etcd.raw")
+	m.etcdDisk, m.options.Disks = dataDevice(len(m.options.Disks)), append(slices.Clone(m.options.Disks), file)
+	return errors.Join(os.WriteFile(file, nil, 0o600), os.Truncate(file, size))
+}
+
+func dataSerial(index int) string { return fmt.Sprintf("data%d", index) }
+
+func dataDevice(index int) string { return "/dev/disk/by-id/virtio-" + dataSerial(index) }
 
 func reservePorts(ctx context.Context, ports ...*int) error {
 	for _, port := range ports {

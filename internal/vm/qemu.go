@@ -34,8 +34,11 @@ func (m *Machine) arguments() []string {
 		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
 		"-fw_cfg", "name=opt/com.coreos/config,file=" + escape(m.file(configFile)),
 	}
+	if m.link != nil {
+		args = append(args, "-netdev", "socket,id=link,fd=3", "-device", "virtio-net-pci,netdev=link,romfile=,mac="+m.mac.String())
+	}
 	for i, disk := range m.options.Disks {
-		id := fmt.Sprintf("data%d", i)
+		id := dataSerial(i)
 		args = append(args, "-drive", "if=none,id="+id+",format=raw,file="+escape(disk), "-device", "virtio-blk-pci,drive="+id+",serial="+id)
 	}
 	if m.KVM {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"path/filepath"
 	"regexp"
 	"testing"
 
@@ -11,7 +12,13 @@ import (
 )
 
 func TestSpecsInTheManualAreValid(t *testing.T) {
-	shown := regexp.MustCompile("(?s)```yaml\n(version: 1\n.*?)```").FindAllStringSubmatch(testkit.Read(t, harness.Checkout(), "docs/spec.md"), -1)
+	pages, err := filepath.Glob(harness.Checkout() + "/docs/*.md")
+	require.NoError(t, err)
+	var manual string
+	for _, page := range pages {
+		manual += testkit.Read(t, page)
+	}
+	shown := regexp.MustCompile("(?s)```yaml\n(version: 1\n.*?)```").FindAllStringSubmatch(manual, -1)
 	require.NotEmpty(t, shown)
 	for _, spec := range shown {
 		harness.NewProject(t, spec[1]).Succeed(t, "validate")

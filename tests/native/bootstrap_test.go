@@ -73,7 +73,7 @@ func TestKilledBootstrapResumes(t *testing.T) {
 		dir := t.TempDir()
 		testkit.Write(t, dir, "m.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}")
 		c := start(t, testkit.Spec(t, dir, kubernetes136.with("manifests: [m.yaml]")))
-		for _, step := range node.Steps[slices.Index(node.Steps, node.StepAPIServer):] {
+		for _, step := range node.Steps[slices.Index(node.Steps, node.StepAPIAccess):] {
 			kill := c.startBootstrap()
 			c.awaitStep(step, node.Started)
 			kill()

@@ -23,9 +23,10 @@ import (
 )
 
 const (
-	nodeName = "one"
-	patience = 5 * time.Minute
-	steplog  = "/run/imgbuild/steps"
+	nodeName  = "one"
+	patience  = 5 * time.Minute
+	pollEvery = 200 * time.Millisecond
+	steplog   = "/run/imgbuild/steps"
 )
 
 type cluster struct {
@@ -36,19 +37,29 @@ type cluster struct {
 // install writes the files of the spec's config, as Ignition would on a boot into its image.
 func install(t *testing.T, s *spec.Spec) {
 	t.Helper()
+	installAt(t, "/", s)
+}
+
+func installAt(t *testing.T, root string, s *spec.Spec) {
+	t.Helper()
 	var manifest []byte
 	if s.Network.Provider.UsesCalico() {
 		manifest = []byte(testkit.Read(t, testkit.CalicoManifests(t), s.Calico.Version, s.Network.ManifestName()))
 	}
 	config, err := butane.Render(s, manifest)
 	require.NoError(t, err)
-	parsed, _, err := ignition.Parse(config.Ignition)
+	writeFiles(t, root, string(config.Ignition))
+}
+
+func writeFiles(t *testing.T, root, config string) {
+	t.Helper()
+	parsed, _, err := ignition.Parse([]byte(config))
 	require.NoError(t, err)
 	for _, file := range parsed.Storage.Files {
 		if file.Contents.Source != nil {
 			decoded, err := dataurl.DecodeString(*file.Contents.Source)
 			require.NoError(t, err)
-			testkit.Write(t, "/", file.Path, string(decoded.Data))
+			testkit.Write(t, root, file.Path, string(decoded.Data))
 		}
 	}
 }
@@ -56,17 +67,19 @@ func install(t *testing.T, s *spec.Spec) {
 func start(t *testing.T, s *spec.Spec) cluster {
 	t.Helper()
 	install(t, s)
-	testkit.Outside(t, program(node.Agent), "certificates")
+	testkit.Outside(t, program(node.Agent), "prepare")
 	client, err := kube.Connect([]byte(testkit.Read(t, node.AdminKubeconfig)))
 	require.NoError(t, err)
 	c := cluster{client, t}
-	go (&kubelet{cluster: c, version: s.Release.Version}).run()
+	go runAgent(t.Context(), "api-proxy") //nolint:errcheck // its log is shown if the test fails
+	startControlPlane(t.Context())
 	t.Cleanup(func() {
 		if t.Failed() {
 			out, _ := exec.CommandContext(context.Background(), "sh", "-c", "tail -n 15 /run/*.log "+steplog).CombinedOutput()
 			t.Logf("%s", out)
 		}
 	})
+	c.awaitStep(node.StepAPIServer, node.Done)
 	return c
 }
 
@@ -99,7 +112,7 @@ func (c cluster) bootstrap() string {
 
 func (c cluster) eventually(check func(*assert.CollectT)) {
 	c.t.Helper()
-	require.EventuallyWithT(c.t, check, patience, 100*time.Millisecond)
+	require.EventuallyWithT(c.t, check, patience, pollEvery)
 }
 
 func (c cluster) text(path string) string {

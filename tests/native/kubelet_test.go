@@ -4,15 +4,22 @@ package native
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/joho/godotenv"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
@@ -21,6 +28,7 @@ import (
 
 	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
 )
 
 // kubelet stands in for the real one, which cannot run containers here. It runs
@@ -28,118 +36,154 @@ import (
 // node and reports its pods as running. As in a real cluster, the node is Ready
 // only once a network addon's pod has been admitted.
 type kubelet struct {
-	cluster
-	version string
-	started map[string]bool
+	name, address, version string
+	config                 struct {
+		RegisterWithTaints []corev1.Taint
+		ServerTLSBootstrap bool
+	}
+	nodes, pods    dynamic.NamespaceableResourceInterface
+	servingRequest string
 }
 
-func (k *kubelet) run() {
-	k.started = map[string]bool{}
-	for ctx := k.t.Context(); ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-		if err := errors.Join(k.startStaticPods(ctx), k.report(ctx)); err != nil {
+// runKubelet is for after the agent has prepared the node.
+func runKubelet(ctx context.Context) {
+	go runStaticPods(ctx)
+	for k := new(kubelet); ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+		if err := k.report(ctx); err != nil {
 			_ = os.WriteFile("/run/kubelet.log", []byte(err.Error()+"\n"), 0o644) // shown if the test fails
 		}
 	}
 }
 
-func (k *kubelet) startStaticPods(ctx context.Context) error {
-	files, _ := filepath.Glob(node.StaticPodDir + "/*.yaml")
-	for _, file := range files {
-		if k.started[file] {
-			continue
-		}
-		data, err := os.ReadFile(file)
-		if err != nil {
-			return err
-		}
-		var pod corev1.Pod
-		if err := yaml.UnmarshalStrict(data, &pod); err != nil {
-			return err
-		}
-		container := pod.Spec.Containers[0]
-		variables := []string{"$$", "$"}
-		for _, v := range container.Env {
-			variables = append(variables, "$("+v.Name+")", v.Value)
-		}
-		cmd := exec.CommandContext(ctx, program(container.Command[0]))
-		for _, argument := range container.Command[1:] {
-			cmd.Args = append(cmd.Args, strings.NewReplacer(variables...).Replace(argument))
-		}
-		if cmd.Stderr, err = os.Create("/run/" + pod.Name + ".log"); err != nil {
-			return err
-		}
-		if err := cmd.Start(); err != nil {
-			return err
-		}
-		k.started[file] = true
+func (k *kubelet) connect() error {
+	environment, environmentErr := godotenv.Read(node.KubeletEnvironment)
+	cluster, clusterErr := node.ReadCluster("")
+	settings, settingsErr := os.ReadFile(node.ActiveKubeletConfig)
+	config, configErr := clientcmd.BuildConfigFromFlags("", node.Kubelet.Secret(node.Kubeconfig))
+	if err := errors.Join(environmentErr, clusterErr, settingsErr, configErr, yaml.Unmarshal(settings, &k.config)); err != nil {
+		return err
 	}
-	return nil
+	k.name, k.address, k.version = environment[node.NameVariable], environment[node.AddressVariable], cluster.Addons.Kubernetes
+	config.QPS, config.Timeout = -1, 10*time.Second
+	api, err := dynamic.NewForConfig(config)
+	if err == nil {
+		k.nodes, k.pods = api.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), api.Resource(corev1.SchemeGroupVersion.WithResource("pods"))
+	}
+	return err
 }
 
 func (k *kubelet) report(ctx context.Context) error {
-	config, err := clientcmd.BuildConfigFromFlags("", node.Kubelet.Secret(node.Kubeconfig))
+	if k.nodes == nil {
+		return k.connect()
+	}
+	if _, err := k.nodes.Get(ctx, k.name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		return k.register(ctx)
+	}
+	ready, err := k.reportPods(ctx)
 	if err != nil {
 		return err
-	}
-	config.QPS = -1
-	api, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	nodes, pods := api.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), api.Resource(corev1.SchemeGroupVersion.WithResource("pods"))
-	if _, err := nodes.Get(ctx, nodeName, metav1.GetOptions{}); err != nil {
-		return k.register(ctx, nodes)
-	}
-	own, err := pods.List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName})
-	if err != nil {
-		return err
-	}
-	ready, now := corev1.ConditionFalse, time.Now().UTC().Format(time.RFC3339)
-	for _, listed := range own.Items {
-		pod, err := kube.As[corev1.Pod](&listed)
-		if err != nil {
-			return err
-		}
-		if pod.Spec.HostNetwork && pod.Labels["k8s-app"] != "kube-proxy" {
-			ready = corev1.ConditionTrue
-		}
-		if pod.DeletionTimestamp != nil {
-			err = pods.Namespace(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
-		} else if kube.PodReady(pod) != nil {
-			const running = `{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`
-			_, err = pods.Namespace(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, []byte(running), metav1.PatchOptions{}, "status")
-		}
-		if err != nil {
-			return err
-		}
 	}
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return err
 	}
 	status := fmt.Appendf(nil, `{"status": {"nodeInfo": {"bootID": %q, "kubeletVersion": %q}, "capacity": {"cpu": "8", "memory": "8Gi", "pods": "110"},
-		"conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}]}}`, strings.TrimSpace(string(bootID)), k.version, ready, now)
-	_, err = nodes.Patch(ctx, nodeName, types.MergePatchType, status, metav1.PatchOptions{}, "status")
-	return err
+		"addresses": [{"type": "InternalIP", "address": %q}], "conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}]}}`,
+		strings.TrimSpace(string(bootID)), k.version, k.address, ready, time.Now().UTC().Truncate(5*time.Second).Format(time.RFC3339))
+	if _, err := k.nodes.Patch(ctx, k.name, types.MergePatchType, status, metav1.PatchOptions{}, "status"); err != nil || !k.config.ServerTLSBootstrap {
+		return err
+	}
+	return k.collectServingCertificate(ctx)
 }
 
-func (k *kubelet) register(ctx context.Context, nodes dynamic.ResourceInterface) error {
-	data, err := os.ReadFile(node.KubeletConfig)
+func (k *kubelet) reportPods(ctx context.Context) (ready corev1.ConditionStatus, err error) {
+	own, err := k.pods.List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.name})
 	if err != nil {
-		return err
+		return "", err
 	}
-	var config struct{ RegisterWithTaints []corev1.Taint }
-	if err := yaml.Unmarshal(data, &config); err != nil {
-		return err
+	ready = corev1.ConditionFalse
+	for _, listed := range own.Items {
+		pod, err := kube.As[corev1.Pod](&listed)
+		if err != nil {
+			return "", err
+		}
+		if pod.Spec.HostNetwork && pod.Labels["k8s-app"] != "kube-proxy" {
+			ready = corev1.ConditionTrue
+		}
+		if pod.DeletionTimestamp != nil {
+			err = k.pods.Namespace(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+		} else if kube.PodReady(pod) != nil {
+			const running = `{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`
+			_, err = k.pods.Namespace(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, []byte(running), metav1.PatchOptions{}, "status")
+		}
+		if err != nil {
+			return "", err
+		}
 	}
+	return ready, nil
+}
+
+func (k *kubelet) register(ctx context.Context) error {
 	me, err := kube.From(&corev1.Node{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
-		ObjectMeta: metav1.ObjectMeta{Name: nodeName, Labels: map[string]string{corev1.LabelOSStable: "linux"}},
-		Spec:       corev1.NodeSpec{Taints: config.RegisterWithTaints},
+		ObjectMeta: metav1.ObjectMeta{Name: k.name, Labels: map[string]string{corev1.LabelOSStable: "linux"}},
+		Spec:       corev1.NodeSpec{Taints: k.config.RegisterWithTaints},
 	})
 	if err != nil {
 		return err
 	}
-	_, err = nodes.Create(ctx, me, metav1.CreateOptions{})
+	_, err = k.nodes.Create(ctx, me, metav1.CreateOptions{})
 	return err
+}
+
+func (k *kubelet) collectServingCertificate(ctx context.Context) error {
+	if _, err := os.Stat(node.KubeletServingCertificate); err == nil {
+		return nil
+	}
+	client, err := kube.ConnectFile(node.Kubelet.Secret(node.Kubeconfig))
+	if err != nil {
+		return err
+	}
+	if k.servingRequest == "" {
+		k.servingRequest, err = askFor(ctx, client, certificatesv1.KubeletServingSignerName, k.name, k.name, k.address)
+		return err
+	}
+	answer, err := kube.Get[certificatesv1.CertificateSigningRequest](ctx, client, kube.SigningRequests+"/"+k.servingRequest)
+	if err != nil || answer.Status.Certificate == nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll("/var/lib/kubelet/pki", 0o755), os.WriteFile(node.KubeletServingCertificate, answer.Status.Certificate, 0o600))
+}
+
+// askFor sends a request as a kubelet does, with a new key, and returns its name.
+func askFor(ctx context.Context, client *kube.Client, signer, nodeName string, hosts ...string) (string, error) {
+	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: node.NodeUserPrefix + nodeName, Organization: []string{node.NodesGroup}}}
+	usage := certificatesv1.UsageClientAuth
+	for _, host := range hosts {
+		if usage = certificatesv1.UsageServerAuth; net.ParseIP(host) != nil {
+			template.IPAddresses = append(template.IPAddresses, net.ParseIP(host))
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	keyPEM, err := pki.NewKey()
+	if err != nil {
+		return "", err
+	}
+	key, err := pki.ParseKey(keyPEM)
+	if err != nil {
+		return "", err
+	}
+	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
+	if err != nil {
+		return "", err
+	}
+	sent, err := kube.Send(ctx, client, http.MethodPost, kube.SigningRequests, certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "csr-"},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			SignerName: signer, Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, usage},
+		},
+	})
+	return sent.Name, err
 }

@@ -5,6 +5,7 @@
 package native
 
 import (
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,10 +24,20 @@ import (
 	"imgbuild/internal/node"
 	"imgbuild/internal/progress"
 	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
 )
 
 // programsVariable is set inside the sandbox, to a folder laid out as the images are.
 const programsVariable = "IMGBUILD_TEST_NATIVE_PROGRAMS"
+
+// commandVariable is set there too, to the installed command.
+const commandVariable = "IMGBUILD_TEST_NATIVE_COMMAND"
+
+// The sandbox's network. Nothing answers at the gateway.
+const (
+	bridge  = "uplink"
+	gateway = "192.0.2.1"
+)
 
 // release is the start of a spec's kubernetes section, to which more keys may be added.
 type release string
@@ -57,7 +68,7 @@ func inSandbox(t *testing.T, r release, body func()) {
 	exactly := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	cmd := exec.CommandContext(t.Context(), "unshare", "--user", "--map-root-user", "--mount", "--net", "--uts", "--pid", "--kill-child", "--mount-proc",
 		os.Args[0], "-test.v", "-test.timeout=30m", "-test.run="+exactly)
-	cmd.Env = append(os.Environ(), programsVariable+"="+programs(t, r))
+	cmd.Env = append(os.Environ(), programsVariable+"="+programs(t, r), commandVariable+"="+harness.Binary)
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)
 	require.NoError(t, err)
@@ -67,10 +78,18 @@ func inSandbox(t *testing.T, r release, body func()) {
 var unpacked = map[release]string{}
 
 func TestMain(m *testing.M) {
-	m.Run()
+	if dir := os.Getenv(machineVariable); dir != "" {
+		log.Fatal(bootMachine(dir, os.Args[1]))
+	}
+	if os.Getenv(programsVariable) != "" {
+		harness.Binary = os.Getenv(commandVariable)
+		os.Exit(m.Run())
+	}
+	code := harness.Main(m)
 	for _, dir := range unpacked {
 		_ = os.RemoveAll(dir) // only temporary files
 	}
+	os.Exit(code)
 }
 
 // programs unpacks the very agent, etcd and Kubernetes that an image of the release would hold.
@@ -108,15 +127,20 @@ func programs(t *testing.T, r release) string {
 
 func program(path string) string { return filepath.Join(os.Getenv(programsVariable), path) }
 
+func ip(t *testing.T, commands ...string) {
+	t.Helper()
+	for _, command := range commands {
+		testkit.Outside(t, "ip", strings.Fields(command)...)
+	}
+}
+
 func furnish(t *testing.T) {
 	t.Helper()
 	require.Equal(t, 1, os.Getpid(), "not in the sandbox")
-	for _, command := range []string{
-		"link set lo up", "link add uplink type veth peer nowhere", "address add 192.0.2.7/24 dev uplink",
-		"link set uplink up", "link set nowhere up", "route add default via 192.0.2.1",
-	} {
-		testkit.Outside(t, "ip", strings.Fields(command)...)
-	}
+	// A bridge keeps the address that it was given, whichever ports come and go.
+	ip(t, "link set lo up", "link add "+bridge+" address 02:00:00:00:00:07 type bridge", "link add spare type veth peer nowhere",
+		"link set spare master "+bridge+" up", "link set nowhere up",
+		"address add 192.0.2.7/24 dev "+bridge, "link set "+bridge+" up", "route add default via "+gateway)
 	require.NoError(t, syscall.Sethostname([]byte(nodeName)))
 	for _, dir := range []string{"/etc", "/run", "/var/lib", "/var/log"} {
 		require.NoError(t, syscall.Mount("none", dir, "tmpfs", 0, ""))

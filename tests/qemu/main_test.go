@@ -18,6 +18,8 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 
+const quickstartImage = "out/quickstart.raw"
+
 func example(t *testing.T, name string) string {
 	t.Helper()
 	return testkit.Read(t, harness.Checkout(), "examples", name, "imgbuild.yaml")

@@ -4,8 +4,6 @@ package qemu
 
 import (
 	"archive/tar"
-	"context"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -15,10 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/images"
 	"imgbuild/internal/node"
 	"imgbuild/internal/pki"
-	"imgbuild/internal/progress"
 	"imgbuild/internal/testkit"
 	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
@@ -38,30 +34,13 @@ func writeLayeredImage(t *testing.T, dir string) {
 	require.NoError(t, path.AppendImage(testkit.Image(t, "amd64", lower, upper)))
 }
 
-// shell is a booted node that has got as far as its certificates.
-type shell struct{ *vm.Boot }
-
+// bootToShell stops at the certificates, since these boots have no kubelet.
 func bootToShell(t *testing.T, machine *vm.Machine) shell {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
-	defer cancel()
-	boot, err := machine.PowerOn(ctx)
-	require.NoError(t, err)
-	t.Cleanup(boot.CutPower)
-	_, err = boot.Await(ctx, node.StepCertificates, node.Done)
-	require.NoError(t, err)
-	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		_, err := boot.Run(ctx, "systemctl is-active multi-user.target")
-		assert.NoError(t, err)
-	}, 5*time.Minute, time.Second)
-	return shell{boot}
-}
-
-func (s shell) run(t *testing.T, command string) string {
-	t.Helper()
-	out, err := s.Run(t.Context(), command)
-	require.NoError(t, err, "%s\n%s", command, out)
-	return strings.TrimSpace(out)
+	boot := powerOn(t, machine)
+	boot.await(t, node.StepCertificates, node.Done)
+	boot.awaitSuccess(t, "systemctl is-active multi-user.target")
+	return boot
 }
 
 const siteSettings = `
@@ -88,17 +67,7 @@ func TestNodeBeforeKubernetes(t *testing.T) {
 	writeLayeredImage(t, p.Path("layered"))
 	p.Lock(t)
 	p.Succeed(t, "build", "--format", "qcow2")
-	p.Write(t, "data.raw", "")
-	require.NoError(t, os.Truncate(p.Path("data.raw"), 1<<30))
-	image, err := images.Inspect(t.Context(), p.Path("out/quickstart.qcow2"))
-	require.NoError(t, err)
-	console, err := os.Create(t.ArtifactDir() + "/console.log")
-	require.NoError(t, err)
-	defer console.Close()
-	options := vm.Options{CPUs: 2, MemoryMiB: 2048, Disks: []string{p.Path("data.raw")}, Console: console}
-	machine, err := vm.New(t.Context(), image, options, progress.New(t.Output()))
-	require.NoError(t, err)
-	defer machine.Close()
+	machine := newMachine(t, p.Path("out/quickstart.qcow2"), vm.Options{MemoryMiB: 2048, Disks: []string{blankDisk(t, p, "data.raw", 1<<30)}})
 
 	first := bootToShell(t, machine)
 	t.Run("Ignition applied the user's config", func(t *testing.T) { checkSiteConfig(t, first) })
@@ -118,7 +87,7 @@ func TestNodeBeforeKubernetes(t *testing.T) {
 
 	p.Write(t, "site.bu", strings.NewReplacer("inline: first", "inline: second", "only-in-first", "only-in-second").Replace(site))
 	p.Succeed(t, "build", "-o", "rebuilt")
-	testkit.Outside(t, "qemu-img", "convert", "-n", "-f", "raw", "-O", "qcow2", p.Path("rebuilt/quickstart.raw"), machine.Disk())
+	writeOver(t, machine, p.Path("rebuilt/quickstart.raw"))
 	third := bootToShell(t, machine)
 	t.Run("a rebuilt image takes up its config and keeps all data", func(t *testing.T) {
 		require.Equal(t, "second", third.run(t, "cat /etc/site/generation"))

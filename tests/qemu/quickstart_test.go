@@ -18,8 +18,6 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-const quickstartImage = "out/quickstart.raw"
-
 // This is the README's first command, so it builds into the checkout's own out.
 func TestDemoPassesEveryCheck(t *testing.T) {
 	p := harness.Project{Dir: harness.Checkout()}

@@ -53,7 +53,7 @@ func Objects(s *spec.Spec, makersManifest []byte) (steps Steps, err error) {
 			})
 			return nil
 		})
-		if err = cmp.Or(err, updateByRolling(object)); err != nil {
+		if err = cmp.Or(err, updateByRolling(object), markPerNodePods(object)); err != nil {
 			return nil, err
 		}
 	}
@@ -99,6 +99,14 @@ func tolerateNodes(s *spec.Spec, pod *corev1.PodSpec) {
 			pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
 		}
 	}
+}
+
+// markPerNodePods shows a worker, which cannot read DaemonSets, which of its pods to wait for.
+func markPerNodePods(o *kube.Object) error {
+	if o.GetKind() != "DaemonSet" {
+		return nil
+	}
+	return unstructured.SetNestedField(o.Object, o.GetName(), "spec", "template", "metadata", "annotations", node.AddonAnnotation)
 }
 
 func updateByRolling(o *kube.Object) error {

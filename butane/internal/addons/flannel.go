@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/netip"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"imgbuild/internal/catalog"
 	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
 	"imgbuild/internal/spec"
 )
 
@@ -46,8 +48,8 @@ func configureFlannel(s *spec.Spec, m manifest, configMap, daemonSet, container 
 		c.Command = []string{catalog.FlannelProgram, "--kube-subnet-mgr", "--ip-masq", "--iface=$(NODE_IP)", "--healthz-ip=127.0.0.1", "--healthz-port=10260"}
 		c.Env = []corev1.EnvVar{
 			field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP"),
-			// Straight to the API server, so that flannel need not wait for kube-proxy.
-			{Name: "KUBERNETES_SERVICE_HOST", Value: "127.0.0.1"}, {Name: "KUBERNETES_SERVICE_PORT", Value: "6443"},
+			// Not through the Service, so that flannel need not wait for kube-proxy.
+			{Name: "KUBERNETES_SERVICE_HOST", Value: node.Loopback.String()}, {Name: "KUBERNETES_SERVICE_PORT", Value: strconv.Itoa(node.APIProxyPort)},
 		}
 		c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{
 			HTTPGet: &corev1.HTTPGetAction{Host: "127.0.0.1", Port: intstr.FromInt(10260), Path: "/readyz"},

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -10,17 +11,12 @@ import (
 	"imgbuild/internal/spec"
 )
 
-const (
-	loopback   = "127.0.0.1"
-	etcdClient = "https://" + loopback + ":2379"
-	// On loopback, a lone member is not tied to an address that DHCP may change.
-	etcdPeer = "https://" + loopback + ":2380"
+const admissionPlugins = "enable-admission-plugins"
 
-	admissionPlugins = "enable-admission-plugins"
+var loopback = node.Loopback.String()
 
-	nodeName    = "$(" + node.NameVariable + ")"
-	nodeAddress = "$(" + node.AddressVariable + ")"
-)
+// variable is filled in on the node.
+func variable(name string) string { return "$(" + name + ")" }
 
 // flags maps a program's flags, without their dashes, to their values.
 type flags map[string]string
@@ -41,14 +37,17 @@ func (f flags) with(users map[string]string) (arguments []string) {
 
 func etcdFlags() flags {
 	pair, ca := node.Etcd.Secret(node.Serving), node.Etcd.Secret(node.EtcdCA)
+	memberURL := func(port int) string { return fmt.Sprintf("https://%s:%d", variable(node.MemberAddressVariable), port) }
 	return flags{
-		"name":                        nodeName,
+		"name":                        variable(node.NameVariable),
 		"data-dir":                    node.EtcdDir,
-		"listen-client-urls":          etcdClient,
-		"advertise-client-urls":       etcdClient,
-		"listen-peer-urls":            etcdPeer,
-		"initial-advertise-peer-urls": etcdPeer,
-		"initial-cluster":             nodeName + "=" + etcdPeer,
+		"listen-client-urls":          variable(node.ListenURLsVariable),
+		"advertise-client-urls":       memberURL(node.EtcdClientPort),
+		"listen-peer-urls":            memberURL(node.EtcdPeerPort),
+		"initial-advertise-peer-urls": memberURL(node.EtcdPeerPort),
+		"initial-cluster":             variable(node.MembersVariable),
+		"initial-cluster-state":       variable(node.ClusterStateVariable),
+		"initial-cluster-token":       variable(node.ClusterTokenVariable),
 		"cert-file":                   pair,
 		"key-file":                    pair,
 		"trusted-ca-file":             ca,
@@ -63,17 +62,18 @@ func etcdFlags() flags {
 func apiServerFlags(s *spec.Spec) flags {
 	secret := node.APIServer.Secret
 	f := flags{
-		"advertise-address":        nodeAddress,
-		"service-cluster-ip-range": s.Kubernetes.ServiceCIDR.String(),
-		"tls-cert-file":            secret(node.Serving),
-		"tls-private-key-file":     secret(node.Serving),
-		"client-ca-file":           secret(node.ClusterCA),
-		"authorization-mode":       "Node,RBAC",
-		admissionPlugins:           "NodeRestriction",
-		"allow-privileged":         "true",
-		"profiling":                "false",
+		"advertise-address":           variable(node.AddressVariable),
+		"service-cluster-ip-range":    s.Kubernetes.ServiceCIDR.String(),
+		"tls-cert-file":               secret(node.Serving),
+		"tls-private-key-file":        secret(node.Serving),
+		"client-ca-file":              secret(node.ClusterCA),
+		"authorization-mode":          "Node,RBAC",
+		admissionPlugins:              "NodeRestriction",
+		"enable-bootstrap-token-auth": "true",
+		"allow-privileged":            "true",
+		"profiling":                   "false",
 
-		"etcd-servers":               etcdClient,
+		"etcd-servers":               node.URL(node.Loopback, node.EtcdClientPort),
 		"etcd-cafile":                secret(node.EtcdCA),
 		"etcd-certfile":              secret(node.EtcdClient),
 		"etcd-keyfile":               secret(node.EtcdClient),
@@ -116,8 +116,7 @@ func clientFlags(c node.Component) flags {
 		"tls-cert-file":             c.Secret(node.Serving),
 		"tls-private-key-file":      c.Secret(node.Serving),
 		"profiling":                 "false",
-		// With one controller, an election only adds a wait after each restart.
-		"leader-elect": "false",
+		"leader-elect":              variable(node.ElectVariable),
 	}
 }
 

@@ -31,16 +31,16 @@ func Pods(s *spec.Spec) []*corev1.Pod {
 		mount(pod, "ca-certificates", node.CABundle, corev1.HostPathFile, true)
 		return pod
 	}
-	api := kubernetes(node.APIServer, apiServerFlags(s), k.APIServer, "250m", 6443, "/livez")
-	api.Spec.Containers[0].ReadinessProbe = probe(6443, "/readyz", 5, 3)
+	api := kubernetes(node.APIServer, apiServerFlags(s), k.APIServer, "250m", node.APIPort, "/livez")
+	api.Spec.Containers[0].ReadinessProbe = probe(node.APIPort, "/readyz", 5, 3)
 	if !s.Release.HasPodSecurityPolicy() {
 		mount(api, "admission", node.AdmissionConfig, corev1.HostPathFile, true)
 	}
-	manager := kubernetes(node.ControllerManager, controllerManagerFlags(s), k.ControllerManager, "200m", 10257, "/healthz")
+	manager := kubernetes(node.ControllerManager, controllerManagerFlags(s), k.ControllerManager, "200m", node.ControllerManagerPort, "/healthz")
 	if k.CloudProvider.Config != "" {
 		mount(manager, "cloud-config", node.CloudConfig, corev1.HostPathFile, true)
 	}
-	scheduler := kubernetes(node.Scheduler, schedulerFlags(), k.Scheduler, "100m", 10259, "/healthz")
+	scheduler := kubernetes(node.Scheduler, schedulerFlags(), k.Scheduler, "100m", node.SchedulerPort, "/healthz")
 	mount(scheduler, "config", node.SchedulerConfig, corev1.HostPathFile, true)
 	return []*corev1.Pod{etcd, api, manager, scheduler}
 }

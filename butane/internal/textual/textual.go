@@ -8,12 +8,21 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
+
+	"imgbuild/internal/node"
 )
+
+var functions = template.FuncMap{
+	"value": value, "argument": argument,
+	"proxiedAPI":      func() string { return node.ProxiedAPI },
+	"volumePluginDir": func() string { return node.VolumePluginDir },
+	"joinGroup":       func() string { return node.JoinGroup },
+}
 
 // Render fills in templates/name. Whatever a user wrote must go through the
 // template function "value" or "argument", which make it one word whatever it holds.
 func Render[T any](templates fs.FS, name string, data T) ([]byte, error) {
-	parsed, err := template.New(name).Funcs(template.FuncMap{"value": value, "argument": argument}).ParseFS(templates, "templates/"+name)
+	parsed, err := template.New(name).Funcs(functions).ParseFS(templates, "templates/"+name)
 	if err != nil {
 		return nil, err
 	}

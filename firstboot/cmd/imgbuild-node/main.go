@@ -3,54 +3,65 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
 	"slices"
 	"syscall"
 
+	"imgbuild/firstboot/internal/apiproxy"
 	"imgbuild/firstboot/internal/cluster"
 	"imgbuild/firstboot/internal/early"
 	"imgbuild/firstboot/internal/probe"
-	"imgbuild/firstboot/internal/steps"
 )
 
 type command struct {
 	name, help string
-	run        func(context.Context) error
+	run        func(ctx context.Context, args []string) error
 }
 
-func commands(args []string) []command {
-	return []command{
-		{"status", "show each step of this boot", func(context.Context) error { return steps.PrintStatus(os.Stdout) }},
-		{"early", "in the initramfs: mount the root and the state, and run Ignition", early.Run},
-		{"images", "register the baked images", cluster.RegisterImages},
-		{"certificates", "issue certificates for the node's name and address", cluster.IssueCertificates},
-		{"bootstrap", "bring up the control plane and the addons", cluster.Bootstrap},
-		{"renew", "issue certificates that are near their expiry again", cluster.Renew},
-		{"flannel-cni", "write the CNI config for flannel's lease", cluster.WriteFlannelCNI},
-		{"probe", "serve or fetch a page, in the pods of `imgbuild test`", func(ctx context.Context) error { return probe.Run(ctx, args) }},
-	}
+func stage(run func(context.Context) error) func(context.Context, []string) error {
+	return func(ctx context.Context, _ []string) error { return run(ctx) }
+}
+
+var commands = []command{
+	{"status", "show each step of this boot", printStatus},
+	{"kubeconfig", "print an administrator's kubeconfig, for use off the node", printKubeconfig},
+	{"etcd", "show etcd's members, and fail unless all are healthy", checkEtcd},
+	{"snapshot", "take and verify a snapshot of etcd", takeSnapshot},
+	{"restore", "replace the whole cluster's data with a snapshot's", restore},
+	{"renew", "replace the certificates that are due", stage(cluster.Renew)},
+
+	{"early", "at boot, in the initramfs: mount the root and the state, and run Ignition", stage(early.Run)},
+	{"images", "at boot: register the baked images", stage(cluster.RegisterImages)},
+	{"api-proxy", "at boot: lead the node's clients to an API server that works", stage(apiproxy.Run)},
+	{"prepare", "at boot: get certificates and mount etcd's disk", stage(cluster.Prepare)},
+	{"control", "at boot: keep this controller in etcd, and let workers in", stage(cluster.Control)},
+	{"bootstrap", "at boot: apply the addons and wait until the node is ready", stage(cluster.Bootstrap)},
+	{"flannel-cni", "at boot: write the CNI config for flannel's lease", stage(cluster.WriteFlannelCNI)},
+	{"probe", "in the pods of `imgbuild test`: serve or fetch a page", probe.Run},
 }
 
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
-	if len(args) == 0 {
-		args = []string{"help"}
-	}
-	known := commands(args[1:])
-	i := slices.IndexFunc(known, func(c command) bool { return c.name == args[0] })
+	log.SetFlags(0) // the journal adds the time
+	i := slices.IndexFunc(commands, func(c command) bool { return len(args) > 0 && c.name == args[0] })
 	if i < 0 {
 		fmt.Fprintln(os.Stderr, "usage: imgbuild-node COMMAND")
-		for _, c := range known {
+		for _, c := range commands {
 			fmt.Fprintf(os.Stderr, "  %-12s %s\n", c.name, c.help)
 		}
 		return 2
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	if err := known[i].run(ctx); err != nil {
+	switch err := commands[i].run(ctx, args[1:]); {
+	case errors.Is(err, errUsage):
+		return 2
+	case err != nil:
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}

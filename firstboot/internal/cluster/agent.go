@@ -1,97 +1,78 @@
-// Package cluster takes a booted node to a Ready cluster.
+// Package cluster takes a booted node to a Ready member of its cluster, and keeps it one.
 package cluster
 
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"os"
-	"strings"
 	"time"
 
-	"github.com/joho/godotenv"
-
 	"imgbuild/firstboot/internal/credentials"
+	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/node"
 )
 
-// self is the node as this boot found it.
-type self struct {
-	node.Cluster
-	settings node.Settings
-	name     string
-	address  netip.Addr
-}
-
-func readSelf() (me self, err error) {
-	if me.Cluster, err = node.ReadCluster(""); err != nil {
-		return me, err
+// Prepare does what must come before the kubelet.
+func Prepare(ctx context.Context) error {
+	// The last boot's pods must not start before their disk and their peers have been checked.
+	if err := staticpods.Deactivate(node.ControlPlane...); err != nil {
+		return err
 	}
-	if me.settings, err = node.ReadSettings(); err != nil {
-		return me, err
-	}
-	environment, err := godotenv.Read(node.KubeletEnvironment)
-	if err != nil {
-		return me, err
-	}
-	me.name = environment[node.NameVariable]
-	me.address, err = netip.ParseAddr(environment[node.AddressVariable])
-	return me, err
-}
-
-func (me self) issueCertificates() error {
-	return credentials.Issuer{Cluster: me.Cluster, Name: me.name, Address: me.address, Now: time.Now()}.Issue()
-}
-
-// IssueCertificates settles the node's name and address for this boot, and readies etcd and the API server.
-func IssueCertificates(ctx context.Context) error {
-	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepCertificates, Run: func(ctx context.Context, progress *steps.Progress) error {
-		if err := recordIdentity(ctx, progress); err != nil {
+	var me identity.Node
+	err := steps.Run(ctx, steps.Console, steps.Step{Name: node.StepCertificates, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
+		if me, err = identity.Settle(ctx, progress); err != nil {
 			return err
 		}
-		me, err := readSelf()
+		progress.Note(fmt.Sprintf("%s at %s", me.Name, me.Address))
+		if !me.IsWorker() {
+			return issueCertificates(me)
+		}
+		worker, err := credentials.NewWorker(me)
+		// One that is only due is renewed later, so that a worker starts while the controllers are down.
+		if err != nil || worker.Certificate() != nil {
+			return err
+		}
+		return worker.Renew(ctx, progress)
+	}})
+	if err != nil || me.IsWorker() {
+		return err
+	}
+	member, err := etcd.Open(me)
+	if err != nil {
+		return err
+	}
+	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepEtcdDisk, Run: member.MountDisk})
+}
+
+func issueCertificates(me identity.Node) error {
+	addresses, err := identity.OwnAddresses()
+	if err != nil {
+		return err
+	}
+	return credentials.Issuer{Node: me, OtherAddresses: addresses, Now: time.Now()}.Issue()
+}
+
+// Renew replaces whichever certificates are due.
+func Renew(ctx context.Context) error {
+	me, err := identity.Read()
+	if err != nil {
+		return err
+	}
+	if me.IsWorker() {
+		worker, err := credentials.NewWorker(me)
 		if err != nil {
 			return err
 		}
-		progress.Note(fmt.Sprintf("%s at %s", me.name, me.address))
-		if err := me.issueCertificates(); err != nil {
-			return err
-		}
-		if err := deactivate(apiClients...); err != nil {
-			return err
-		}
-		return activate(me, node.Etcd, node.APIServer)
-	}})
-}
-
-func recordIdentity(ctx context.Context, progress *steps.Progress) error {
-	cluster, err := node.ReadCluster("")
-	if err != nil {
+		return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: node.StepCertificates, Run: worker.Renew})
+	}
+	serving := host.ReadLine(node.Kubelet.Secret(node.Serving))
+	if err := issueCertificates(me); err != nil || serving == host.ReadLine(node.Kubelet.Secret(node.Serving)) || !host.Exists("/run/systemd/system") {
 		return err
 	}
-	name, err := os.Hostname()
-	if err != nil {
-		return err
-	}
-	var address netip.Addr
-	err = progress.Await(ctx, "a network address", func(context.Context) error {
-		address, err = findAddress(cluster)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	environment := fmt.Sprintf("%s=%s\n%s=%s\n", node.NameVariable, strings.ToLower(name), node.AddressVariable, address)
-	return host.WriteFile(node.KubeletEnvironment, []byte(environment), 0o644)
-}
-
-// Renew issues whichever certificates are due.
-func Renew(context.Context) error {
-	me, err := readSelf()
-	if err != nil {
-		return err
-	}
-	return me.issueCertificates()
+	// Every other program takes up its new files by itself, but a kubelet before 1.32 does not. Pods keep running.
+	return host.Run(ctx, "systemctl", "try-restart", "--no-block", "kubelet.service")
 }

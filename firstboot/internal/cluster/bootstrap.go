@@ -2,71 +2,72 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/join"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
 )
 
 type bootstrap struct {
-	me     self
+	me     identity.Node
 	client *kube.Client
 	// objects is what this image ships.
 	objects map[node.Step][]*kube.Object
-	// record is the cluster's, and outdated is true if it is of a newer image than this.
-	record   record
-	outdated bool
+	record  record
 }
 
 // Bootstrap applies the addons in order and returns when the node is ready.
 // Nothing before the last step waits for a Ready node: that takes the network
 // addon, which takes the pod security settings.
-func Bootstrap(ctx context.Context) error {
+func Bootstrap(ctx context.Context) (err error) {
 	b := &bootstrap{}
-	all := []steps.Step{{Name: node.StepAPIServer, Run: b.awaitAPIServer}}
+	if b.me, err = identity.Read(); err != nil {
+		return err
+	}
+	if b.me.IsWorker() {
+		if b.client, err = kube.ConnectFile(node.Kubelet.Secret(node.Kubeconfig)); err != nil {
+			return err
+		}
+		return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepReady, Run: b.awaitWorker})
+	}
+	if b.client, err = kube.ConnectFile(node.Admin.Secret(node.AgentKubeconfig)); err != nil {
+		return err
+	}
+	var all []steps.Step
 	for _, name := range node.AddonSteps {
 		all = append(all, steps.Step{Name: name, Run: func(ctx context.Context, progress *steps.Progress) error {
+			if name == node.AddonSteps[0] {
+				if err := b.begin(ctx, progress); err != nil {
+					return err
+				}
+			}
 			return b.apply(ctx, progress, name)
 		}})
 	}
 	return steps.Run(ctx, steps.Console, append(all, steps.Step{Name: node.StepReady, Run: b.awaitReady})...)
 }
 
-func (b *bootstrap) awaitAPIServer(ctx context.Context, progress *steps.Progress) (err error) {
-	if b.me, err = readSelf(); err != nil {
-		return err
-	}
-	kubeconfig, err := os.ReadFile(node.AdminKubeconfig)
-	if err != nil {
-		return err
-	}
-	if b.client, err = kube.Connect(kubeconfig); err != nil {
-		return err
-	}
-	err = progress.Await(ctx, "the API server", func(ctx context.Context) error {
-		body, err := b.client.Raw(ctx, "/readyz")
-		for line := range strings.Lines(string(body)) {
-			if strings.HasPrefix(line, "[-]") {
-				return fmt.Errorf("its check %s", line[len("[-]"):])
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := activate(b.me, apiClients...); err != nil {
-		return err
-	}
+func (b *bootstrap) begin(ctx context.Context, progress *steps.Progress) error {
 	if err := b.readObjects(); err != nil {
 		return err
 	}
-	return progress.Await(ctx, "the cluster's record of its addons", b.claim)
+	if err := progress.Await(ctx, "the cluster's record of its addons", b.claim); err != nil || b.me.IsAlone() {
+		return err
+	}
+	return progress.Await(ctx, "the API server to take the join token", func(ctx context.Context) error {
+		if err := join.Publish(ctx, b.client, b.me.Membership.Token); !errors.Is(err, join.ErrSuperseded) {
+			return err
+		}
+		return nil
+	})
 }
 
 func (b *bootstrap) readObjects() error {
@@ -84,17 +85,17 @@ func (b *bootstrap) readObjects() error {
 }
 
 func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step node.Step) error {
-	if b.outdated {
+	if b.isOutdated() {
 		progress.Note("skipped: the cluster has a newer image's addons; to apply these, build with a higher `revision`")
 		return nil
 	}
 	for _, object := range b.objects[step] {
-		if b.me.settings.SlowMachine && step != node.StepManifests {
-			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { adaptToSlowMachine(pod); return nil }); err != nil {
+		if b.me.Settings.SlowMachine && step != node.StepManifests {
+			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { staticpods.AdaptToSlowMachine(pod); return nil }); err != nil {
 				return err
 			}
 		}
-		stamp(object, b.me.Addons)
+		stamp(object, b.me.Cluster.Addons)
 		err := progress.Await(ctx, "the API server to accept an object", func(ctx context.Context) error { return b.client.Apply(ctx, object) })
 		if err != nil {
 			return err

@@ -43,7 +43,7 @@ func (b *bootstrap) awaitReady(ctx context.Context, progress *steps.Progress) er
 }
 
 func (b *bootstrap) nodeReady(ctx context.Context) error {
-	me, err := kube.Get[corev1.Node](ctx, b.client, "/api/v1/nodes/"+b.me.name)
+	me, err := kube.Get[corev1.Node](ctx, b.client, "/api/v1/nodes/"+b.me.Name)
 	if err != nil {
 		return err
 	}
@@ -55,15 +55,9 @@ func (b *bootstrap) nodeReady(ctx context.Context) error {
 
 // labelNode sets what NodeRestriction forbids the kubelet to.
 func (b *bootstrap) labelNode(ctx context.Context) error {
-	me := reference{APIVersion: "v1", Kind: "Node", Name: b.me.name}.object()
-	// Applying would create the node, and its kubelet would then not register its taints.
-	if _, err := b.client.Read(ctx, me); err != nil {
-		return err
-	}
 	labels := map[string]string{node.ControlPlaneRole: ""}
-	maps.Copy(labels, b.me.NodeLabels)
-	me.SetLabels(labels)
-	return b.client.Apply(ctx, me)
+	maps.Copy(labels, b.me.Cluster.NodeLabels)
+	return b.client.MarkNode(ctx, b.me.Name, labels, nil)
 }
 
 // workloadReady wants a DaemonSet's pod on this node, or any one of a Deployment's.
@@ -81,7 +75,7 @@ func (b *bootstrap) workloadReady(ctx context.Context, object *kube.Object) erro
 	}
 	query := url.Values{"labelSelector": {metav1.FormatLabelSelector(workload.Spec.Selector)}}
 	if object.GetKind() == "DaemonSet" {
-		query.Set("fieldSelector", "spec.nodeName="+b.me.name)
+		query.Set("fieldSelector", "spec.nodeName="+b.me.Name)
 	}
 	pods, err := kube.Get[corev1.PodList](ctx, b.client, "/api/v1/namespaces/"+workload.Namespace+"/pods?"+query.Encode())
 	if err != nil {
@@ -92,7 +86,7 @@ func (b *bootstrap) workloadReady(ctx context.Context, object *kube.Object) erro
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		if err = kube.PodReady(pod); err == nil && pod.Spec.NodeName == b.me.name {
+		if err = kube.PodReady(pod); err == nil && pod.Spec.NodeName == b.me.Name {
 			err = startedThisBoot(pod)
 		}
 		if err == nil {

@@ -88,8 +88,12 @@ func (b *bootstrap) readRecord(ctx context.Context) error {
 	if err == nil {
 		err = json.Unmarshal([]byte(stored.Data[recordKey]), &b.record)
 	}
-	b.outdated = b.record.Version > recordVersion || b.record.supersedes(b.me.Addons)
 	return err
+}
+
+// isOutdated is true if the cluster's record is of a newer image than this.
+func (b *bootstrap) isOutdated() bool {
+	return b.record.Version > recordVersion || b.record.supersedes(b.me.Cluster.Addons)
 }
 
 func (b *bootstrap) writeRecord(ctx context.Context) error {
@@ -111,11 +115,11 @@ func (b *bootstrap) writeRecord(ctx context.Context) error {
 // claim records this image's objects before any is applied, so that none is
 // forgotten if the bootstrap is cut short and another image comes next.
 func (b *bootstrap) claim(ctx context.Context) error {
-	if err := b.readRecord(ctx); err != nil || b.outdated {
+	if err := b.readRecord(ctx); err != nil || b.isOutdated() {
 		return err
 	}
-	if !slices.Contains(b.record.Editions, b.me.Addons) {
-		b.record.Editions = append(b.record.Editions, b.me.Addons)
+	if !slices.Contains(b.record.Editions, b.me.Cluster.Addons) {
+		b.record.Editions = append(b.record.Editions, b.me.Cluster.Addons)
 	}
 	for _, shipped := range b.shipped() {
 		if !slices.Contains(b.record.Objects, shipped) {
@@ -130,7 +134,7 @@ var holdsUsersData = []string{"Namespace", "CustomResourceDefinition", "Persiste
 
 // prune removes what an earlier image applied and this one does not ship.
 func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
-	if err := b.readRecord(ctx); err != nil || b.outdated {
+	if err := b.readRecord(ctx); err != nil || b.isOutdated() {
 		return err
 	}
 	shipped := b.shipped()
@@ -146,7 +150,7 @@ func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
 			return err
 		}
 		// Without a mark it is now a user's. With this image's, it is shipped under another spelling.
-		if mark := live.GetAnnotations()[editionAnnotation]; mark == "" || mark == b.me.Addons.Hash {
+		if mark := live.GetAnnotations()[editionAnnotation]; mark == "" || mark == b.me.Cluster.Addons.Hash {
 			continue
 		}
 		if err := b.client.Delete(ctx, live); err != nil {

@@ -9,16 +9,31 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/firstboot/internal/identity"
 	"imgbuild/internal/node"
 	"imgbuild/internal/pki"
+	"imgbuild/internal/secrets"
 	"imgbuild/internal/testkit"
 )
 
-func issued(t *testing.T) Issuer {
+// listed makes the node a controller of a cluster whose secrets an operator made.
+func listed(t *testing.T) func(*Issuer) {
 	t.Helper()
-	issuer := Issuer{
-		Root: t.TempDir(), Name: "one", Address: netip.MustParseAddr("192.0.2.7"), Now: time.Now(),
-		Cluster: node.Cluster{Name: "demo", Domain: "example.test", ServiceCIDR: netip.MustParsePrefix("10.32.0.0/24")},
+	made, _, err := secrets.New("demo", time.Now())
+	require.NoError(t, err)
+	return func(i *Issuer) {
+		i.Membership = node.Membership{Role: node.ControllerRole, Endpoint: "api.test:443", Keys: &made.Keys}
+	}
+}
+
+func issued(t *testing.T, changes ...func(*Issuer)) Issuer {
+	t.Helper()
+	issuer := Issuer{Root: t.TempDir(), Now: time.Now(), OtherAddresses: []netip.Addr{netip.MustParseAddr("198.51.100.7")}, Node: identity.Node{
+		Name: "one", Address: netip.MustParseAddr("192.0.2.7"),
+		Cluster: node.Cluster{Name: "demo", Domain: "example.test", ServiceCIDR: netip.MustParsePrefix("10.32.0.0/24"), APIServerNames: []string{"extra.test", "203.0.113.9"}},
+	}}
+	for _, change := range changes {
+		change(&issuer)
 	}
 	require.NoError(t, issuer.Issue())
 	return issuer
@@ -35,18 +50,21 @@ func verify(t *testing.T, i Issuer, file, authority, name string) error {
 }
 
 func TestAPIServerAnswersToAllItsNames(t *testing.T) {
-	issuer := issued(t)
-	for _, name := range []string{"one", "192.0.2.7", "127.0.0.1", "10.32.0.1", "kubernetes.default", "kubernetes.default.svc.example.test"} {
+	issuer := issued(t, listed(t))
+	for _, name := range []string{
+		"api.test", "one", "192.0.2.7", "198.51.100.7", "127.0.0.1", "10.32.0.1", "kubernetes.default", "kubernetes.default.svc.example.test", "extra.test", "203.0.113.9",
+	} {
 		require.NoError(t, verify(t, issuer, node.APIServer.Secret(node.Serving), node.ClusterCA, name))
 	}
 }
 
 func TestEachAuthorityVouchesOnlyForItsOwn(t *testing.T) {
-	issuer := issued(t)
 	owners := map[string]string{node.Client: node.ClusterCA, node.EtcdClient: node.EtcdCA, node.FrontProxyClient: node.FrontProxyCA}
-	for file, owner := range owners {
-		for _, authority := range owners {
-			require.Equal(t, authority == owner, verify(t, issuer, node.APIServer.Secret(file), authority, "") == nil, "%s, %s", file, authority)
+	for _, issuer := range []Issuer{issued(t), issued(t, listed(t))} {
+		for file, owner := range owners {
+			for _, authority := range owners {
+				require.Equal(t, authority == owner, verify(t, issuer, node.APIServer.Secret(file), authority, "") == nil, "%s, %s", file, authority)
+			}
 		}
 	}
 }
@@ -61,8 +79,8 @@ func TestCertificatesAreReplacedOnlyWhenDue(t *testing.T) {
 		require.NoError(t, verify(t, issuer, serving, node.ClusterCA, address))
 		return testkit.Read(t, issuer.Root, serving) != before
 	}
-	require.False(t, replaced(200, "192.0.2.7"))
-	require.True(t, replaced(50, "192.0.2.7"), "near its expiry")
+	require.False(t, replaced(100, "192.0.2.7"))
+	require.True(t, replaced(50, "192.0.2.7"), "past a third of its life")
 	require.True(t, replaced(800, "192.0.2.7"), "past its expiry")
 	require.True(t, replaced(0, "192.0.2.8"), "a new address")
 	require.Equal(t, authority, testkit.Read(t, issuer.Root, node.Kubelet.Secret(node.ClusterCA)))

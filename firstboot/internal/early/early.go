@@ -20,7 +20,8 @@ const sysroot = "/sysroot"
 type machine struct {
 	boot node.Boot
 	// disk is the kernel's name for the boot disk, such as vda.
-	disk string
+	disk  string
+	stamp node.Stamp
 }
 
 // Run leaves the node's file systems at /sysroot, ready to be switched to.

@@ -3,13 +3,10 @@ package early
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"reflect"
 	"regexp"
 	"strings"
 
@@ -19,13 +16,6 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/node"
-)
-
-const (
-	// fetchedConfig is where Ignition keeps the node config between its stages.
-	fetchedConfig = "/run/ignition.json"
-	needsNetwork  = "/run/ignition/neednet"
-	savedConfig   = stateDir + "/node-config.ign"
 )
 
 func detectPlatform() string {
@@ -42,36 +32,34 @@ func detectPlatform() string {
 }
 
 func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past history) error {
-	platform := cmp.Or(m.boot.Platform, detectPlatform())
+	platform := cmp.Or(m.boot.Platform, m.stamp.Platform, detectPlatform())
 	progress.Note("platform " + platform)
 	// /run outlives the initramfs, and the config holds secrets.
 	defer os.Remove(fetchedConfig)
 
-	if err := runStage(ctx, platform, "fetch-offline"); err != nil {
+	base, err := readConfig(node.BaseConfig)
+	if err != nil {
 		return err
 	}
-	if host.Exists(needsNetwork) {
-		if err := host.Run(ctx, "systemctl", "start", "systemd-networkd", "systemd-resolved"); err != nil {
-			return err
-		}
-	}
-	if !host.Exists(fetchedConfig) {
-		if err := runStage(ctx, platform, "fetch"); err != nil {
-			return err
-		}
-	}
-	if err := rememberNodeConfig(); err != nil {
+	own, err := m.fetchNodeConfig(ctx, platform)
+	if err != nil {
 		return err
 	}
-	var configs []types.Config
-	for _, file := range []string{node.BaseConfig, fetchedConfig} {
-		config, err := adaptFile(ctx, progress, file, past)
-		if err != nil {
+	if err := requireMembership(ctx, progress, base, own); err != nil {
+		return err
+	}
+	if err := writeConfig(savedConfig, own); err != nil {
+		return err
+	}
+	for file, config := range map[string]*types.Config{node.BaseConfig: &base, fetchedConfig: &own} {
+		if err := past.adaptToDisks(ctx, progress, config); err != nil {
 			return err
 		}
-		configs = append(configs, config)
+		if err := writeConfig(file, *config); err != nil {
+			return err
+		}
 	}
-	whole := ignition.Merge(configs[0], configs[1])
+	whole := ignition.Merge(base, own)
 	if len(whole.KernelArguments.ShouldExist)+len(whole.KernelArguments.ShouldNotExist) > 0 {
 		return errors.New("the node config sets kernelArguments, but the command line is part of the image")
 	}
@@ -91,32 +79,11 @@ func stagesFor(config types.Config) []string {
 	return []string{"disks", "mount", "files", "umount"}
 }
 
-// rememberNodeConfig saves the node config, or brings back the saved one when the platform has none.
-func rememberNodeConfig() error {
-	fetched, err := os.ReadFile(fetchedConfig)
-	if err != nil {
-		return err
-	}
-	var config types.Config
-	if err := json.Unmarshal(fetched, &config); err != nil {
-		return err
-	}
-	if config.Ignition = (types.Ignition{}); !reflect.ValueOf(config).IsZero() {
-		return host.WriteFile(savedConfig, fetched, 0o600)
-	}
-	saved, err := os.ReadFile(savedConfig)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(fetchedConfig, saved, 0o600)
-}
-
 // runStage discards Ignition's standard error, where a failed stage prints the whole config.
 func runStage(ctx context.Context, platform, stage string) error {
-	out, err := exec.CommandContext(ctx, "ignition", "--root="+sysroot, "--platform="+platform, "--stage="+stage, "--log-to-stdout").Output()
+	cmd := exec.CommandContext(ctx, "ignition", "--root="+sysroot, "--platform="+platform, "--stage="+stage, "--log-to-stdout")
+	cmd.Env = append(os.Environ(), "IGNITION_CONFIG_FILE="+stampedConfig)
+	out, err := cmd.Output()
 	log := redact(string(out))
 	fmt.Print(log)
 	if err != nil {

@@ -1,10 +1,10 @@
 package early
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 
+	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/node"
 )
 
@@ -44,13 +44,7 @@ func placeState(disk io.ReaderAt, diskSize int64, root extent) (state extent, fo
 	return extent{start, end - start}, false, nil
 }
 
-// holdsState looks for the primary superblock of an ext4 file system with our label.
 func holdsState(disk io.ReaderAt, start int64) (bool, error) {
-	const superblockAt, magicAt, labelAt = 1024, 0x38, 0x78
-	superblock := make([]byte, 1024)
-	if _, err := disk.ReadAt(superblock, start+superblockAt); err != nil {
-		return false, fmt.Errorf("read the disk: %w", err)
-	}
-	isExt4 := bytes.HasPrefix(superblock[magicAt:], []byte{0x53, 0xef})
-	return isExt4 && bytes.HasPrefix(superblock[labelAt:], []byte(node.StateLabel+"\x00")), nil
+	found, err := host.ReadExt4(disk, start)
+	return found.Label == node.StateLabel, err
 }

@@ -1,9 +1,11 @@
 package early
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -27,9 +29,16 @@ const (
 // provision gives the image its own layer over /etc. A layer that Ignition did
 // not finish is thrown away, so a power cut leaves no half-applied config.
 func (m *machine) provision(ctx context.Context, progress *steps.Progress) error {
-	layer := filepath.Join(layersDir, m.boot.ImageID)
-	previous := host.ReadLine(appliedFile)
-	if previous == m.boot.ImageID {
+	if err := m.readStamp(); err != nil {
+		return err
+	}
+	id := m.boot.ImageID
+	if m.stamp.Config != nil {
+		// The same image with another node config stamped in counts as another image.
+		id += fmt.Sprintf("-%.8x", sha256.Sum256(m.stamp.Config))
+	}
+	layer, previous := filepath.Join(layersDir, id), host.ReadLine(appliedFile)
+	if previous == id {
 		progress.Note(node.IgnitionSkipped)
 		return mountEtc(layer)
 	}
@@ -46,7 +55,7 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	if err := writeIdentity(); err != nil {
 		return err
 	}
-	return host.Mark(appliedFile, m.boot.ImageID)
+	return host.Mark(appliedFile, id)
 }
 
 // clearLayers keeps the previous image's layer, which may hold edits made by hand.
@@ -79,8 +88,11 @@ func writeIdentity() error {
 	if err != nil {
 		return err
 	}
-	if err := host.WriteFile(sysroot+"/etc/machine-id", id, 0o444); err != nil {
-		return err
+	// A config may bring its own.
+	if host.ReadLine(sysroot+"/etc/machine-id") == "" {
+		if err := host.WriteFile(sysroot+"/etc/machine-id", id, 0o444); err != nil {
+			return err
+		}
 	}
 	if _, err := host.Keep(stateDir+"/ssh_host_ed25519_key", newHostKey); err != nil {
 		return err
@@ -92,7 +104,13 @@ func writeIdentity() error {
 	if err != nil {
 		return err
 	}
-	name, err := host.Keep(stateDir+"/hostname", func() ([]byte, error) { return fmt.Appendf(nil, "%s-%.8s\n", cluster.Name, id), nil })
+	membership, err := node.ReadMembership(sysroot)
+	if err != nil {
+		return err
+	}
+	name, err := host.Keep(stateDir+"/hostname", func() ([]byte, error) {
+		return fmt.Appendf(nil, "%s-%.8s\n", cmp.Or(membership.Pool, cluster.Name), id), nil
+	})
 	if err != nil {
 		return err
 	}

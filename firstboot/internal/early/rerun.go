@@ -2,44 +2,29 @@ package early
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"os"
 	"strconv"
 	"strings"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6_experimental"
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 )
 
-func adaptFile(ctx context.Context, progress *steps.Progress, file string, past history) (types.Config, error) {
-	data, err := os.ReadFile(file)
-	if err != nil {
-		return types.Config{}, err
+// adaptToDisks is adapt, and also ties the config to the partitions that exist.
+func (h history) adaptToDisks(ctx context.Context, progress *steps.Progress, config *types.Config) error {
+	if h.adapt(config); !h.attempted {
+		return nil
 	}
-	config, report, err := ignition.ParseCompatibleVersion(data)
-	if err != nil {
-		return config, fmt.Errorf("%s: %w: %s", file, err, report)
-	}
-	past.adapt(&config)
 	for _, disk := range config.Storage.Disks {
-		if !past.attempted {
-			break
-		}
 		device, err := awaitDevice(ctx, progress, "a disk that the config names", disk.Device)
 		if err != nil {
-			return config, err
+			return err
 		}
 		table, _ := host.Output(ctx, "partx", "--raw", "--noheadings", "--output=NR,NAME", device) // a blank disk has none
 		numberPartitions(disk.Partitions, table)
 	}
-	if data, err = json.Marshal(config); err != nil {
-		return config, err
-	}
-	return config, os.WriteFile(file, data, 0o600)
+	return nil
 }
 
 // history is what Ignition did to this state on earlier boots.

@@ -134,13 +134,9 @@ func checkOrFormat(ctx context.Context, progress *steps.Progress, device string)
 		return err
 	}
 	if ours {
-		const repaired = 1
-		if err := host.Run(ctx, "e2fsck", "-p", device); err != nil && host.ExitCode(err) != repaired {
-			return fmt.Errorf("the state needs repair by hand: %w", err)
-		}
-		return nil
+		return host.CheckExt4(ctx, device)
 	}
-	signatures, err := host.Output(ctx, "wipefs", "--no-act", "--noheadings", "--output=TYPE", device)
+	signatures, err := host.Signatures(ctx, device)
 	if err != nil {
 		return err
 	}
@@ -148,6 +144,5 @@ func checkOrFormat(ctx context.Context, progress *steps.Progress, device string)
 		return fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", device, signatures)
 	}
 	progress.Note("formatted")
-	// Without discarding, a state whose first block was lost can still be rescued.
-	return host.Run(ctx, "mkfs.ext4", "-q", "-F", "-L", node.StateLabel, "-m", "1", "-E", "nodiscard,lazy_journal_init", device)
+	return host.FormatExt4(ctx, device, "-L", node.StateLabel)
 }

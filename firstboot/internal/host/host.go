@@ -2,6 +2,7 @@
 package host
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,14 @@ func WriteFile(name string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// Update is WriteFile, unless the file already holds the data.
+func Update(name string, data []byte, mode fs.FileMode) error {
+	if current, err := os.ReadFile(name); err == nil && bytes.Equal(current, data) {
+		return nil
+	}
+	return WriteFile(name, data, mode)
 }
 
 // Keep returns a secret or identity, making and storing it the first time.

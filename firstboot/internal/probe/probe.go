@@ -33,6 +33,7 @@ func serve(ctx context.Context, address string) error {
 		Addr: address, ReadHeaderTimeout: time.Minute,
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, name) }),
 	}
+	fmt.Println(name, "serves on", address)
 	context.AfterFunc(ctx, func() { server.Close() })
 	if err := server.ListenAndServe(); ctx.Err() == nil {
 		return err

@@ -25,6 +25,15 @@ func Console(event node.Event) {
 	appendLine(statusFile, line)
 }
 
+// Writer reports to someone who ran a command. A failure is left to the command's own message.
+func Writer(out io.Writer) func(node.Event) {
+	return func(event node.Event) {
+		if event.State != node.Failed {
+			fmt.Fprintln(out, event)
+		}
+	}
+}
+
 // appendLine does not fail a boot for want of a log.
 func appendLine(name, line string) {
 	_ = os.MkdirAll(filepath.Dir(name), 0o755)
@@ -38,15 +47,15 @@ func appendLine(name, line string) {
 }
 
 // PrintStatus shows the latest word on each step of this boot.
-func PrintStatus(out io.Writer) error {
+func PrintStatus(out io.Writer, expected []node.Step) error {
 	data, err := os.ReadFile(statusFile)
 	if err != nil {
 		return err
 	}
-	return writeStatus(out, string(data))
+	return writeStatus(out, expected, string(data))
 }
 
-func writeStatus(out io.Writer, log string) error {
+func writeStatus(out io.Writer, expected []node.Step, log string) error {
 	latest := map[node.Step]node.Event{}
 	for line := range strings.Lines(log) {
 		if event, is := node.ParseEvent(line); is {
@@ -54,7 +63,7 @@ func writeStatus(out io.Writer, log string) error {
 		}
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, step := range node.Steps {
+	for _, step := range expected {
 		event, begun := latest[step]
 		if !begun {
 			event.State = "pending"

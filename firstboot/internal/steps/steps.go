@@ -3,6 +3,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -43,7 +44,14 @@ func Run(ctx context.Context, report func(node.Event), steps ...Step) error {
 // Note adds to the step's closing line.
 func (p *Progress) Note(text string) { p.note += ", " + text }
 
-// Await tries until it succeeds, saying now and then what it waits for and the last error.
+type finalError struct{ error }
+
+func (e finalError) Unwrap() error { return e.error }
+
+// Final marks an error that waiting will not change.
+func Final(err error) error { return finalError{err} }
+
+// Await tries until it succeeds or meets a Final error, saying now and then what it waits for and the last error.
 func (p *Progress) Await(ctx context.Context, what string, try func(context.Context) error) error {
 	const (
 		slowestPoll = 2 * time.Second
@@ -53,8 +61,8 @@ func (p *Progress) Await(ctx context.Context, what string, try func(context.Cont
 	nextReport := time.Now().Add(firstReport)
 	for pause := 25 * time.Millisecond; ; pause = min(2*pause, slowestPoll) {
 		err := try(ctx)
-		if err == nil {
-			return nil
+		if _, final := errors.AsType[finalError](err); err == nil || final {
+			return err
 		}
 		if time.Now().After(nextReport) {
 			p.report(node.Event{Step: p.step, State: node.Waiting, Detail: fmt.Sprintf("for %s: %v", what, err)})

@@ -37,7 +37,7 @@ imgbuild: state: failed too small
 `, log.String())
 
 		var status strings.Builder
-		require.NoError(t, writeStatus(&status, log.String()))
+		require.NoError(t, writeStatus(&status, node.Steps, log.String()))
 		require.Regexp(t, `^root +done +in 11.2s\nstate +failed +too small\nignition +pending`, status.String())
 	})
 }

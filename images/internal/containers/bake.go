@@ -14,11 +14,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/artifacts"
-	"imgbuild/images/internal/erofs"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/fstree"
 	"imgbuild/internal/node"
+	"imgbuild/internal/secretscan"
+	"imgbuild/internal/spec"
 	"imgbuild/internal/toolbox"
 )
 
@@ -28,8 +29,8 @@ func LayerPath(diffID digest.Digest) string {
 }
 
 // Bake returns the images' part of the root: each layer once, and the archive that names them.
-func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image) (*fstree.Tree, error) {
-	converted := map[digest.Digest]*cache.Blob{}
+func Bake(ctx context.Context, store *cache.Store, s *spec.Spec, tools *toolbox.Box, images []artifacts.Image) (*fstree.Tree, error) {
+	converted := map[digest.Digest]*prepared{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.NumCPU())
 	for _, image := range images {
@@ -37,14 +38,10 @@ func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []
 			if converted[layer.DiffID] != nil {
 				continue
 			}
-			result := &cache.Blob{}
+			result := &prepared{}
 			converted[layer.DiffID] = result
 			group.Go(func() (err error) {
-				*result, err = store.Derive(ctx, cache.Step{
-					Title:  fmt.Sprintf("convert layer %d of %s", i+1, image.Ref),
-					Inputs: append([]string{"layer", layer.DiffID.String(), tools.ID}, erofs.Layer(layer.DiffID)...),
-					Make:   func(out string) error { return convertLayer(ctx, tools, layer, out) },
-				})
+				*result, err = prepare(ctx, store, tools, layer, fmt.Sprintf("convert layer %d of %s", i+1, image.Ref))
 				return err
 			})
 		}
@@ -52,14 +49,24 @@ func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	var problems fault.Problems
+	for _, image := range images {
+		// Every layer counts: one that deletes a file leaves it in the image all the same.
+		for _, layer := range image.Layers {
+			problems = append(problems, secretscan.Refuse(s, image.Ref, converted[layer.DiffID].secrets)...)
+		}
+	}
+	if problems != nil {
+		return nil, problems
+	}
 	archive, err := metadataArchive(images)
 	if err != nil {
 		return nil, err
 	}
 	tree := fstree.New()
 	tree.Put(node.ImageArchive, fstree.File(0o644, fstree.Bytes(archive)))
-	for diffID, blob := range converted {
-		tree.Put(LayerPath(diffID), fstree.File(0o644, fstree.Blob(*blob)))
+	for diffID, layer := range converted {
+		tree.Put(LayerPath(diffID), fstree.File(0o644, fstree.Blob(layer.blob)))
 	}
 	return tree, nil
 }

@@ -3,7 +3,6 @@ package containers
 import (
 	"archive/tar"
 	"io"
-	"path/filepath"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -37,8 +36,8 @@ func TestLayerIsConvertedForOverlayfs(t *testing.T) {
 		testkit.Entry{Header: tar.Header{Name: "linked", Typeflag: tar.TypeLink, Linkname: "implied/owned"}},
 		testkit.File(".wh.deleted", ""), testkit.File("opaque/.wh..wh..opq", ""),
 		testkit.File(".wh.replaced", ""), testkit.File("replaced/new", "x")))
-	out := filepath.Join(t.TempDir(), "layer.erofs")
-	require.NoError(t, convertLayer(t.Context(), tools, layer, out))
+	result, err := prepare(t.Context(), store, tools, layer, "")
+	require.NoError(t, err)
 
 	for path, want := range map[string]string{
 		"/implied":  `(?s)Xattr size: 0\b.*Uid: 0 +Gid: 0 +Access: 0755`,
@@ -47,7 +46,7 @@ func TestLayerIsConvertedForOverlayfs(t *testing.T) {
 		"/opaque":   `(?s)directory.*Xattr size: [1-9]`,
 		"/replaced": `(?s)directory.*Xattr size: [1-9]`,
 	} {
-		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, out))
+		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, result.blob.Path))
 		require.NoError(t, err)
 		require.Regexp(t, want, string(said))
 	}
@@ -56,5 +55,6 @@ func TestLayerIsConvertedForOverlayfs(t *testing.T) {
 func TestLayerThatIsNotWhatItsConfigSaysIsRefused(t *testing.T) {
 	layer := zstdLayer(t, testkit.Store(t, t.TempDir()), testkit.Tar(t, testkit.File("a", "b")))
 	layer.DiffID = digest.FromString("another layer")
-	require.ErrorContains(t, convertLayer(t.Context(), nil, layer, filepath.Join(t.TempDir(), "out")), "wrong hash")
+	_, err := unpack(layer, t.TempDir())
+	require.ErrorContains(t, err, "wrong hash")
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -19,30 +20,60 @@ import (
 	"imgbuild/images/internal/erofs"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fstree"
+	"imgbuild/internal/secretscan"
 	"imgbuild/internal/toolbox"
 )
 
 // maxLayerSize bounds a layer once unpacked.
 const maxLayerSize = 64 << 30
 
-// convertLayer checks the diff id, which containerd takes on trust from a cached layer.
-func convertLayer(ctx context.Context, tools *toolbox.Box, layer artifacts.Layer, out string) error {
+// prepared is a layer as the root holds it, and the secrets in it.
+type prepared struct {
+	blob    cache.Blob
+	secrets []secretscan.Finding
+}
+
+// prepare unpacks the layer at most once, and not at all if the cache has both results.
+func prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer artifacts.Layer, title string) (result prepared, err error) {
+	scratch, err := store.TempDir()
+	if err != nil {
+		return result, err
+	}
+	defer os.RemoveAll(scratch)
+	load := sync.OnceValues(func() (*fstree.Tree, error) { return unpack(layer, scratch) })
+	result.blob, err = store.Derive(ctx, cache.Step{
+		Title:  title,
+		Inputs: append([]string{"layer", layer.DiffID.String(), tools.ID}, erofs.Layer(layer.DiffID)...),
+		Make: func(out string) error {
+			tree, err := load()
+			if err != nil {
+				return err
+			}
+			return erofs.Write(ctx, tools, tree, erofs.Layer(layer.DiffID), out)
+		},
+	})
+	if err == nil {
+		result.secrets, err = secretscan.Tree(ctx, store, layer.DiffID.String(), load)
+	}
+	return result, err
+}
+
+// unpack checks the diff id, which containerd takes on trust from a cached layer.
+func unpack(layer artifacts.Layer, scratch string) (tree *fstree.Tree, err error) {
 	plain := layer.Blob
 	if plain.Digest != layer.DiffID {
-		var err error
-		if plain, err = decompress(layer.Blob, out+".tar"); err != nil {
-			return err
+		if plain, err = decompress(layer.Blob, scratch+"/layer.tar"); err != nil {
+			return nil, err
 		}
 	}
 	if plain.Digest != layer.DiffID {
-		return fmt.Errorf("wrong hash: the layer unpacks to %s, and its image's config says %s; the image is damaged", plain.Digest, layer.DiffID)
+		return nil, fmt.Errorf("wrong hash: the layer unpacks to %s, and its image's config says %s; the image is damaged", plain.Digest, layer.DiffID)
 	}
-	tree, err := fstree.FromTar(plain)
-	if err != nil {
-		return err
+	if tree, err = fstree.FromTar(plain); err != nil {
+		return nil, err
 	}
 	settleReplacements(tree)
-	return erofs.Write(ctx, tools, tree, erofs.Layer(layer.DiffID), out)
+	return tree, nil
 }
 
 // settleReplacements handles a path that one layer both deletes and makes anew.

@@ -26,6 +26,9 @@ const (
 	ManifestPath    = "/imgbuild/manifest.json"
 )
 
+// ConfigName is that of the partition for a node config.
+const ConfigName = "imgbuild-config"
+
 // The layout is the same in every image, so that one written over another finds its state.
 const (
 	sector   = 512
@@ -34,7 +37,7 @@ const (
 	espStart    = mebibyte
 	espSize     = 128 * mebibyte
 	configStart = espStart + espSize
-	configSize  = mebibyte
+	configSize  = node.ConfigPartitionSize
 	rootStart   = configStart + configSize
 )
 
@@ -94,7 +97,7 @@ func Write(out *os.File, c Contents) error {
 		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: derive(c.ID, "disk"),
 		Partitions: []*gpt.Partition{
 			partition(node.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, espStart, espSize),
-			partition(node.ConfigPartition, "imgbuild-config", gpt.LinuxFilesystem, configStart, configSize),
+			partition(node.ConfigPartition, ConfigName, gpt.LinuxFilesystem, configStart, configSize),
 			partition(node.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, rootStart, rootSize),
 		},
 	}

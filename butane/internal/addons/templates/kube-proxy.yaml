@@ -23,7 +23,7 @@ data:
     clusters:
       - name: local
         cluster:
-          server: https://127.0.0.1:6443
+          server: {{proxiedAPI}}
           certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
     users:
       - name: kube-proxy

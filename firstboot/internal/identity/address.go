@@ -1,4 +1,4 @@
-package cluster
+package identity
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
@@ -14,12 +15,21 @@ import (
 	"imgbuild/internal/node"
 )
 
-func findAddress(cluster node.Cluster) (netip.Addr, error) {
-	addresses, err := ownAddresses()
+func (n Node) findAddress() (netip.Addr, error) {
+	addresses, err := OwnAddresses()
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	return chooseAddress(cluster, addresses)
+	listed := n.Membership.Address
+	if !listed.IsValid() {
+		return chooseAddress(n.Cluster, addresses)
+	}
+	// Any interface will do, since the address may be on a bridge or a tunnel.
+	all, err := net.InterfaceAddrs()
+	if err == nil && !slices.ContainsFunc(all, func(a net.Addr) bool { return strings.HasPrefix(a.String(), listed.String()+"/") }) {
+		err = fmt.Errorf("the node config names %s, and the machine has %v", listed, addresses)
+	}
+	return listed, err
 }
 
 func chooseAddress(cluster node.Cluster, addresses []netip.Addr) (netip.Addr, error) {
@@ -40,9 +50,9 @@ func chooseAddress(cluster node.Cluster, addresses []netip.Addr) (netip.Addr, er
 	return addresses[chosen], nil
 }
 
-// ownAddresses starts with that of the default route. A closed network may have
+// OwnAddresses starts with that of the default route. A closed network may have
 // none, and then those of the hardware interfaces serve.
-func ownAddresses() (found []netip.Addr, err error) {
+func OwnAddresses() (found []netip.Addr, err error) {
 	if ip, err := utilnet.ChooseHostInterface(); err == nil && ip.To4() != nil {
 		found = append(found, netip.AddrFrom4([4]byte(ip.To4())))
 	}

@@ -1,4 +1,4 @@
-package cluster
+package staticpods
 
 import (
 	"slices"
@@ -8,9 +8,9 @@ import (
 	"imgbuild/internal/kube"
 )
 
-// adaptToSlowMachine keeps the kubelet from killing what is only slow, and has
+// AdaptToSlowMachine keeps the kubelet from killing what is only slow, and has
 // Go programs spend memory to save processor time.
-func adaptToSlowMachine(pod *corev1.PodSpec) {
+func AdaptToSlowMachine(pod *corev1.PodSpec) {
 	const patience = 60 // seconds
 	for _, container := range kube.Containers(pod) {
 		for _, tuning := range []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "1"}, {Name: "GOGC", Value: "300"}} {

@@ -1,0 +1,38 @@
+package nodeconfig
+
+import (
+	"bytes"
+	"os"
+
+	ignition "github.com/coreos/ignition/v2/config/v3_5"
+
+	"imgbuild/butane/internal/userconfig"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/textfile"
+	"imgbuild/internal/yamlfile"
+)
+
+// Read takes a node config as Ignition or as Butane. No error quotes its contents.
+func Read(file string) (*Config, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, fault.Inputf("%v", err)
+	}
+	data = textfile.Normalize(data)
+	root, problems := yamlfile.ParseOne(file, data)
+	if problems == nil && yamlfile.Lookup(root, "variant") != nil {
+		config, problems := userconfig.Translate(file, data)
+		return &Config{config}, problems.Err()
+	}
+	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+		if problems == nil {
+			problems.Addf(fault.Position{File: file}, "this is neither an Ignition config nor a Butane file; `imgbuild config` writes one")
+		}
+		return nil, problems
+	}
+	config, report, err := ignition.ParseCompatibleVersion(data)
+	if err != nil {
+		return nil, fault.Inputf("%s is no Ignition config of version 3.0 to 3.5: %v %s", file, err, report)
+	}
+	return &Config{config}, nil
+}

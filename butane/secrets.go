@@ -1,0 +1,68 @@
+package butane
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/vincent-petithory/dataurl"
+
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/secretscan"
+	"imgbuild/internal/spec"
+)
+
+// refuseSecrets reads the files and units as they will be on the node.
+func refuseSecrets(s *spec.Spec, config types.Config) error {
+	var findings []secretscan.Finding
+	scan := func(name string, content io.Reader) error {
+		kind, err := secretscan.File(name, content)
+		if found := (secretscan.Finding{Path: name, Kind: kind}); kind != "" && !slices.Contains(findings, found) {
+			findings = append(findings, found)
+		}
+		return err
+	}
+	for _, file := range config.Storage.Files {
+		for _, resource := range append(slices.Clone(file.Append), file.Contents) {
+			content, err := open(resource)
+			if err == nil {
+				err = scan(file.Path, content)
+			}
+			if err != nil {
+				return fmt.Errorf("read %s: %w", file.Path, err)
+			}
+		}
+	}
+	for _, unit := range config.Systemd.Units {
+		texts := []types.Dropin{{Name: unit.Name, Contents: unit.Contents}}
+		for _, dropin := range unit.Dropins {
+			texts = append(texts, types.Dropin{Name: unit.Name + ".d/" + dropin.Name, Contents: dropin.Contents})
+		}
+		for _, text := range texts {
+			if text.Contents != nil {
+				_ = scan(path.Join(unitDir, text.Name), strings.NewReader(*text.Contents)) // memory cannot fail to be read
+			}
+		}
+	}
+	return secretscan.Refuse(s, imageref.Ref{}, findings).Err()
+}
+
+// open reads an inline resource. Any other kind has been refused.
+func open(resource types.Resource) (io.Reader, error) {
+	if resource.Source == nil || *resource.Source == "" {
+		return bytes.NewReader(nil), nil
+	}
+	decoded, err := dataurl.DecodeString(*resource.Source)
+	if err != nil {
+		return nil, err
+	}
+	if resource.Compression != nil && *resource.Compression == "gzip" {
+		return gzip.NewReader(bytes.NewReader(decoded.Data))
+	}
+	return bytes.NewReader(decoded.Data), nil
+}

@@ -1,0 +1,190 @@
+package main
+
+import (
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/butane/nodeconfig"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/secrets"
+	"imgbuild/internal/spec"
+)
+
+// clusterFlags are shared by the commands that use a cluster's secrets.
+type clusterFlags struct {
+	dir, server, output string
+}
+
+func (c *clusterFlags) addSecrets(command *cobra.Command) {
+	command.Flags().StringVar(&c.dir, "secrets", "", "the folder with the cluster's secrets (default secrets, beside the spec)")
+}
+
+func (c *clusterFlags) addServer(command *cobra.Command) {
+	command.Flags().StringVar(&c.server, "server", "", "a host and port to use in place of cluster.endpoint")
+}
+
+func (c *clusterFlags) addOutput(command *cobra.Command) {
+	command.Flags().StringVarP(&c.output, "output", "o", "", "write to a file that only you can read, not to stdout")
+}
+
+func (a *app) loadClusterSpec(flags *clusterFlags) (*spec.Spec, error) {
+	s, problems := spec.Load(a.specFile)
+	if problems != nil {
+		return nil, problems
+	}
+	if !s.IsMultiNode() {
+		return nil, fault.Inputf("%s describes a single node, which makes its own keys: get its kubeconfig with "+
+			"`ssh core@NODE sudo imgbuild-node kubeconfig`, or add cluster.endpoint and nodes", a.specFile)
+	}
+	if flags.dir == "" {
+		flags.dir = filepath.Join(filepath.Dir(a.specFile), "secrets")
+	}
+	if flags.server != "" && s.Cluster.Endpoint.UnmarshalText([]byte(flags.server)) != nil {
+		return nil, fault.Inputf("--server: %q is no host name or address, with or without a port", flags.server)
+	}
+	return s, nil
+}
+
+func (a *app) loadCluster(flags *clusterFlags) (*spec.Spec, *secrets.Secrets, error) {
+	s, err := a.loadClusterSpec(flags)
+	if err != nil {
+		return nil, nil, err
+	}
+	keys, err := secrets.Load(flags.dir, a.log)
+	return s, keys, err
+}
+
+// emitPrivate prints a document that holds secrets, or writes it for its owner alone.
+func (a *app) emitPrivate(output string, data []byte) error {
+	if output == "" {
+		_, err := a.stdout.Write(data)
+		return err
+	}
+	if err := secrets.WritePrivate(output, data); err != nil {
+		return err
+	}
+	return a.showWritten(output)
+}
+
+func (a *app) secretsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "secrets", Short: "Make a cluster's keys, or replace its join token", Args: cobra.NoArgs,
+		Example: "  imgbuild secrets init", RunE: showHelp,
+	}
+	command.AddCommand(a.secretsInitCommand(), a.replaceTokenCommand())
+	return command
+}
+
+func (a *app) secretsInitCommand() *cobra.Command {
+	var flags clusterFlags
+	command := &cobra.Command{
+		Use: "init", Short: "Make a cluster's keys, and never over existing ones", Args: cobra.NoArgs,
+		Example: "  imgbuild secrets init",
+		RunE: func(*cobra.Command, []string) error {
+			s, err := a.loadClusterSpec(&flags)
+			if err != nil {
+				return err
+			}
+			if err := secrets.Init(flags.dir, s.Name); err != nil {
+				return err
+			}
+			a.log.Printf("back this folder up: no snapshot of etcd can be restored without it")
+			return a.showWritten(flags.dir)
+		},
+	}
+	flags.addSecrets(command)
+	return command
+}
+
+func (a *app) replaceTokenCommand() *cobra.Command {
+	var flags clusterFlags
+	var offline bool
+	command := &cobra.Command{
+		Use: "replace-token", Short: "Replace the join token, in the secrets and in the running cluster", Args: cobra.NoArgs,
+		Example: "  imgbuild secrets replace-token",
+		RunE: func(command *cobra.Command, _ []string) error {
+			s, keys, err := a.loadCluster(&flags)
+			if err != nil {
+				return err
+			}
+			var kubeconfig []byte
+			if !offline {
+				if kubeconfig, err = keys.Kubeconfig(s.Cluster.Endpoint.String(), "imgbuild", time.Hour); err != nil {
+					return err
+				}
+			}
+			if err := keys.ReplaceToken(command.Context(), flags.dir, kubeconfig); err != nil {
+				return err
+			}
+			a.log.Printf("workers that have joined go on working; for new ones, run `imgbuild config` again")
+			return a.showWritten(flags.dir)
+		},
+	}
+	flags.addSecrets(command)
+	flags.addServer(command)
+	command.Flags().BoolVar(&offline, "offline", false, "change only the secrets, and leave the cluster to the first controller that boots with them")
+	return command
+}
+
+func (a *app) configCommand() *cobra.Command {
+	var flags clusterFlags
+	var request nodeconfig.Request
+	command := &cobra.Command{
+		Use: "config NODE | --pool NAME", Short: "Print the Ignition config of one node, or of a pool of workers", Args: cobra.MaximumNArgs(1),
+		Example: "  imgbuild config cp1 -o cp1.ign\n  imgbuild config --pool general -o general.ign",
+		RunE: func(_ *cobra.Command, args []string) error {
+			if (len(args) == 1) == (request.Pool != "") {
+				return fault.Inputf("name either one of the spec's nodes, or a pool of workers with --pool")
+			}
+			if len(args) == 1 {
+				request.Node = args[0]
+			}
+			s, keys, err := a.loadCluster(&flags)
+			if err != nil {
+				return err
+			}
+			config, err := nodeconfig.Render(s, keys, request, a.log)
+			if err != nil {
+				return err
+			}
+			return a.emitPrivate(flags.output, config)
+		},
+	}
+	flags.addSecrets(command)
+	flags.addOutput(command)
+	command.Flags().StringVar(&request.Pool, "pool", "", "a config that any number of workers share; the name starts their host names")
+	command.Flags().StringArrayVar(&request.Merge, "merge", nil, "a Butane or Ignition file to add, for what must not be in the image")
+	return command
+}
+
+func (a *app) kubeconfigCommand() *cobra.Command {
+	var flags clusterFlags
+	var user string
+	var lifetime time.Duration
+	command := &cobra.Command{
+		Use: "kubeconfig", Short: "Issue an administrator's kubeconfig, offline", Args: cobra.NoArgs,
+		Example: "  imgbuild kubeconfig -o admin.kubeconfig --lifetime 12h",
+		RunE: func(*cobra.Command, []string) error {
+			if lifetime <= 0 || user == "" {
+				return fault.Inputf("--lifetime must be more than 0, and --user must not be empty")
+			}
+			s, keys, err := a.loadCluster(&flags)
+			if err != nil {
+				return err
+			}
+			kubeconfig, err := keys.Kubeconfig(s.Cluster.Endpoint.String(), user, lifetime)
+			if err != nil {
+				return err
+			}
+			return a.emitPrivate(flags.output, kubeconfig)
+		},
+	}
+	flags.addSecrets(command)
+	flags.addServer(command)
+	flags.addOutput(command)
+	command.Flags().StringVar(&user, "user", "admin", "the name that the audit log will show")
+	command.Flags().DurationVar(&lifetime, "lifetime", 365*24*time.Hour, "how long it is valid; it cannot be revoked")
+	return command
+}

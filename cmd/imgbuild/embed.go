@@ -1,0 +1,42 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"imgbuild/butane/nodeconfig"
+	"imgbuild/images"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/spec"
+)
+
+func (a *app) embedCommand() *cobra.Command {
+	var output, platform string
+	command := &cobra.Command{
+		Use: "embed IMAGE CONFIG -o OUT", Short: "Stamp a node config into a copy of an image", Args: cobra.ExactArgs(2),
+		Example: "  imgbuild config cp1 -o cp1.ign && imgbuild embed out/node.raw cp1.ign -o cp1.raw",
+		RunE: func(command *cobra.Command, args []string) error {
+			if output == "" {
+				return fault.Inputf("name the copy with -o")
+			}
+			if platform != "" && !spec.IsPlatform(platform) {
+				return fault.Inputf("--platform: %q is not one of %v", platform, spec.Platforms)
+			}
+			config, err := nodeconfig.Read(args[1])
+			if err != nil {
+				return err
+			}
+			stamp := node.Stamp{Platform: platform}
+			if stamp.Config, err = config.JSON(); err != nil {
+				return err
+			}
+			if err := images.Embed(command.Context(), args[0], stamp, output); err != nil {
+				return err
+			}
+			return a.showWritten(output)
+		},
+	}
+	command.Flags().StringVarP(&output, "output", "o", "", "the copy to write, in the image's format; only you can read it")
+	command.Flags().StringVar(&platform, "platform", "", "qemu, aws, azure or metal, in place of what the node would detect")
+	return command
+}

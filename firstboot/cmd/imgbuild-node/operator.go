@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"imgbuild/firstboot/internal/cluster"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+)
+
+// errUsage ends the program with exit code 2, once the usage has been shown.
+var errUsage = errors.New("wrong usage")
+
+// parse takes flags, followed by as many arguments as are named.
+func parse(flags *flag.FlagSet, args []string, names ...string) error {
+	flags.Init(os.Args[1], flag.ContinueOnError)
+	flags.Usage = func() {
+		fmt.Fprintln(os.Stderr, "usage: imgbuild-node", flags.Name(), "[flags]", strings.Join(names, " "))
+		flags.PrintDefaults()
+	}
+	if flags.Parse(args) != nil {
+		return errUsage
+	}
+	if flags.NArg() != len(names) {
+		flags.Usage()
+		return errUsage
+	}
+	return nil
+}
+
+func printStatus(context.Context, []string) error {
+	return steps.PrintStatus(os.Stdout, identity.ExpectedSteps())
+}
+
+func printKubeconfig(_ context.Context, args []string) error {
+	var flags flag.FlagSet
+	server := flags.String("server", "", "the `host:port` that you reach the API server at (default the node's address)")
+	if err := parse(&flags, args); err != nil {
+		return err
+	}
+	me, err := identity.Read()
+	if err != nil {
+		return err
+	}
+	kubeconfig, err := os.ReadFile(node.AdminKubeconfig)
+	if err != nil {
+		return fmt.Errorf("this takes root, on a controller: %w", err)
+	}
+	url := node.URL(me.Address, node.APIPort)
+	if *server != "" {
+		url = "https://" + strings.TrimPrefix(*server, "https://")
+	}
+	if kubeconfig, err = kube.Redirect(kubeconfig, url); err == nil {
+		_, err = os.Stdout.Write(kubeconfig)
+	}
+	return err
+}
+
+func checkEtcd(ctx context.Context, _ []string) error {
+	member, err := cluster.OpenMember()
+	if err != nil {
+		return err
+	}
+	return member.PrintHealth(ctx, os.Stdout)
+}
+
+func takeSnapshot(ctx context.Context, args []string) error {
+	var flags flag.FlagSet
+	toStdout := flags.Bool("stdout", false, "print the snapshot itself, not its path")
+	if err := parse(&flags, args); err != nil {
+		return err
+	}
+	member, err := cluster.OpenMember()
+	if err != nil {
+		return err
+	}
+	file, err := member.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	if !*toStdout {
+		_, err := fmt.Println(file)
+		return err
+	}
+	taken, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer taken.Close()
+	_, err = io.Copy(os.Stdout, taken)
+	return err
+}
+
+func restore(ctx context.Context, args []string) error {
+	var flags flag.FlagSet
+	var absent []string
+	flags.Func("without", "the `name` of a controller that is gone for good; may be repeated", func(name string) error {
+		absent = append(absent, name)
+		return nil
+	})
+	if err := parse(&flags, args, "FILE|-"); err != nil {
+		return err
+	}
+	member, err := cluster.OpenMember()
+	if err != nil {
+		return err
+	}
+	source := os.Stdin
+	if flags.Arg(0) != "-" {
+		if source, err = os.Open(flags.Arg(0)); err != nil {
+			return err
+		}
+		defer source.Close()
+	}
+	return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: "restore", Run: func(ctx context.Context, progress *steps.Progress) error {
+		return member.Restore(ctx, progress, source, absent)
+	}})
+}

@@ -1,0 +1,130 @@
+// Package apiproxy leads a node's clients to an API server that works. It passes TLS through unopened.
+package apiproxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	checkEvery = 3 * time.Second
+	// failuresToLeave keeps one slow answer from moving every client at once.
+	failuresToLeave = 2
+)
+
+// Proxy forwards each connection to the first of its servers that is ready.
+type Proxy struct {
+	// Servers are hosts with ports, the preferred first.
+	Servers []string
+	// HasHome brings clients back to the first server when it recovers. A kubelet
+	// must not be newer than its API server, and only its own is sure to be as new.
+	HasHome bool
+	// Check is nil for a server that is ready.
+	Check func(ctx context.Context, server string) error
+
+	mu       sync.Mutex
+	failures map[string]int
+	open     map[net.Conn]string // to its server
+}
+
+// Serve runs until ctx ends.
+func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
+	p.failures, p.open = map[string]int{}, map[net.Conn]string{}
+	context.AfterFunc(ctx, func() { listener.Close() })
+	for _, server := range p.Servers {
+		p.failures[server] = failuresToLeave // until it has shown otherwise
+	}
+	for _, server := range p.Servers {
+		if len(p.Servers) > 1 {
+			go p.watch(ctx, server)
+		}
+	}
+	for {
+		client, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		go p.forward(ctx, client)
+	}
+}
+
+func (p *Proxy) watch(ctx context.Context, server string) {
+	for ticks := time.Tick(checkEvery); ; {
+		p.record(server, p.Check(ctx, server))
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+	}
+}
+
+func (p *Proxy) isReady(server string) bool { return p.failures[server] < failuresToLeave }
+
+// record also hangs up on clients that would do better elsewhere: a machine that
+// loses power sends no reset, and they would wait on it for minutes.
+func (p *Proxy) record(server string, problem error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	was := p.isReady(server)
+	if p.failures[server]++; problem == nil {
+		p.failures[server] = 0
+	}
+	if was && !p.isReady(server) {
+		log.Printf("%s is not ready: %v", server, problem)
+	} else if !was && p.isReady(server) {
+		log.Printf("%s is ready", server)
+	}
+	anyReady, home := slices.ContainsFunc(p.Servers, p.isReady), p.Servers[0]
+	for conn, used := range p.open {
+		if anyReady && !p.isReady(used) || p.HasHome && p.isReady(home) && used != home {
+			conn.Close()
+		}
+	}
+}
+
+// candidates ends with the servers that are not ready, which are better than none.
+func (p *Proxy) candidates() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ready := slices.DeleteFunc(slices.Clone(p.Servers), func(server string) bool { return !p.isReady(server) })
+	return append(ready, slices.DeleteFunc(slices.Clone(p.Servers), p.isReady)...)
+}
+
+func (p *Proxy) dial(ctx context.Context) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: 5 * time.Second}
+	for _, server := range p.candidates() {
+		if conn, err := dialer.DialContext(ctx, "tcp", server); err == nil {
+			p.mu.Lock()
+			p.open[conn] = server
+			p.mu.Unlock()
+			return conn, nil
+		}
+	}
+	return nil, errors.New("no API server answers")
+}
+
+func (p *Proxy) forward(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	server, err := p.dial(ctx)
+	if err != nil {
+		return // the client sees the connection end, and the checks log the cause
+	}
+	go func() {
+		_, _ = io.Copy(server, client) // either side may end it
+		server.Close()
+	}()
+	_, _ = io.Copy(client, server)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.open, server)
+}

@@ -1,0 +1,85 @@
+// Package approval decides on workers' requests for certificates. The controller manager signs them.
+package approval
+
+import (
+	"context"
+	"errors"
+	"log"
+	"net/http"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+)
+
+// Run decides until ctx ends. Every controller does, and the first to write wins.
+func Run(ctx context.Context, me identity.Node) error {
+	client, err := kube.ConnectFile(node.Admin.Secret(node.AgentKubeconfig))
+	if err != nil {
+		return err
+	}
+	for lastProblem := ""; ctx.Err() == nil; {
+		err := decidePending(ctx, client, me)
+		if err == nil {
+			continue
+		}
+		if err.Error() != lastProblem {
+			lastProblem = err.Error()
+			log.Printf("workers' requests wait: %v", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(2 * time.Second):
+		}
+	}
+	return nil
+}
+
+// decidePending then waits for the next change.
+func decidePending(ctx context.Context, client *kube.Client, me identity.Node) error {
+	all, err := kube.Get[certificatesv1.CertificateSigningRequestList](ctx, client, kube.SigningRequests)
+	if err != nil {
+		return err
+	}
+	pending := slices.DeleteFunc(all.Items, func(r request) bool { return len(r.Status.Conditions) > 0 || !isOurs(r) })
+	if len(pending) == 0 {
+		return client.AwaitChange(ctx, kube.SigningRequests, all.ResourceVersion)
+	}
+	nodes, err := kube.Get[corev1.NodeList](ctx, client, "/api/v1/nodes")
+	if err != nil {
+		return err
+	}
+	var problems []error
+	for _, csr := range pending {
+		if err := decide(ctx, client, rules{me, nodes.Items}, csr); !apierrors.IsConflict(err) {
+			problems = append(problems, err)
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func decide(ctx context.Context, client *kube.Client, r rules, csr request) error {
+	verdict := certificatesv1.CertificateSigningRequestCondition{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "Imgbuild"}
+	name, objection := r.judge(csr)
+	if objection != nil {
+		verdict.Type, verdict.Message = certificatesv1.CertificateDenied, objection.Error()
+	} else if csr.Spec.SignerName == certificatesv1.KubeletServingSignerName {
+		// This request is the first sign of a worker once it has a Node.
+		_, guarded := r.controller.Cluster.WorkerLabels()
+		if err := client.MarkNode(ctx, name, guarded, nil); err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	csr.Status.Conditions = append(csr.Status.Conditions, verdict)
+	if _, err := kube.Send(ctx, client, http.MethodPut, kube.SigningRequests+"/"+csr.Name+"/approval", csr); err != nil {
+		return err
+	}
+	log.Printf("%s %s for %s %s", verdict.Type, csr.Name, name, verdict.Message)
+	return nil
+}

@@ -1,0 +1,83 @@
+package approval
+
+import (
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+)
+
+func nodeWith(name string, ready corev1.ConditionStatus, addresses ...string) corev1.Node {
+	n := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}
+	for _, address := range addresses {
+		n.Status.Addresses = append(n.Status.Addresses, corev1.NodeAddress{Address: address})
+	}
+	return n
+}
+
+func servingRequest(t *testing.T, name, host string) request {
+	t.Helper()
+	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: node.NodeUserPrefix + name, Organization: []string{node.NodesGroup}}}
+	if address := net.ParseIP(host); address != nil {
+		template.IPAddresses = []net.IP{address}
+	} else {
+		template.DNSNames = []string{host}
+	}
+	keyPEM, err := pki.NewKey()
+	require.NoError(t, err)
+	key, err := pki.ParseKey(keyPEM)
+	require.NoError(t, err)
+	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
+	require.NoError(t, err)
+	return request{Spec: certificatesv1.CertificateSigningRequestSpec{
+		Username: node.NodeUserPrefix + name, Groups: []string{node.NodesGroup}, SignerName: certificatesv1.KubeletServingSignerName,
+		Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
+	}}
+}
+
+// Each host is in the worker's own status, as it would be if the worker lied there.
+func TestWorkerGetsNoCertificateForWhatIsNotItsOwn(t *testing.T) {
+	controller := identity.Node{
+		Cluster:    node.Cluster{Domain: "cluster.local", ServiceCIDR: netip.MustParsePrefix("10.96.0.0/16"), APIServerNames: []string{"*.api.test", "203.0.113.9"}},
+		Membership: node.Membership{Endpoint: "k8s.test:6443", Controllers: []node.Controller{{Name: "cp1", Address: netip.MustParseAddr("192.0.2.11")}}},
+	}
+	const clusters, neighbours = "belongs to the cluster itself", "belongs to the node w2"
+	for host, want := range map[string]string{
+		"w1": "", "192.0.2.21": "", "w1.cloud.test": "", "192.0.2.23": "",
+		"192.0.2.22": neighbours, "w2": neighbours,
+		"127.0.0.1": clusters, "127.0.0.2": clusters, "10.96.0.1": clusters, "10.96.3.3": clusters, "192.0.2.11": clusters, "203.0.113.9": clusters,
+		"cp1": clusters, "k8s.test": clusters, "K8S.test": clusters, "*.test": clusters, "a.api.test": clusters, "localhost": clusters,
+		"kubernetes": clusters, "kubernetes.default": clusters, "hook.system.svc": clusters, "hook.system.svc.cluster.local": clusters,
+	} {
+		r := rules{controller, []corev1.Node{
+			nodeWith("w1", corev1.ConditionTrue, host), nodeWith("w2", corev1.ConditionTrue, "192.0.2.22"), nodeWith("gone", corev1.ConditionUnknown, "192.0.2.23"),
+		}}
+		if _, objection := r.judge(servingRequest(t, "w1", host)); want == "" {
+			require.NoError(t, objection, host)
+		} else {
+			require.ErrorContains(t, objection, want, host)
+		}
+	}
+}
+
+func TestOthersRequestsAreLeftAlone(t *testing.T) {
+	csr := servingRequest(t, "w1", "w1")
+	require.True(t, isOurs(csr))
+	csr.Spec.SignerName = certificatesv1.KubeAPIServerClientSignerName
+	require.False(t, isOurs(csr))
+	csr.Spec.SignerName, csr.Spec.Groups = certificatesv1.KubeletServingSignerName, []string{"system:authenticated"}
+	require.False(t, isOurs(csr))
+}

@@ -1,0 +1,92 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"imgbuild/firstboot/internal/approval"
+	"imgbuild/firstboot/internal/etcd"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/staticpods"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+)
+
+// Control runs a controller's part in the cluster until ctx ends. It alone starts the static pods.
+func Control(ctx context.Context) error {
+	member, err := OpenMember()
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	if !member.IsAlone() {
+		group.Go(func() error { return member.ServePeers(ctx) })
+		group.Go(func() error { return approval.Run(ctx, member.Node) })
+	}
+	for ctx.Err() == nil {
+		// A failure is on the console. The agent stays, since a restore is the way out of most.
+		if err := startControlPlane(ctx, member); err != nil {
+			pause(ctx)
+			continue
+		}
+		if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+			return err
+		}
+		etcd.AwaitUpset(ctx)
+	}
+	return group.Wait()
+}
+
+// OpenMember is for a controller that has its certificates.
+func OpenMember() (*etcd.Member, error) {
+	me, err := identity.Read()
+	if err != nil {
+		return nil, err
+	}
+	return etcd.Open(me)
+}
+
+func pause(ctx context.Context) {
+	for until := time.Now().Add(20 * time.Second); time.Now().Before(until) && ctx.Err() == nil && !etcd.IsOrdered(); {
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func startControlPlane(ctx context.Context, member *etcd.Member) error {
+	return steps.Run(ctx, steps.Console,
+		steps.Step{Name: node.StepEtcd, Run: member.Settle},
+		steps.Step{Name: node.StepAPIServer, Run: func(ctx context.Context, progress *steps.Progress) error {
+			return startAPIServer(ctx, progress, member.Node)
+		}})
+}
+
+func startAPIServer(ctx context.Context, progress *steps.Progress, me identity.Node) error {
+	client, err := kube.ConnectFile(node.Admin.Secret(node.AgentKubeconfig))
+	if err = errors.Join(err, staticpods.Activate(me, node.APIServer)); err != nil {
+		return err
+	}
+	err = progress.Await(ctx, "the API server", func(ctx context.Context) error {
+		if etcd.IsOrdered() {
+			return steps.Final(etcd.ErrOrdered)
+		}
+		body, err := client.Raw(ctx, "/readyz")
+		for line := range strings.Lines(string(body)) {
+			if check, failed := strings.CutPrefix(line, "[-]"); failed {
+				return fmt.Errorf("its check %s", check)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// Only now: these exit when the API server is not up, and then sit in the kubelet's back-off.
+	return errors.Join(staticpods.Activate(me, node.ControllerManager), staticpods.Activate(me, node.Scheduler))
+}

@@ -1,0 +1,58 @@
+package credentials
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+)
+
+func makeSecretsDir(root string) error {
+	return errors.Join(os.MkdirAll(root+node.StateDir, 0o755), os.MkdirAll(root+node.SecretsDir, 0o700))
+}
+
+func (i Issuer) keys() (*pki.Keys, error) {
+	if i.IsAlone() {
+		return i.ownKeys()
+	}
+	if i.Membership.Keys == nil {
+		return nil, errors.New("the node config has a controller's role and no keys; make it again with `imgbuild config`")
+	}
+	return i.Membership.Keys, i.Membership.Keys.Check()
+}
+
+// ownKeys makes a lone node's keys if there are none.
+func (i Issuer) ownKeys() (k *pki.Keys, err error) {
+	dir := i.Root + node.KeysDir
+	// New keys would lock the cluster out of its own secrets.
+	if host.Exists(i.Root+node.EtcdDir+"/member") && !host.Exists(dir+"/encryption.key") {
+		return nil, fmt.Errorf("%s holds a cluster, but its keys are gone from %s; restore them, or the node config that had them", node.EtcdDir, node.KeysDir)
+	}
+	k = &pki.Keys{}
+	for name, authority := range k.Authorities() {
+		file := dir + "/" + name + "-ca.pem"
+		data, err := host.Keep(file, func() ([]byte, error) {
+			pair, err := pki.NewAuthority(i.Cluster.Name+" "+name+" CA", i.Now)
+			if err != nil {
+				return nil, err
+			}
+			return pair.PEM(), nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		if *authority, err = pki.Parse(data); err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+	}
+	signing, err := host.Keep(dir+"/service-account.key", pki.NewKey)
+	if err != nil {
+		return nil, err
+	}
+	k.ServiceAccount = string(signing)
+	k.Encryption, err = host.Keep(dir+"/encryption.key", pki.NewEncryptionKey)
+	return k, err
+}

@@ -1,0 +1,172 @@
+package credentials
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+)
+
+// askAgainAfter paces requests that are denied, each of which the cluster keeps for an hour.
+const askAgainAfter = 30 * time.Second
+
+// Worker gets the kubelet's client certificate. The kubelet could, but with a new key
+// each time, and it is the lasting key that proves a node's name once its certificate has expired.
+type Worker struct {
+	identity.Node
+	key []byte
+	// pending is the request that was sent last.
+	pending certificatesv1.CertificateSigningRequest
+	askedAt time.Time
+}
+
+// NewWorker writes all of a worker's credentials but its certificate.
+func NewWorker(me identity.Node) (w *Worker, err error) {
+	if err := makeSecretsDir(""); err != nil {
+		return nil, err
+	}
+	// The machine may have been a controller before.
+	for _, component := range append(slices.Clone(node.ControlPlane), node.Admin) {
+		if err := os.RemoveAll(component.Secrets()); err != nil {
+			return nil, err
+		}
+	}
+	w = &Worker{Node: me, key: []byte(me.Membership.NodeKey)}
+	if len(w.key) == 0 {
+		if w.key, err = host.Keep(node.KeysDir+"/node.key", pki.NewKey); err != nil {
+			return nil, err
+		}
+	}
+	kubeconfig, err := w.kubeconfig(byFileName)
+	if err != nil {
+		return nil, err
+	}
+	return w, writeAll("", map[string][]byte{node.Kubelet.Secret(node.ClusterCA): []byte(me.Membership.CA), node.Kubelet.Secret(node.Kubeconfig): kubeconfig})
+}
+
+func (w *Worker) kubeconfig(user api.AuthInfo) ([]byte, error) {
+	return kube.Kubeconfig(w.Cluster.Name, api.Cluster{Server: node.ProxiedAPI, CertificateAuthorityData: []byte(w.Membership.CA)}, user)
+}
+
+// Certificate is nil unless the worker has one that the cluster would take now.
+func (w *Worker) Certificate() *x509.Certificate {
+	data, _ := os.ReadFile(node.Kubelet.Secret(node.Client)) // one that cannot be read is replaced
+	current, err := pki.Parse(data)
+	if err != nil || current.Certificate.Subject.CommonName != node.NodeUserPrefix+w.Name {
+		return nil
+	}
+	authority, err := pki.ParseCertificate([]byte(w.Membership.CA))
+	if err != nil || current.Certificate.CheckSignatureFrom(authority) != nil || time.Until(current.Certificate.NotAfter) < 10*time.Minute {
+		return nil
+	}
+	return current.Certificate
+}
+
+// Renew asks for a certificate if one is due: with the current one, or else with the join token.
+func (w *Worker) Renew(ctx context.Context, progress *steps.Progress) error {
+	user := api.AuthInfo{Token: w.Membership.Token.Bearer()}
+	if current := w.Certificate(); current != nil {
+		if !isDue(current, time.Now()) {
+			return nil
+		}
+		user = api.AuthInfo{ClientCertificate: node.Kubelet.Secret(node.Client), ClientKey: node.Kubelet.Secret(node.Client)}
+	}
+	kubeconfig, err := w.kubeconfig(user)
+	if err != nil {
+		return err
+	}
+	client, err := kube.Connect(kubeconfig)
+	if err != nil {
+		return err
+	}
+	return progress.Await(ctx, "a certificate from the controllers", func(ctx context.Context) error { return w.explain(w.collect(ctx, client)) })
+}
+
+func (w *Worker) explain(err error) error {
+	if apierrors.IsUnauthorized(err) {
+		return errors.New("the cluster refuses the join token; unless it is just starting, the token was replaced and this node needs a new node config")
+	}
+	if kube.IsUnreachable(err) {
+		return fmt.Errorf("no API server answers at %s or %v: %w", w.Membership.Endpoint, w.Membership.Controllers, err)
+	}
+	return err
+}
+
+func (w *Worker) collect(ctx context.Context, client *kube.Client) error {
+	if w.pending.Name == "" {
+		if err := w.ask(ctx, client); err != nil {
+			return err
+		}
+	}
+	answer, err := kube.Get[certificatesv1.CertificateSigningRequest](ctx, client, kube.SigningRequests+"/"+w.pending.Name)
+	if apierrors.IsNotFound(err) {
+		w.pending.Name = ""
+	}
+	if err != nil {
+		return err
+	}
+	for _, verdict := range answer.Status.Conditions {
+		if verdict.Type != certificatesv1.CertificateApproved {
+			if time.Since(w.askedAt) > askAgainAfter {
+				w.pending.Name = ""
+			}
+			return fmt.Errorf("the request was denied: %s", verdict.Message)
+		}
+	}
+	if len(answer.Status.Certificate) == 0 {
+		return fmt.Errorf("the request %s is not signed yet", answer.Name)
+	}
+	return host.WriteFile(node.Kubelet.Secret(node.Client), slices.Concat(answer.Status.Certificate, w.key), 0o600)
+}
+
+func (w *Worker) ask(ctx context.Context, client *kube.Client) error {
+	key, err := pki.ParseKey(w.key)
+	if err != nil {
+		return fmt.Errorf("the node's key: %w", err)
+	}
+	subject := pkix.Name{CommonName: node.NodeUserPrefix + w.Name, Organization: []string{node.NodesGroup}}
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: subject}, key)
+	if err != nil {
+		return err
+	}
+	w.askedAt = time.Now()
+	w.pending, err = kube.Send(ctx, client, http.MethodPost, kube.SigningRequests, certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: w.Name + "-"},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Request:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
+			// The signer of 1.24 insists on key encipherment, whatever the key.
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},
+		},
+	})
+	return err
+}
+
+// KeyFingerprint is what the controllers compare a later request for this node's name with.
+func (w *Worker) KeyFingerprint() (string, error) {
+	key, err := pki.ParseKey(w.key)
+	if err != nil {
+		return "", err
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	return pki.Fingerprint(public), err
+}

@@ -1,0 +1,76 @@
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+)
+
+const requestTimeout = 10 * time.Second
+
+func readAuthority() (*x509.Certificate, error) {
+	data, err := os.ReadFile(node.Etcd.Secret(node.EtcdCA))
+	if err != nil {
+		return nil, fmt.Errorf("this takes root, on a controller: %w", err)
+	}
+	return pki.ParseCertificate(data)
+}
+
+// mutualTLS serves both ends of a connection, and takes up a renewed certificate by itself.
+func mutualTLS(authority *x509.Certificate) *tls.Config {
+	roots := x509.NewCertPool()
+	roots.AddCert(authority)
+	load := func() (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(node.Etcd.Secret(node.Serving), node.Etcd.Secret(node.Serving))
+		return &pair, err
+	}
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, RootCAs: roots, ClientCAs: roots, ClientAuth: tls.RequireAndVerifyClientCert,
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return load() },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return load() },
+	}
+}
+
+// listening is nil if something takes connections on the port.
+func listening(ctx context.Context, address netip.Addr, port uint16) error {
+	conn, err := (&net.Dialer{Timeout: requestTimeout}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, port).String())
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func (m *Member) clientConfig(address netip.Addr) clientv3.Config {
+	return clientv3.Config{
+		Endpoints: []string{node.URL(address, node.EtcdClientPort)}, TLS: m.tls, Logger: zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
+	}
+}
+
+// with makes a few requests of the member at an address.
+func (m *Member) with(ctx context.Context, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
+	// The client would wait out its deadline, and not say why.
+	if err := listening(ctx, address, node.EtcdClientPort); err != nil {
+		return err
+	}
+	client, err := clientv3.New(m.clientConfig(address))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return use(ctx, client)
+}

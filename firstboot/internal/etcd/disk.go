@@ -1,0 +1,145 @@
+package etcd
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/uuid"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+const (
+	diskLabel = "imgbuild-etcd"
+	// elsewhereFile is hidden by the disk's mount, and so shows only when that is missing.
+	elsewhereFile = node.EtcdDir + "/imgbuild-data-is-on"
+	// formattingFile vouches that the disk was blank, should power fail while it is formatted.
+	formattingFile = node.StateDir + "/etcd-disk-formatting"
+)
+
+// diskUUID tells this cluster's disk without mounting it, which could write to it.
+func (m *Member) diskUUID() uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(m.clusterID)) }
+
+func isMounted() bool {
+	var own, parent syscall.Stat_t
+	return errors.Join(syscall.Stat(node.EtcdDir, &own), syscall.Stat(filepath.Dir(node.EtcdDir), &parent)) == nil && own.Dev != parent.Dev
+}
+
+// checkPlace is nil if etcd's folder is on the file system that is meant for it.
+func (m *Member) checkPlace() error {
+	if m.EtcdDisk() != "" && !isMounted() {
+		return fmt.Errorf("etcd's disk %s is not mounted; see `imgbuild-node status`", m.EtcdDisk())
+	}
+	if disk := host.ReadLine(elsewhereFile); disk != "" {
+		return fmt.Errorf("etcd's data is on %s, which is no longer named as its disk; name it again, or to do without it remove %s", disk, elsewhereFile)
+	}
+	return nil
+}
+
+// MountDisk formats a blank disk, takes up one of this cluster, and leaves any other untouched.
+func (m *Member) MountDisk(ctx context.Context, progress *steps.Progress) error {
+	name := m.EtcdDisk()
+	if name == "" {
+		progress.Note("none is named")
+		return m.checkPlace()
+	}
+	if hasData() && !isMounted() {
+		return fmt.Errorf("the state holds etcd's data, which a mount of %s would hide; move %s away, then rejoin or restore", name, memberDir)
+	}
+	var device string
+	err := progress.Await(ctx, "etcd's disk", func(context.Context) (err error) {
+		device, err = filepath.EvalSymlinks(name)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if isMounted() {
+		return checkMountedFrom(device)
+	}
+	if err := m.checkOrFormat(ctx, progress, device); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if err := errors.Join(os.RemoveAll(formattingFile), host.Mark(elsewhereFile, name)); err != nil {
+		return err
+	}
+	if err := syscall.Mount(device, node.EtcdDir, "ext4", syscall.MS_NOATIME|syscall.MS_NODEV|syscall.MS_NOSUID, ""); err != nil {
+		return fmt.Errorf("mount %s: %w", name, err)
+	}
+	return errors.Join(os.Chmod(node.EtcdDir, 0o700), host.Run(ctx, "resize2fs", device))
+}
+
+func checkMountedFrom(device string) error {
+	var folder, disk syscall.Stat_t
+	if err := errors.Join(syscall.Stat(node.EtcdDir, &folder), syscall.Stat(device, &disk)); err != nil || folder.Dev == disk.Rdev {
+		return err
+	}
+	return fmt.Errorf("something other than %s is mounted on %s", device, node.EtcdDir)
+}
+
+func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
+	disk, err := os.Open(device)
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	found, err := host.ReadExt4(disk, 0)
+	if err != nil {
+		return err
+	}
+	if found.Label == diskLabel && found.UUID == m.diskUUID() {
+		progress.Note("kept")
+		return host.CheckExt4(ctx, device)
+	}
+	contents, err := host.Signatures(ctx, device)
+	if err != nil {
+		return err
+	}
+	if found.Label == diskLabel {
+		contents = "etcd's, from a cluster with other secrets"
+	}
+	if contents == "" && host.ReadLine(formattingFile) != m.EtcdDisk() {
+		if contents, err = unknownContents(disk); err != nil {
+			return err
+		}
+	}
+	if contents != "" {
+		return fmt.Errorf("it holds other data (%s) and was left untouched; name another disk, or fill this one with zeros", contents)
+	}
+	if err := host.Mark(formattingFile, m.EtcdDisk()); err != nil {
+		return err
+	}
+	progress.Note("formatted")
+	return host.FormatExt4(ctx, device, "-L", diskLabel, "-U", m.diskUUID().String())
+}
+
+// unknownContents looks at both ends of a disk that has no known signature.
+func unknownContents(disk *os.File) (string, error) {
+	const span = 8 << 20
+	// A new EBS volume that is encrypted reads as noise.
+	if host.ReadLine("/sys/class/block/"+filepath.Base(disk.Name())+"/device/model") == "Amazon Elastic Block Store" {
+		return "", nil
+	}
+	size, err := disk.Seek(0, io.SeekEnd)
+	if err != nil {
+		return "", err
+	}
+	data := make([]byte, min(span, size))
+	for _, offset := range []int64{0, size - int64(len(data))} {
+		if _, err := disk.ReadAt(data, offset); err != nil {
+			return "", err
+		}
+		if !bytes.Equal(data, make([]byte, len(data))) {
+			return "of no known kind", nil
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,63 @@
+package etcd
+
+import (
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+)
+
+func TestWhichDataMayBeUsed(t *testing.T) {
+	m := Member{clusterID: "ours", Node: identity.Node{
+		Name: "cp1", Address: netip.MustParseAddr("192.0.2.11"),
+		Cluster: node.Cluster{Addons: node.Edition{Kubernetes: "v1.36.3"}}, Membership: node.Membership{Role: node.ControllerRole},
+	}}
+	for stored, want := range map[string]string{
+		`{"version": 1, "cluster": "ours", "kubernetes": "v1.36", "member": {"name": "cp1", "address": "192.0.2.11"}}`: "",
+		`{"version": 1, "cluster": "ours", "kubernetes": "v1.36", "member": {"name": "cp2", "address": "192.0.2.12"}}`: "belongs to the controller cp2=192.0.2.12",
+
+		`{"version": 1, "cluster": "ours", "kubernetes": "v1.35"}`:   "",
+		`{"version": 1, "cluster": "ours", "kubernetes": "v1.34"}`:   "would skip a minor; go through v1.35",
+		`{"version": 1, "cluster": "ours", "kubernetes": "v1.37"}`:   "cannot go back to v1.36",
+		`{"version": 1, "cluster": "theirs", "kubernetes": "v1.36"}`: "a cluster with other secrets",
+		`{"version": 2, "cluster": "ours", "kubernetes": "v1.36"}`:   "written by a newer image",
+	} {
+		if err := m.accept("it", []byte(stored)); want == "" {
+			require.NoError(t, err)
+		} else {
+			require.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestThinningKeepsTheLatestAndOneADay(t *testing.T) {
+	dir, now := t.TempDir(), time.Date(2026, time.March, 10, 7, 0, 0, 0, time.UTC)
+	for hours := 0; hours < 24*9; hours += 6 {
+		testkit.Write(t, dir, now.Add(-time.Duration(hours)*time.Hour).Format(snapshotLayout), "")
+	}
+	const afterClockWentBack = "20200101T000000.000Z.db"
+	testkit.Write(t, dir, afterClockWentBack, "")
+	testkit.Write(t, dir, "before-upgrade.db", "")
+	require.NoError(t, thin(dir, afterClockWentBack, node.Retention{Latest: 4, Days: 4}))
+
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	var left []string
+	for _, entry := range entries {
+		left = append(left, entry.Name()[:11])
+	}
+	require.Equal(t, []string{"20200101T00", "20260307T19", "20260308T19", "20260309T13", "20260309T19", "20260310T01", "20260310T07", "before-upgr"}, left)
+}
+
+func TestSecondRestoreOfASnapshotPassesTheFirst(t *testing.T) {
+	const taken, writtenSince = 5000, 1_000_000
+	now := time.Now()
+	require.Greater(t, revisionBump(taken, now.Add(time.Hour)), revisionBump(taken, now)+writtenSince)
+	require.EqualValues(t, 1_000_000_000, revisionBump(taken, time.Unix(0, 0)), "a clock that was never set")
+}

@@ -1,0 +1,169 @@
+// Package etcd keeps a controller in its cluster's etcd: its disk, founding and joining, snapshots and restores.
+package etcd
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/staticpods"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+)
+
+// Member is a controller's part in etcd. All that it must remember is on disk, so it can be cut off anywhere.
+type Member struct {
+	identity.Node
+	clusterID string
+	tls       *tls.Config
+	// token gives a cluster that is founded or restored an id that no earlier one had.
+	token string
+}
+
+// Open needs the node's certificates.
+func Open(me identity.Node) (*Member, error) {
+	authority, err := readAuthority()
+	if err != nil {
+		return nil, err
+	}
+	return &Member{me, pki.Fingerprint(authority.RawSubjectPublicKeyInfo), mutualTLS(authority), strings.ToLower(rand.Text())}, nil
+}
+
+// Settle returns once etcd runs here as a voting member of a cluster that has a quorum.
+func (m *Member) Settle(ctx context.Context, progress *steps.Progress) error {
+	if err := m.checkPlace(); err != nil {
+		return err
+	}
+	if err := m.obeyOrders(ctx, progress); err != nil {
+		return err
+	}
+	if err := m.checkData(); err != nil {
+		return err
+	}
+	return progress.Await(ctx, "etcd", func(ctx context.Context) error { return m.advance(ctx, progress) })
+}
+
+// ErrOrdered means that a restore has begun, here or on another controller, and that Settle must start again.
+var ErrOrdered = errors.New("a restore has begun")
+
+// IsOrdered is true from the start of a restore until Settle has taken it up.
+func IsOrdered() bool { return restorePending() || host.Exists(resetFile) }
+
+func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
+	if IsOrdered() {
+		return steps.Final(ErrOrdered)
+	}
+	if !hasData() {
+		if err := m.foundOrJoin(ctx, progress); err != nil {
+			return err
+		}
+	} else if !staticpods.IsActive(node.Etcd) {
+		progress.Note("resumed")
+		if err := m.startResuming(); err != nil {
+			return err
+		}
+	}
+	if len(m.Peers()) == 0 {
+		// With no quorum to wait for, the API server can load meanwhile.
+		if err := staticpods.Activate(m.Node, node.APIServer); err != nil {
+			return err
+		}
+	}
+	if err := m.vote(ctx); err != nil {
+		return err
+	}
+	if len(m.Peers()) > 0 && staticpods.HasVariable(node.Etcd, founding) {
+		// Or the kubelet would found a second cluster, were the data lost while the node runs.
+		if err := m.startResuming(); err != nil {
+			return err
+		}
+	}
+	return m.recordOrigin()
+}
+
+// vote has a learner promoted, and is nil once a write goes through this member.
+func (m *Member) vote(ctx context.Context) error {
+	return m.with(ctx, node.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+		own, err := local.Status(ctx, local.Endpoints()[0])
+		if err != nil {
+			return fmt.Errorf("it has not met a quorum of %v: %w", m.Membership.Controllers, err)
+		}
+		if own.IsLearner {
+			return errors.Join(errors.New("it is still a learner"), m.promote(ctx, own.Header.MemberId))
+		}
+		if err := m.acceptCluster(ctx, local); err != nil {
+			return err
+		}
+		stored, err := json.Marshal(m.origin())
+		if err == nil {
+			_, err = local.Put(ctx, originKey, string(stored))
+		}
+		return err
+	})
+}
+
+func (m *Member) promote(ctx context.Context, id uint64) (err error) {
+	for _, peer := range m.Peers() {
+		err = m.with(ctx, peer.Address, func(ctx context.Context, voter *clientv3.Client) error {
+			_, err := voter.MemberPromote(ctx, id)
+			return err
+		})
+		if err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// stop returns once no part of the control plane runs.
+func stop(ctx context.Context, progress *steps.Progress) error {
+	if err := staticpods.Deactivate(node.ControlPlane...); err != nil {
+		return err
+	}
+	return progress.Await(ctx, "the control plane to stop", func(ctx context.Context) error {
+		for _, port := range []uint16{node.EtcdClientPort, node.APIPort, node.ControllerManagerPort, node.SchedulerPort} {
+			if listening(ctx, node.Loopback, port) == nil {
+				return fmt.Errorf("port %d is still open", port)
+			}
+		}
+		return nil
+	})
+}
+
+// obeyOrders also clears up after data that vanished under a running etcd.
+func (m *Member) obeyOrders(ctx context.Context, progress *steps.Progress) error {
+	if IsOrdered() || !hasData() && staticpods.IsActive(node.APIServer) {
+		if err := stop(ctx, progress); err != nil {
+			return err
+		}
+	}
+	if restorePending() {
+		return m.takeRestored(ctx, progress)
+	}
+	if host.Exists(resetFile) {
+		progress.Note("data set aside for a restore")
+		return setAside()
+	}
+	return nil
+}
+
+// AwaitUpset returns when Settle must run again: a restore has begun, or the data is gone.
+func AwaitUpset(ctx context.Context) {
+	for ticks := time.Tick(time.Second); !IsOrdered() && hasData(); {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+// A restore is prepared in stagingDir. Renaming that to restoredDir commits it, and Settle does the rest.
+const (
+	stagingDir  = node.EtcdDir + "/imgbuild-staging"
+	restoredDir = node.EtcdDir + "/imgbuild-restored"
+	absentFile  = "/absent"
+)
+
+func restorePending() bool { return host.Exists(restoredDir + "/member") }
+
+func (m *Member) peersExcept(absent []string) []node.Controller {
+	return slices.DeleteFunc(m.Peers(), func(peer node.Controller) bool { return slices.Contains(absent, peer.Name) })
+}
+
+// Restore replaces the whole cluster's data with a snapshot's. The peers named as absent are not waited for.
+func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source io.Reader, absent []string) error {
+	if err := m.checkPlace(); err != nil {
+		return err
+	}
+	only := flock.New(node.EtcdDir, flock.SetFlag(os.O_RDONLY))
+	if locked, err := only.TryLock(); err != nil || !locked || IsOrdered() {
+		return errors.Join(err, errors.New("a restore is under way already; see `imgbuild-node status`"))
+	}
+	defer only.Close()
+	defer os.RemoveAll(stagingDir)
+	if err := m.stage(progress, source, absent); err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
+	if err := m.checkPeers(ctx, absent); err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
+	unix.Sync()
+	if err := errors.Join(os.RemoveAll(restoredDir), os.Rename(stagingDir, restoredDir)); err != nil {
+		return err
+	}
+	return progress.Await(ctx, "the controllers to take up the data", func(ctx context.Context) error {
+		if restorePending() {
+			return errors.New("they are stopping; this goes on without the command, and `imgbuild-node status` shows it")
+		}
+		if err := m.printHealth(ctx, io.Discard, append(m.peersExcept(absent), m.Member())); err != nil {
+			return err
+		}
+		return listening(ctx, node.Loopback, node.APIPort)
+	})
+}
+
+func (m *Member) checkPeers(ctx context.Context, absent []string) error {
+	peers := m.peersExcept(absent)
+	if len(peers)+len(absent) != len(m.Peers()) {
+		return fmt.Errorf("--without takes names from %v, not %v", m.Peers(), absent)
+	}
+	for _, peer := range m.ask(ctx, peers, http.MethodGet, statusPath) {
+		if peer.silence != nil {
+			return fmt.Errorf("%w; it may hold data and come back with it. If it is gone for good, add --without %s", peer.silence, peer.from.Name)
+		}
+		if peer.State == restoring {
+			return fmt.Errorf("%s is restoring already", peer.from.Name)
+		}
+	}
+	return nil
+}
+
+func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []string) error {
+	if err := errors.Join(os.RemoveAll(stagingDir), os.Mkdir(stagingDir, 0o700)); err != nil {
+		return err
+	}
+	copied, err := os.CreateTemp(stagingDir, "")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(copied.Name())
+	_, err = io.Copy(copied, source)
+	if err = errors.Join(err, copied.Close()); err != nil {
+		return fmt.Errorf("copy the snapshot: %w", err)
+	}
+	found, err := verify(copied.Name())
+	if err != nil {
+		return err
+	}
+	if stored, err := originIn(copied.Name()); err != nil {
+		return err
+	} else if stored != nil {
+		if err := m.accept("the snapshot", stored); err != nil {
+			return err
+		}
+	}
+	progress.Note(fmt.Sprintf("%d keys from revision %d", found.TotalKey, found.Revision))
+	err = snapshots.Restore(snapshot.RestoreConfig{
+		SnapshotPath: copied.Name(), OutputDataDir: stagingDir + "/data",
+		Name: m.Name, PeerURLs: []string{peerURL(m.Member())}, InitialCluster: entry(m.Member()), InitialClusterToken: m.token,
+		RevisionBump: revisionBump(found.Revision, time.Now()), MarkCompacted: true,
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(stagingDir+"/data/member", stagingDir+"/member"), os.WriteFile(stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
+}
+
+// revisionBump passes every revision that a watcher may have seen. A fixed step would
+// not, on a second restore from the same snapshot, so it also goes by the clock.
+func revisionBump(revision int64, now time.Time) uint64 {
+	const leastBump, mostWritesPerSecond = 1_000_000_000, 100_000
+	return uint64(max(leastBump, now.Unix()*mostWritesPerSecond-revision))
+}
+
+// originIn returns the last value of originKey in a snapshot, or nil.
+func originIn(file string) (stored []byte, err error) {
+	db, err := bbolt.Open(file, 0o400, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	err = db.View(func(tx *bbolt.Tx) error {
+		revisions := tx.Bucket([]byte("key"))
+		if revisions == nil {
+			return errors.New("the snapshot has no keys")
+		}
+		return revisions.ForEach(func(_, value []byte) error {
+			var pair mvccpb.KeyValue
+			err := proto.Unmarshal(value, &pair)
+			if string(pair.Key) == originKey {
+				stored = pair.Value
+			}
+			return err
+		})
+	})
+	return stored, err
+}
+
+// takeRestored first has every peer blank at once. They stay so while this node says that it is restoring.
+func (m *Member) takeRestored(ctx context.Context, progress *steps.Progress) error {
+	peers := m.peersExcept(strings.Fields(host.ReadLine(restoredDir + absentFile)))
+	err := progress.Await(ctx, "the other controllers to set their data aside", func(ctx context.Context) error {
+		return m.ask(ctx, peers, http.MethodPost, resetPath).allBlank()
+	})
+	if err != nil {
+		return err
+	}
+	if err := setAside(); err != nil {
+		return err
+	}
+	if err := os.Rename(restoredDir+"/member", memberDir); err != nil {
+		return err
+	}
+	unix.Sync()
+	progress.Note("restored")
+	return os.RemoveAll(restoredDir)
+}

@@ -1,0 +1,125 @@
+package etcd
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+
+	"imgbuild/internal/node"
+)
+
+const (
+	timeLayout     = "20060102T150405.000Z"
+	snapshotLayout = timeLayout + ".db"
+)
+
+var snapshots = snapshot.NewV3(zap.NewNop())
+
+// Snapshot saves and verifies one, and only then thins the older ones. It needs no quorum.
+func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
+	if err := os.MkdirAll(node.SnapshotDir, 0o700); err != nil {
+		return "", err
+	}
+	taking := flock.New(node.SnapshotDir, flock.SetFlag(os.O_RDONLY))
+	if _, err := taking.TryLockContext(ctx, time.Second); err != nil {
+		return "", err
+	}
+	defer taking.Close()
+	if err := m.with(ctx, node.Loopback, checkRoom); err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+	defer cancel()
+	unverified := node.SnapshotDir + "/.unverified"
+	defer os.Remove(unverified)
+	if _, err := snapshots.Save(ctx, m.clientConfig(node.Loopback), unverified); err != nil {
+		return "", err
+	}
+	if _, err := verify(unverified); err != nil {
+		return "", err
+	}
+	file = filepath.Join(node.SnapshotDir, time.Now().UTC().Format(snapshotLayout))
+	if err := os.Rename(unverified, file); err != nil {
+		return "", err
+	}
+	syscall.Sync()
+	return file, thin(node.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
+}
+
+// checkRoom keeps a snapshot from filling the state so far that the kubelet evicts pods.
+func checkRoom(ctx context.Context, local *clientv3.Client) error {
+	own, err := local.Status(ctx, local.Endpoints()[0])
+	if err != nil {
+		return err
+	}
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(node.SnapshotDir, &disk); err != nil {
+		return err
+	}
+	const keptFreePercent = 15
+	if left := int64(disk.Bavail)*disk.Bsize - own.DbSize; left < int64(disk.Blocks)*disk.Bsize*keptFreePercent/100 {
+		return fmt.Errorf("a snapshot of %d MiB would leave less than %d%% of %s free; enlarge the disk, or keep fewer", own.DbSize>>20, keptFreePercent, node.SnapshotDir)
+	}
+	return nil
+}
+
+// verify checks the hash that etcd appends, and then every page of the database.
+func verify(file string) (snapshot.Status, error) {
+	source, err := os.Open(file)
+	if err != nil {
+		return snapshot.Status{}, err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return snapshot.Status{}, err
+	}
+	hash := sha256.New()
+	_, copyErr := io.CopyN(hash, source, max(0, info.Size()-sha256.Size))
+	stored, readErr := io.ReadAll(source)
+	if err := errors.Join(copyErr, readErr); err != nil {
+		return snapshot.Status{}, err
+	}
+	if !bytes.Equal(stored, hash.Sum(nil)) {
+		return snapshot.Status{}, errors.New("the snapshot does not match its hash: it is damaged or cut short, or is none")
+	}
+	return snapshots.Status(file)
+}
+
+// thin touches only files that Snapshot named, and never the one just taken, whatever the clock has done.
+func thin(dir, justTaken string, keep node.Retention) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	newer, days := 0, map[string]bool{}
+	for _, entry := range slices.Backward(entries) {
+		taken, err := time.Parse(snapshotLayout, entry.Name())
+		if err != nil {
+			continue
+		}
+		day := taken.Format(time.DateOnly)
+		wanted := newer < keep.Latest || !days[day] && len(days) < keep.Days || entry.Name() == justTaken
+		newer, days[day] = newer+1, true
+		if wanted {
+			continue
+		}
+		if err := os.Remove(filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}

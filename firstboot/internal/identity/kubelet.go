@@ -1,0 +1,55 @@
+package identity
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/node"
+)
+
+// servingByRequest has a worker's kubelet ask the cluster for its serving certificate, and renew it.
+const servingByRequest = `{"serverTLSBootstrap": true, "tlsCertFile": null, "tlsPrivateKeyFile": null}`
+
+// writeKubeletConfig fits the image's config to the node's role.
+func (n Node) writeKubeletConfig() error {
+	config, err := os.ReadFile(node.KubeletConfig)
+	if err != nil {
+		return err
+	}
+	if config, err = yaml.YAMLToJSON(config); err != nil {
+		return fmt.Errorf("%s: %w", node.KubeletConfig, err)
+	}
+	patch := []byte("{}")
+	if n.IsWorker() {
+		patch = []byte(servingByRequest)
+	} else if !n.IsAlone() && !n.Membership.RunsPods {
+		if patch, err = withControlPlaneTaint(config); err != nil {
+			return err
+		}
+	}
+	if config, err = jsonpatch.MergePatch(config, patch); err != nil {
+		return err
+	}
+	return host.WriteFile(node.ActiveKubeletConfig, config, 0o644)
+}
+
+func withControlPlaneTaint(config []byte) (patch []byte, err error) {
+	var settings struct {
+		Taints []corev1.Taint `json:"registerWithTaints"`
+	}
+	if err := json.Unmarshal(config, &settings); err != nil {
+		return nil, err
+	}
+	taint := corev1.Taint{Key: node.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}
+	if !slices.ContainsFunc(settings.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
+		settings.Taints = append(settings.Taints, taint)
+	}
+	return json.Marshal(settings)
+}

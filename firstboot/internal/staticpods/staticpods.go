@@ -1,0 +1,73 @@
+// Package staticpods starts and stops the control plane, through the kubelet's manifest folder.
+package staticpods
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+)
+
+func podFile(dir string, c node.Component) string { return path.Join(dir, string(c)+".yaml") }
+
+func read(dir string, c node.Component) (pod corev1.Pod, err error) {
+	data, err := os.ReadFile(podFile(dir, c))
+	if err == nil {
+		err = yaml.Unmarshal(data, &pod)
+	}
+	return pod, err
+}
+
+// Activate gives the kubelet a component's pod, with the variables that its flags refer to.
+// The pod restarts only if it differs from the one that is active.
+func Activate(me identity.Node, component node.Component, variables ...corev1.EnvVar) error {
+	pod, err := read(node.ControlPlaneDir, component)
+	if err != nil {
+		return err
+	}
+	// A cluster of one controller may grow. On a slow machine it would lose its own election.
+	staysAlone := me.IsAlone() || me.Settings.SlowMachine && len(me.Peers()) == 0
+	for _, container := range kube.Containers(&pod.Spec) {
+		container.Env = slices.Concat(container.Env, variables, []corev1.EnvVar{
+			{Name: node.NameVariable, Value: me.Name}, {Name: node.AddressVariable, Value: me.Address.String()},
+			{Name: node.ElectVariable, Value: strconv.FormatBool(!staysAlone)},
+		})
+	}
+	if me.Settings.SlowMachine {
+		AdaptToSlowMachine(&pod.Spec)
+	}
+	data, err := yaml.Marshal(pod)
+	if err != nil {
+		return err
+	}
+	return host.Update(podFile(node.StaticPodDir, component), data, 0o600)
+}
+
+// IsActive is true if the kubelet has the component's pod.
+func IsActive(component node.Component) bool {
+	return host.Exists(podFile(node.StaticPodDir, component))
+}
+
+// HasVariable is true if the component is active with that setting.
+func HasVariable(component node.Component, variable corev1.EnvVar) bool {
+	pod, _ := read(node.StaticPodDir, component) // one that is not active has no containers
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Contains(c.Env, variable) })
+}
+
+// Deactivate has the kubelet stop the components.
+func Deactivate(components ...node.Component) error {
+	for _, component := range components {
+		if err := os.RemoveAll(podFile(node.StaticPodDir, component)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

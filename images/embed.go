@@ -1,0 +1,94 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	"imgbuild/images/internal/disk"
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+)
+
+// Embed writes a copy of an image with a stamp in its config partition. The copy
+// holds secrets, so only its owner can read it. Nothing else in it differs.
+func Embed(ctx context.Context, name string, stamp node.Stamp, output string) error {
+	partition, err := stamp.Encode()
+	if err != nil {
+		return fault.Inputf("%v", err)
+	}
+	info, err := os.Stat(name)
+	if err != nil {
+		return fault.Inputf("%v", err)
+	}
+	if existing, err := os.Stat(output); err == nil && (os.SameFile(info, existing) || !existing.Mode().IsRegular()) {
+		return fault.Inputf("%s is the image itself, or no plain file; name a new file with -o", output)
+	}
+	image := &Inspection{}
+	if image.Path, err = filepath.Abs(name); err != nil {
+		return err
+	}
+	raw, err := image.openRaw(ctx)
+	if err != nil {
+		return err
+	}
+	defer raw.Close()
+	image.Partitions, err = disk.Partitions(raw)
+	place := image.partition(node.ConfigPartition)
+	if err != nil || place.Name != disk.ConfigName || place.Size != node.ConfigPartitionSize {
+		return fault.Inputf("%s is not an imgbuild image: it has no partition for a node config", name)
+	}
+	out, err := renameio.NewPendingFile(output, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(output)))
+	if err != nil {
+		return fault.Inputf("%v", err)
+	}
+	defer out.Cleanup() //nolint:errcheck // it only removes a temporary file
+	stamped := raw      // of a qcow2 file, that is a private copy already
+	if image.Format != QCOW2 {
+		if stamped, err = out.File, copySparse(out.File, raw); err != nil {
+			return err
+		}
+	}
+	if _, err := stamped.WriteAt(partition, place.Start); err != nil {
+		return err
+	}
+	if image.Format == QCOW2 {
+		if err := convertToQCOW2(ctx, stamped, out.Name()); err != nil {
+			return err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return out.CloseAtomicallyReplace()
+}
+
+// copySparse leaves holes as holes, and the copying to the kernel.
+func copySparse(to, from *os.File) error {
+	size, err := from.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	for at := int64(0); at < size; {
+		start, err := from.Seek(at, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			break
+		}
+		end, holeErr := from.Seek(start, unix.SEEK_HOLE)
+		_, fromErr := from.Seek(start, io.SeekStart)
+		_, toErr := to.Seek(start, io.SeekStart)
+		if err := errors.Join(err, holeErr, fromErr, toErr); err != nil {
+			return err
+		}
+		if _, err := io.CopyN(to, from, end-start); err != nil {
+			return err
+		}
+		at = end
+	}
+	return to.Truncate(size)
+}

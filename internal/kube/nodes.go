@@ -1,0 +1,34 @@
+package kube
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+)
+
+// SigningRequests is the path of the CertificateSigningRequests.
+const SigningRequests = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+
+// MarkNode sets a node's labels and annotations, and drops those that the last such call set and this does not.
+// A call without annotations is kept apart from one with them, since a controller and the node each make one.
+func (c *Client) MarkNode(ctx context.Context, name string, labels, annotations map[string]string) error {
+	node := &Object{}
+	node.SetAPIVersion("v1")
+	node.SetKind("Node")
+	node.SetName(name)
+	// Applying would create the node, and its kubelet would then not register its taints.
+	if _, err := c.Read(ctx, node); err != nil {
+		return err
+	}
+	node.SetLabels(labels)
+	node.SetAnnotations(annotations)
+	options := metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
+	if annotations != nil {
+		options.FieldManager += "-worker"
+	}
+	return c.with(ctx, node, "label", func(r dynamic.ResourceInterface) error {
+		_, err := r.Apply(ctx, name, node, options)
+		return err
+	})
+}

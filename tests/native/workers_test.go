@@ -1,0 +1,249 @@
+//go:build qemu
+
+package native
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/pki"
+	"imgbuild/internal/secrets"
+	"imgbuild/internal/testkit"
+)
+
+func TestWorkersJoinFailOverAndRenew(t *testing.T) {
+	inSandbox(t, kubernetes136, func() {
+		s := newSite(t)
+		named, pooled := s.add("db1", "192.0.2.21", "db1"), s.add("general-1", "192.0.2.31", "--pool", "general")
+		powerOn(s.all...)
+		awaitAll("ready: done", s.all...)
+		admin := s.admin(s.controllers[0])
+
+		nodes, err := kube.Get[corev1.NodeList](t.Context(), admin.Client, "/api/v1/nodes")
+		require.NoError(t, err)
+		require.Len(t, nodes.Items, 5)
+		for _, n := range nodes.Items {
+			require.Subset(t, n.Labels, map[string]string{"site.test/rack": "a1", "node-role.kubernetes.io/edge": ""})
+			require.Equal(t, n.Name == pooled.name, n.Labels[node.PoolLabel] == "general")
+			require.Equal(t, strings.HasPrefix(n.Name, "cp"), len(n.Spec.Taints) > 0 && n.Spec.Taints[0].Key == node.ControlPlaneRole, n.Name)
+		}
+		checkDenials(s, named)
+		checkNames(s, named, pooled)
+		checkRenewal(s, pooled)
+		checkTokenReplacement(s, named)
+		checkFailover(s, named)
+	})
+}
+
+func (s *site) secrets() *secrets.Secrets {
+	loaded, err := secrets.Load(s.Path("secrets"), testkit.Quiet())
+	require.NoError(s.t, err)
+	return loaded
+}
+
+// as is a client with other credentials, at the first controller unless they say otherwise.
+func (s *site) as(credentials func(*rest.Config)) cluster {
+	client, err := kube.Connect([]byte(s.Succeed(s.t, "kubeconfig", "--server", s.controllers[0].address)), credentials)
+	require.NoError(s.t, err)
+	return cluster{client, s.t}
+}
+
+func kubeletOf(m *machine) func(*rest.Config) {
+	pair := []byte(testkit.Read(m.t, m.dir, node.Kubelet.Secret(node.Client)))
+	return func(c *rest.Config) { c.CertData, c.KeyData = pair, pair }
+}
+
+func bearer(token node.JoinToken) func(*rest.Config) {
+	return func(c *rest.Config) { c.CertData, c.KeyData, c.BearerToken = nil, nil, token.Bearer() }
+}
+
+func checkDenials(s *site, worker *machine) {
+	const serving, client = certificatesv1.KubeletServingSignerName, certificatesv1.KubeAPIServerClientKubeletSignerName
+	kubelet, joiner := s.as(kubeletOf(worker)), s.as(bearer(s.secrets().Token))
+	for _, c := range []struct {
+		from         cluster
+		signer, name string
+		hosts        []string
+		want         string
+	}{
+		{kubelet, serving, "db1", []string{"db1", "192.0.2.21"}, "Approved "},
+		{kubelet, serving, "db1", []string{"db1", "192.0.2.99"}, "Denied 192.0.2.99 is no name or address of the node db1"},
+		{kubelet, serving, "general-1", []string{"general-1"}, "Denied system:node:db1 may not ask"},
+		{kubelet, client, "new", nil, "Denied system:node:db1 may not ask"},
+		{joiner, client, "general-1", nil, "Denied another machine is the node general-1"},
+		{joiner, client, "cp2", nil, `Denied a worker cannot be called "cp2"`},
+	} {
+		name, err := askFor(s.t.Context(), c.from.Client, c.signer, c.name, c.hosts...)
+		require.NoError(s.t, err)
+		var answer certificatesv1.CertificateSigningRequest
+		c.from.eventually(func(t *assert.CollectT) {
+			answer, _ = kube.Get[certificatesv1.CertificateSigningRequest](s.t.Context(), c.from.Client, kube.SigningRequests+"/"+name)
+			assert.NotEmpty(t, answer.Status.Conditions)
+		})
+		require.Contains(s.t, string(answer.Status.Conditions[0].Type)+" "+answer.Status.Conditions[0].Message, c.want)
+	}
+}
+
+func checkNames(s *site, named, pooled *machine) {
+	s.t.Log("a wiped worker keeps a name that its config gave it; another must wait for the old Node to go")
+	named.wipe()
+	pooled.wipe()
+	powerOn(named, pooled)
+	pooled.await("run `kubectl delete node general-1`")
+	named.await("ready: done")
+	admin := s.admin(s.controllers[0])
+	old, err := admin.Read(s.t.Context(), object(s.t, "{apiVersion: v1, kind: Node, metadata: {name: general-1}}"))
+	require.NoError(s.t, err)
+	require.NoError(s.t, admin.Delete(s.t.Context(), old))
+	pooled.await("ready: done")
+}
+
+// age replaces a machine's certificates with the same ones as issued so many days ago.
+func age(s *site, m *machine, days int, files ...string) {
+	keys := s.secrets().Keys
+	for _, file := range files {
+		current, err := pki.Parse([]byte(testkit.Read(s.t, m.dir, file)))
+		require.NoError(s.t, err)
+		issuer := keys.Cluster
+		if current.Certificate.CheckSignatureFrom(issuer.Certificate) != nil {
+			issuer = keys.Etcd
+		}
+		id := pki.Identity{Name: current.Certificate.Subject.CommonName, Groups: current.Certificate.Subject.Organization, Client: true, DNSNames: current.Certificate.DNSNames}
+		for _, address := range current.Certificate.IPAddresses {
+			id.Addresses = append(id.Addresses, netip.MustParseAddr(address.String()))
+		}
+		old, err := issuer.Issue(id, time.Now().AddDate(0, 0, -days))
+		require.NoError(s.t, err)
+		testkit.Write(s.t, m.dir, file, string(old.PEM()))
+	}
+}
+
+// requireServed waits until a port presents a certificate with about so many days left.
+func requireServed(t *testing.T, m *machine, port string, daysLeft float64) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		var served *x509.Certificate
+		look := &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(c tls.ConnectionState) error { served = c.PeerCertificates[0]; return nil }}
+		if conn, err := (&tls.Dialer{Config: look}).DialContext(m.t.Context(), "tcp", m.address+":"+port); err == nil {
+			conn.Close()
+		}
+		require.NotNil(t, served)
+		assert.InDelta(t, daysLeft, time.Until(served.NotAfter).Hours()/24, 1)
+	}, patience, pollEvery, "port %s", port)
+}
+
+func checkRenewal(s *site, worker *machine) {
+	t, cp3, client := s.t, s.controllers[2], node.Kubelet.Secret(node.Client)
+	files := []string{node.APIServer.Secret(node.Serving), node.APIServer.Secret(node.EtcdClient), node.Etcd.Secret(node.Serving), node.Admin.Secret(node.Client), client}
+	requireAllServed := func(daysLeft float64) {
+		for _, port := range []string{"6443", "2379", "2380", "2382"} {
+			requireServed(t, cp3, port, daysLeft)
+		}
+	}
+	requireWorkerRenewed := func() {
+		current, err := pki.Parse([]byte(testkit.Read(t, worker.dir, client)))
+		require.NoError(t, err)
+		require.Greater(t, time.Until(current.Certificate.NotAfter), 360*24*time.Hour)
+		require.Contains(t, s.as(kubeletOf(worker)).text("/api/v1/nodes/"+worker.name), worker.address)
+	}
+
+	t.Log("certificates near their expiry are renewed by the timer's command, with nothing restarted")
+	age(s, cp3, 360, files...)
+	age(s, worker, 360, client)
+	requireAllServed(5)
+	cp3.succeed("renew")
+	worker.succeed("renew")
+	requireAllServed(365)
+	requireWorkerRenewed()
+
+	t.Log("certificates that expired while the machines were off are renewed at boot")
+	cp3.cutPower()
+	worker.cutPower()
+	age(s, cp3, 600, files...)
+	age(s, worker, 600, client)
+	powerOn(cp3, worker)
+	awaitAll("ready: done", cp3, worker)
+	requireAllServed(365)
+	requireWorkerRenewed()
+	s.requireOneCluster()
+}
+
+func checkTokenReplacement(s *site, joined *machine) {
+	t, cp1 := s.t, s.controllers[0]
+	t.Log("the join token is replaced, and a controller's old config does not bring it back")
+	stale := s.add("general-2", "192.0.2.32", "--pool", "general")
+	s.Succeed(t, "secrets", "replace-token", "--server", cp1.address)
+	cp1.cutPower()
+	cp1.powerOn()
+	cp1.await("ready: done")
+	fresh := s.add("general-3", "192.0.2.33", "--pool", "general")
+	powerOn(stale, fresh)
+	fresh.await("ready: done")
+	stale.await("the cluster refuses the join token")
+	require.Contains(t, s.as(kubeletOf(joined)).text("/api/v1/nodes/"+joined.name), joined.address)
+	stale.cutPower()
+	fresh.cutPower()
+	for _, m := range s.all {
+		logs := testkit.Outside(t, "sh", "-c", `cat "$0"/run/*.log "$0"`+steplog, m.dir)
+		for what, secret := range s.secrets().Telltales() {
+			require.False(t, strings.Contains(logs, secret), "%s is in the logs of %s", what, m.name)
+		}
+	}
+}
+
+// dialFrom opens connections inside a machine's network namespace.
+func dialFrom(m *machine) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+		namespace, err := os.Open("/proc/" + m.pid() + "/ns/net")
+		if err != nil {
+			return nil, err
+		}
+		defer namespace.Close()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+			if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+				conn, err = new(net.Dialer).DialContext(ctx, network, address)
+			}
+		}()
+		<-done
+		return conn, err
+	}
+}
+
+func checkFailover(s *site, worker *machine) {
+	t := s.t
+	t.Log("one client on a worker goes on writing when the controller that it was using loses power")
+	client := s.as(func(c *rest.Config) { c.Host, c.Dial = node.ProxiedAPI, dialFrom(worker) })
+	client.write("before")
+	connections := testkit.Outside(t, "nsenter", "--net", "--target", worker.pid(), "ss", "--tcp", "--numeric", "--no-header", "dport = 6443")
+	inUse := s.controllers[0]
+	for _, m := range s.controllers {
+		// Each has one connection for the health check.
+		if strings.Count(connections, m.address+":") > strings.Count(connections, inUse.address+":") {
+			inUse = m
+		}
+	}
+	require.Greater(t, strings.Count(connections, inUse.address+":"), 2, connections)
+	inUse.cutPower()
+	client.write("after")
+	require.True(t, client.has("before"))
+}

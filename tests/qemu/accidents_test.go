@@ -1,0 +1,103 @@
+//go:build qemu
+
+package qemu
+
+import (
+	"crypto/rand"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/cache"
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/vm"
+)
+
+func TestNodeOutlivesPowerCutsAndAReimage(t *testing.T) {
+	s := newSurvivor(t)
+	s.cutDuringIgnition(t)
+
+	boot := powerOn(t, s.machine)
+	require.Contains(t, boot.await(t, node.StepEtcdDisk, node.Done).Detail, "formatted")
+	boot.await(t, node.StepNetwork, node.Started)
+	boot.CutPower()
+	require.False(t, boot.hasSaid("dns: done"))
+
+	boot = powerOn(t, s.machine)
+	boot.await(t, node.StepReady, node.Done)
+	boot.awaitSuccess(t, "grep seeded /var/mnt/mine/seed && ls "+node.SnapshotDir+"/*.db")
+	s.cutDuringWrites(t, boot)
+
+	boot = powerOn(t, s.machine)
+	boot.await(t, node.StepReady, node.Done)
+	s.requireEveryWrite(t, boot)
+	checkGarbageCollection(t, boot)
+	boot.CutPower()
+
+	s.reimage(t, "1.36", node.StepAPIServer)
+}
+
+// One image loses its pin, to show that the kubelet really collected.
+func checkGarbageCollection(t *testing.T, boot shell) {
+	t.Helper()
+	const ctr, list = "ctr -n k8s.io ", "ctr -n k8s.io images list --quiet | grep -v ^sha256: "
+	before := boot.run(t, list+"| grep -v unpinned")
+	boot.run(t, "for name in $("+ctr+"images list | grep $("+ctr+"images list name==example.test/unpinned:1 | grep -o 'sha256:[0-9a-f]*') | cut -d' ' -f1); do "+
+		ctr+"images label $name io.cri-containerd.pinned= || exit; done; systemctl restart kubelet")
+	boot.awaitSuccess(t, "! "+list+"| grep unpinned")
+	require.Equal(t, before, boot.run(t, list))
+	require.Equal(t, "unused", boot.run(t, "mkdir /run/m && "+ctr+"images mount --snapshotter erofs example.test/unused:1 /run/m >&2 && cat /run/m/name"))
+}
+
+func TestEtcdStartsOnNoForeignOrMissingDisk(t *testing.T) {
+	p := build(t, example(t, "quickstart")+"etcd: {disk: /dev/disk/by-id/virtio-data0}\n")
+	var disks []string
+	for _, name := range []string{"ext4", "other-cluster", "partitioned", "noise"} {
+		disks = append(disks, blankDisk(t, p, name, 64<<20))
+	}
+	testkit.Outside(t, "mkfs.ext4", "-q", "-L", "photos", disks[0])
+	testkit.Outside(t, "mkfs.ext4", "-q", "-L", "imgbuild-etcd", disks[1])
+	testkit.Outside(t, "sgdisk", "--new=1:0:0", disks[2])
+	require.NoError(t, os.WriteFile(disks[3], []byte(strings.Repeat(rand.Text(), 1<<20)), 0o644))
+	hashes := func() (all []cache.Blob) {
+		for _, disk := range disks {
+			blob, err := cache.HashFile(disk)
+			require.NoError(t, err)
+			all = append(all, blob)
+		}
+		return all
+	}
+	before := hashes()
+
+	boot := powerOn(t, newMachine(t, p.Path(quickstartImage), vm.Options{Disks: disks}))
+	boot.awaitText(t, "etcd-disk: failed /dev/disk/by-id/virtio-data0: it holds other data (ext4) and was left untouched")
+	for _, next := range [][2]string{
+		{"data1", "data1: it holds other data (etcd's, from a cluster with other secrets)"}, {"data2", "data2: it holds other data (gpt"},
+		{"data3", "data3: it holds other data (of no known kind)"}, {"missing", "etcd-disk: waiting for etcd's disk"},
+	} {
+		boot.awaitSuccess(t, `echo '{"version": 1, "etcdDisk": "/dev/disk/by-id/virtio-`+next[0]+`"}' >`+node.SettingsFile+"; systemctl restart --no-block imgbuild-prepare")
+		boot.awaitText(t, next[1])
+	}
+	require.Equal(t, "inactive", boot.run(t, "sync; find "+node.EtcdDir+" "+node.StaticPodDir+" -mindepth 1; systemctl is-active kubelet; true"))
+	boot.CutPower()
+	require.Equal(t, before, hashes())
+}
+
+func TestClusterImageWaitsForANodeConfigAndTakesAnEmbeddedOne(t *testing.T) {
+	p := build(t, example(t, "ha"))
+	machine := newMachine(t, p.Path("out/ha.raw"), vm.Options{})
+	boot := powerOn(t, machine)
+	require.Contains(t, boot.await(t, node.StepIgnition, node.Waiting).Detail, "for a node config: this image is for a cluster of several nodes, and founds none by itself")
+	boot.CutPower()
+
+	p.Succeed(t, "secrets", "init")
+	p.Succeed(t, "config", "cp1", "-o", "cp1.ign")
+	p.Succeed(t, "embed", "out/ha.raw", "cp1.ign", "-o", "cp1.raw")
+	writeOver(t, machine, p.Path("cp1.raw"))
+	boot = powerOn(t, machine)
+	require.Contains(t, boot.await(t, node.StepCertificates, node.Done).Detail, "cp1 at 192.0.2.11")
+	require.Contains(t, boot.await(t, node.StepEtcd, node.Waiting).Detail, "founds nothing unless all are: cp2 does not answer")
+}

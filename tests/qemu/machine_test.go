@@ -1,0 +1,106 @@
+//go:build qemu || long
+
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/images"
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/progress"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/harness"
+)
+
+const patience = 20 * time.Minute
+
+func newMachine(t *testing.T, file string, options vm.Options) *vm.Machine {
+	t.Helper()
+	image, err := images.Inspect(t.Context(), file)
+	require.NoError(t, err)
+	console, err := os.CreateTemp(t.ArtifactDir(), "console-*.log")
+	require.NoError(t, err)
+	options.CPUs, options.MemoryMiB, options.Console = 2, cmp.Or(options.MemoryMiB, 4096), console
+	machine, err := vm.New(t.Context(), image, options, progress.New(t.Output()))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, machine.Close(), console.Close()) })
+	return machine
+}
+
+func blankDisk(t *testing.T, p harness.Project, name string, size int64) string {
+	t.Helper()
+	p.Write(t, name, "")
+	require.NoError(t, os.Truncate(p.Path(name), size))
+	return p.Path(name)
+}
+
+// writeOver is `dd` of an image onto the start of a machine's disk.
+func writeOver(t *testing.T, machine *vm.Machine, image string) {
+	t.Helper()
+	testkit.Outside(t, "qemu-img", "convert", "-n", "-f", "raw", "-O", "qcow2", image, machine.Disk())
+}
+
+// shell is a machine that is switched on.
+type shell struct{ *vm.Boot }
+
+func powerOn(t *testing.T, machine *vm.Machine) shell {
+	t.Helper()
+	boot, err := machine.PowerOn(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(boot.CutPower)
+	return shell{boot}
+}
+
+func (s shell) await(t *testing.T, step node.Step, state node.State) vm.Event {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	event, err := s.Await(ctx, step, state)
+	require.NoError(t, err)
+	return event
+}
+
+func (s shell) hasSaid(text string) bool {
+	return slices.ContainsFunc(s.Events(), func(e vm.Event) bool { return strings.Contains(e.String(), text) })
+}
+
+// awaitText, unlike await, goes on after a step has failed.
+func (s shell) awaitText(t *testing.T, text string) {
+	t.Helper()
+	require.Eventually(t, func() bool { return s.hasSaid(text) }, patience, 100*time.Millisecond, "never said: %s", text)
+}
+
+func (s shell) awaitSuccess(t *testing.T, command string) {
+	t.Helper()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		_, err := s.Run(t.Context(), command)
+		assert.NoError(c, err)
+	}, patience, 2*time.Second, command)
+}
+
+func (s shell) run(t *testing.T, command string) string {
+	t.Helper()
+	out, err := s.Run(t.Context(), command)
+	require.NoError(t, err, "%s\n%s", command, out)
+	return strings.TrimSpace(out)
+}
+
+// connect fetches the kubeconfig as the manual says to.
+func (s shell) connect(t *testing.T) *kube.Client {
+	t.Helper()
+	s.awaitSuccess(t, "true")
+	client, err := kube.Connect([]byte(s.run(t, "imgbuild-node kubeconfig --server "+s.APIAddress())))
+	require.NoError(t, err)
+	return client
+}

@@ -1,0 +1,136 @@
+//go:build qemu || long
+
+package qemu
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"imgbuild/internal/kube"
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/harness"
+)
+
+// The kubelet takes the disk for full, and so removes every image that it may.
+const survivorSettings = `
+etcd: {disk: /dev/disk/by-id/virtio-data0, snapshots: {every: 2m}}
+images: [{name: "example.test/unused:1", from: unused}, {name: "example.test/unpinned:1", from: unpinned}]
+kubernetes: {version: "%s", kubelet: {config: {imageGCHighThresholdPercent: 1, imageGCLowThresholdPercent: 0, imageMinimumGCAge: 1s}}}
+butane: [%s]
+`
+
+const changingFile = `variant: fcos
+version: 1.6.0
+storage:
+  filesystems: [{device: /dev/disk/by-id/virtio-data1, format: ext4, label: mine, path: /var/mnt/mine, with_mount_unit: true}]
+  files: [{path: /etc/site/generation, contents: {inline: %s}}, {path: /var/mnt/mine/seed, contents: {inline: seeded}}]
+`
+
+// survivor is one machine with a disk for etcd, and the writes that its cluster has acknowledged.
+type survivor struct {
+	harness.Project
+	machine      *vm.Machine
+	acknowledged []string
+}
+
+func newSurvivor(t *testing.T) *survivor {
+	t.Helper()
+	s := &survivor{Project: harness.NewProject(t, example(t, "quickstart")+fmt.Sprintf(survivorSettings, "1.36", "changing.bu, dropped.bu"))}
+	for _, name := range []string{"unused", "unpinned"} {
+		path, err := layout.Write(s.Path(name), empty.Index)
+		require.NoError(t, err)
+		require.NoError(t, path.AppendImage(testkit.Image(t, "amd64", testkit.Tar(t, testkit.File("name", name)))))
+	}
+	s.Write(t, "changing.bu", fmt.Sprintf(changingFile, "first"))
+	s.Write(t, "dropped.bu", "variant: fcos\nversion: 1.6.0\nstorage: {files: [{path: /etc/site/dropped}]}")
+	s.Lock(t)
+	s.Succeed(t, "build")
+	s.machine = newMachine(t, s.Path(quickstartImage), vm.Options{Disks: []string{blankDisk(t, s.Project, "etcd.raw", 2<<30), blankDisk(t, s.Project, "mine.raw", 1<<30)}})
+	return s
+}
+
+// cutDuringIgnition cuts once Ignition has begun to change a disk.
+func (s *survivor) cutDuringIgnition(t *testing.T) {
+	t.Helper()
+	disk, err := os.Open(s.Path("mine.raw"))
+	require.NoError(t, err)
+	defer disk.Close()
+	boot, start := powerOn(t, s.machine), make([]byte, 2048)
+	require.Eventually(t, func() bool {
+		_, err := disk.ReadAt(start, 0)
+		return err == nil && strings.Contains(string(start), "mine")
+	}, patience, 10*time.Millisecond)
+	boot.CutPower()
+	require.True(t, boot.hasSaid("ignition: started") && !boot.hasSaid("ignition: done"))
+}
+
+func (s *survivor) cutDuringWrites(t *testing.T, boot shell) {
+	t.Helper()
+	const writers, beforeTheCut = 4, 100
+	client, written := boot.connect(t), make(chan string)
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	defer stop()
+	for writer := range writers {
+		go func() {
+			defer func() { written <- "" }()
+			for i := 0; ; i++ {
+				secret := &kube.Object{}
+				secret.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Secret"))
+				secret.SetName(fmt.Sprintf("w%d-%d", writer, i))
+				if client.Create(ctx, secret) != nil {
+					return
+				}
+				written <- secret.GetName()
+			}
+		}()
+	}
+	for ended := 0; ended < writers; {
+		if name := <-written; name == "" {
+			ended++
+		} else if s.acknowledged = append(s.acknowledged, name); len(s.acknowledged) == beforeTheCut {
+			go boot.CutPower() // while the writers go on
+		}
+	}
+	require.GreaterOrEqual(t, len(s.acknowledged), beforeTheCut)
+	boot.CutPower()
+}
+
+func (s *survivor) requireEveryWrite(t *testing.T, boot shell) {
+	t.Helper()
+	stored, err := kube.Get[corev1.SecretList](t.Context(), boot.connect(t), "/api/v1/namespaces/default/secrets")
+	require.NoError(t, err)
+	var names []string
+	for _, secret := range stored.Items {
+		names = append(names, secret.Name)
+	}
+	require.Subset(t, names, s.acknowledged)
+	require.Regexp(t, `^/dev/vd[b-z] imgbuild-etcd$`, boot.run(t, "findmnt -rno SOURCE,LABEL "+node.EtcdDir))
+	t.Logf("%d writes were acknowledged, and %d are stored", len(s.acknowledged), len(names))
+}
+
+// reimage writes a rebuilt image over the disk, and boots it as far as the step.
+func (s *survivor) reimage(t *testing.T, version string, until node.Step) shell {
+	t.Helper()
+	s.Write(t, "imgbuild.yaml", example(t, "quickstart")+fmt.Sprintf(survivorSettings, version, "changing.bu"))
+	s.Write(t, "changing.bu", fmt.Sprintf(changingFile, "second"))
+	s.Lock(t)
+	s.Succeed(t, "build", "-o", "rebuilt")
+	writeOver(t, s.machine, s.Path("rebuilt/quickstart.raw"))
+	boot := powerOn(t, s.machine)
+	require.Contains(t, boot.await(t, node.StepEtcdDisk, node.Done).Detail, "kept")
+	boot.await(t, until, node.Done)
+	s.requireEveryWrite(t, boot)
+	require.Equal(t, "generation\nsecond", boot.run(t, "ls /etc/site; cat /etc/site/generation"))
+	return boot
+}
