@@ -16,6 +16,7 @@ import (
 
 	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
 )
 
 const secretsPath = "/api/v1/namespaces/default/secrets"
@@ -113,20 +114,27 @@ func revision(c cluster) int64 {
 func checkTwoWipedFoundNothing(s *site) {
 	t, wiped, survivor := s.t, s.controllers[:2], s.controllers[2]
 	t.Log("two are wiped while the survivor is off")
+	require.Eventually(t, func() bool {
+		return strings.Contains(testkit.Read(t, survivor.dir, node.EtcdDir, "member/snap/db"), "after-snapshot")
+	}, patience, pollEvery)
 	survivor.cutPower()
 	wiped[0].wipe()
 	wiped[1].wipe()
 	powerOn(wiped...)
 	awaitAll("etcd: waiting for etcd: this controller is blank, and founds nothing unless all are: cp3 does not answer", wiped...)
 
-	t.Log("the survivor alone has no quorum, but still gives a snapshot")
+	t.Log("the survivor alone has no quorum")
 	survivor.powerOn()
 	awaitAll("cp3 holds data, but takes no member: it has no quorum", wiped...)
 	for _, m := range wiped {
 		require.NoDirExists(t, m.path(node.EtcdDir+"/member"))
 		require.NoFileExists(t, m.path(node.StaticPodDir+"/etcd.yaml"))
 	}
-	require.FileExists(t, survivor.path(strings.TrimSpace(survivor.succeed("snapshot"))))
+
+	t.Log("the survivor's own snapshot brings the cluster back, with the latest write")
+	survivor.succeed("restore", strings.TrimSpace(survivor.succeed("snapshot")))
+	s.requireOneCluster()
+	require.True(t, s.admin(wiped[0]).has("after-snapshot"))
 }
 
 func checkRestore(s *site, snapshot string, lastSeen int64) {

@@ -40,7 +40,7 @@ func newSite(t *testing.T) *site {
 	t.Cleanup(func() {
 		for _, m := range s.all {
 			if t.Failed() {
-				out, _ := exec.CommandContext(context.Background(), "sh", "-c", `cd "$0"/run && tail -n 8 *.log | cut -c -400; cat imgbuild/steps`, m.dir).CombinedOutput()
+				out, _ := exec.CommandContext(context.Background(), "sh", "-c", `cd "$0"/run && tail -n 3 *.log | cut -c -300; grep -v started imgbuild/steps`, m.dir).CombinedOutput()
 				t.Logf("on %s:\n%s", m.name, out)
 			}
 		}

@@ -85,8 +85,7 @@ func checkDenials(s *site, worker *machine) {
 	}{
 		{kubelet, serving, "db1", []string{"db1", "192.0.2.21"}, "Approved "},
 		{kubelet, serving, "db1", []string{"db1", "192.0.2.99"}, "Denied 192.0.2.99 is no name or address of the node db1"},
-		{kubelet, serving, "general-1", []string{"general-1"}, "Denied system:node:db1 may not ask"},
-		{kubelet, client, "new", nil, "Denied system:node:db1 may not ask"},
+		{joiner, serving, "new", []string{"new"}, "may not ask for this on behalf of new"},
 		{joiner, client, "general-1", nil, "Denied another machine is the node general-1"},
 		{joiner, client, "cp2", nil, `Denied a worker cannot be called "cp2"`},
 	} {

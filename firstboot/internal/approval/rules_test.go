@@ -73,6 +73,16 @@ func TestWorkerGetsNoCertificateForWhatIsNotItsOwn(t *testing.T) {
 	}
 }
 
+// Newer API servers refuse this themselves.
+func TestNodeGetsNoCertificateForAnother(t *testing.T) {
+	for _, signer := range []string{certificatesv1.KubeletServingSignerName, certificatesv1.KubeAPIServerClientKubeletSignerName} {
+		csr := servingRequest(t, "w2", "w2")
+		csr.Spec.Username, csr.Spec.SignerName = node.NodeUserPrefix+"w1", signer
+		_, objection := rules{}.judge(csr)
+		require.ErrorContains(t, objection, "system:node:w1 may not ask")
+	}
+}
+
 func TestOthersRequestsAreLeftAlone(t *testing.T) {
 	csr := servingRequest(t, "w1", "w1")
 	require.True(t, isOurs(csr))

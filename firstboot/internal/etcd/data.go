@@ -20,8 +20,9 @@ import (
 
 // Beside etcd's own folder, and so on the same disk.
 const (
-	memberDir  = node.EtcdDir + "/member"
-	originFile = node.EtcdDir + "/imgbuild-origin.json"
+	memberDir    = node.EtcdDir + "/member"
+	databaseFile = memberDir + "/snap/db"
+	originFile   = node.EtcdDir + "/imgbuild-origin.json"
 	// resetFile is another controller's order to set the data aside.
 	resetFile = node.EtcdDir + "/imgbuild-reset"
 )
@@ -89,7 +90,7 @@ func (m *Member) checkData() error {
 		return err
 	case hasData():
 		return m.accept("the data in "+node.EtcdDir, stored)
-	case host.Exists(memberDir + "/snap/db"):
+	case host.Exists(databaseFile):
 		return fmt.Errorf("%s has lost its log; move the folder away to rejoin, or restore a snapshot", memberDir)
 	}
 	return os.Remove(originFile)

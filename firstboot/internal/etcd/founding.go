@@ -102,11 +102,35 @@ func (m *Member) acceptCluster(ctx context.Context, cluster *clientv3.Client) er
 	return m.accept("the cluster's data", stored.Kvs[0].Value)
 }
 
+// takeTurn keeps two controllers from asking to join at once. etcd would refuse the second,
+// but only after logging the request, and members that replay that log call a peer that never was.
+func takeTurn(ctx context.Context, cluster *clientv3.Client) (release func(), err error) {
+	const turnKey = "/imgbuild/joining"
+	lease, err := cluster.Grant(ctx, int64(requestTimeout.Seconds()))
+	if err != nil {
+		return nil, err
+	}
+	release = func() { _, _ = cluster.Revoke(ctx, lease.ID) } // or else it runs out
+	taken, err := cluster.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(turnKey), "=", 0)).Then(clientv3.OpPut(turnKey, "", clientv3.WithLease(lease.ID))).Commit()
+	if err == nil && !taken.Succeeded {
+		err = errors.New("another controller is joining")
+	}
+	if err != nil {
+		release()
+	}
+	return release, err
+}
+
 // join takes the place of this controller's old member, as a learner, which has no vote until it has caught up.
 func (m *Member) join(ctx context.Context, progress *steps.Progress, cluster *clientv3.Client) error {
 	if err := m.acceptCluster(ctx, cluster); err != nil {
 		return err
 	}
+	release, err := takeTurn(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	defer release()
 	listed, err := cluster.MemberList(ctx)
 	if err != nil || hasData() { // the pod may have started meanwhile, and then the member is no old one
 		return err
@@ -124,6 +148,9 @@ func (m *Member) join(ctx context.Context, progress *steps.Progress, cluster *cl
 		i = -1
 	}
 	if i < 0 {
+		if other := slices.IndexFunc(members, func(member *etcdserverpb.Member) bool { return member.IsLearner && !isOurs(member) }); other >= 0 {
+			return fmt.Errorf("the controller at %s is still a learner, and etcd takes one at a time", members[other].PeerURLs[0])
+		}
 		added, err := cluster.MemberAddAsLearner(ctx, []string{peerURL(m.Member())})
 		if err != nil {
 			return err

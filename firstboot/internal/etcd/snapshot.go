@@ -38,14 +38,12 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 		return "", err
 	}
 	defer taking.Close()
-	if err := m.with(ctx, node.Loopback, checkRoom); err != nil {
+	if err := checkRoom(); err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
-	defer cancel()
 	unverified := node.SnapshotDir + "/.unverified"
 	defer os.Remove(unverified)
-	if _, err := snapshots.Save(ctx, m.clientConfig(node.Loopback), unverified); err != nil {
+	if err := m.save(ctx, unverified); err != nil {
 		return "", err
 	}
 	if _, err := verify(unverified); err != nil {
@@ -59,19 +57,58 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 	return file, thin(node.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
 }
 
-// checkRoom keeps a snapshot from filling the state so far that the kubelet evicts pods.
-func checkRoom(ctx context.Context, local *clientv3.Client) error {
-	own, err := local.Status(ctx, local.Endpoints()[0])
+// save falls back on etcd's own file, since a member that started without a quorum serves no client.
+func (m *Member) save(ctx context.Context, file string) error {
+	silence := m.with(ctx, node.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+		_, err := local.Status(ctx, local.Endpoints()[0])
+		return err
+	})
+	if silence != nil {
+		if err := copyAtRest(file); err != nil {
+			return fmt.Errorf("etcd does not answer (%w), and its file cannot be copied: %w", silence, err)
+		}
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+	defer cancel()
+	_, err := snapshots.Save(ctx, m.clientConfig(node.Loopback), file)
+	return err
+}
+
+// copyAtRest reads the database twice, to be sure that nothing wrote to it meanwhile.
+func copyAtRest(file string) error {
+	source, err := os.Open(databaseFile)
 	if err != nil {
 		return err
+	}
+	defer source.Close()
+	copied, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	first, second := sha256.New(), sha256.New()
+	size, copyErr := io.Copy(io.MultiWriter(copied, first), source)
+	_, rereadErr := io.Copy(second, io.NewSectionReader(source, 0, size+1))
+	_, hashErr := copied.Write(first.Sum(nil))
+	if err := errors.Join(copyErr, rereadErr, hashErr, copied.Close()); err != nil || bytes.Equal(first.Sum(nil), second.Sum(nil)) {
+		return err
+	}
+	return errors.New("it is being written to")
+}
+
+// checkRoom keeps a snapshot from filling the state so far that the kubelet evicts pods.
+func checkRoom() error {
+	database, err := os.Stat(databaseFile)
+	if err != nil {
+		return fmt.Errorf("this controller has no data: %w", err)
 	}
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(node.SnapshotDir, &disk); err != nil {
 		return err
 	}
 	const keptFreePercent = 15
-	if left := int64(disk.Bavail)*disk.Bsize - own.DbSize; left < int64(disk.Blocks)*disk.Bsize*keptFreePercent/100 {
-		return fmt.Errorf("a snapshot of %d MiB would leave less than %d%% of %s free; enlarge the disk, or keep fewer", own.DbSize>>20, keptFreePercent, node.SnapshotDir)
+	if left := int64(disk.Bavail)*disk.Bsize - database.Size(); left < int64(disk.Blocks)*disk.Bsize*keptFreePercent/100 {
+		return fmt.Errorf("a snapshot of %d MiB would leave less than %d%% of %s free; enlarge the disk, or keep fewer", database.Size()>>20, keptFreePercent, node.SnapshotDir)
 	}
 	return nil
 }
