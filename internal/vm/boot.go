@@ -93,12 +93,27 @@ var fatalLines = []struct {
 	{regexp.MustCompile(`You are in emergency mode|Freezing execution`), "systemd gave up"},
 }
 
+// emulatorSlip is a kernel's panic on a breakpoint that it has already removed. With several threads,
+// QEMU now and then goes on running code that another processor has patched.
+const (
+	emulatorSlip = "Oops: int3"
+	mostSlips    = 2
+)
+
 func (b *Boot) watch(console io.Reader) {
 	poweredOn, lines := time.Now(), bufio.NewReader(console)
+	slips, restarting := 0, false
 	for {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return
+		}
+		if !b.KVM && !restarting && slips < mostSlips && strings.Contains(line, emulatorSlip) {
+			slips, restarting = slips+1, true
+			b.log.Printf("%sQEMU's emulated CPU ran stale code, which is no fault of the image; the machine restarts", b.label)
+		}
+		if restarting = restarting && !strings.Contains(line, "imgbuild: "); restarting {
+			continue
 		}
 		for _, fatal := range fatalLines {
 			if found := fatal.pattern.FindString(line); found != "" {

@@ -8,7 +8,7 @@ import (
 
 // emulatedArguments spare an emulated CPU work that protects nothing there.
 // The EFI stub adds them from SMBIOS, and only while Secure Boot is off.
-const emulatedArguments = "mitigations=off init_on_alloc=0 norandmaps nowatchdog"
+const emulatedArguments = "mitigations=off init_on_alloc=0 norandmaps nowatchdog panic=1"
 
 // escape keeps a comma in a path from starting another option.
 func escape(path string) string { return strings.ReplaceAll(path, ",", ",,") }

@@ -32,3 +32,19 @@ func TestBootThatDoesNotFinishIsExplained(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestOnlyAnEmulatorsSlipIsForgiven(t *testing.T) {
+	const (
+		panicked = "Kernel panic - not syncing\n"
+		slipped  = "Oops: int3: 0000 [#1]\nOops: int3: 0000 [#2]\n" + panicked + "imgbuild: root: started\n"
+	)
+	for _, c := range []struct {
+		console     string
+		kvm, doomed bool
+	}{{slipped, false, false}, {slipped, true, true}, {slipped + panicked, false, true}, {strings.Repeat(slipped, 3), false, true}} {
+		boot := &Boot{Machine: &Machine{host: host{KVM: c.kvm}, log: testkit.Quiet()}, changed: make(chan struct{})}
+		boot.doomed, boot.doom = context.WithCancelCause(t.Context())
+		boot.watch(strings.NewReader(c.console))
+		require.Equal(t, c.doomed, boot.doomed.Err() != nil, c)
+	}
+}

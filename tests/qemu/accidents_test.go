@@ -46,7 +46,9 @@ func checkGarbageCollection(t *testing.T, boot shell) {
 	const ctr, list = "ctr -n k8s.io ", "ctr -n k8s.io images list --quiet | grep -v ^sha256: "
 	before := boot.run(t, list+"| grep -v unpinned")
 	boot.run(t, "for name in $("+ctr+"images list | grep $("+ctr+"images list name==example.test/unpinned:1 | grep -o 'sha256:[0-9a-f]*') | cut -d' ' -f1); do "+
-		ctr+"images label $name io.cri-containerd.pinned= || exit; done; systemctl restart kubelet")
+		ctr+"images label $name io.cri-containerd.pinned= || exit; done")
+	// The kubelet takes the disk for full, and so removes every image that it may.
+	boot.run(t, `sed -i 's/^{/{"evictionHard": {"imagefs.available": "99%"}, "imageMinimumGCAge": "1s", /' `+node.ActiveKubeletConfig+" && systemctl restart kubelet")
 	boot.awaitSuccess(t, "! "+list+"| grep unpinned")
 	require.Equal(t, before, boot.run(t, list))
 	require.Equal(t, "unused", boot.run(t, "mkdir /run/m && "+ctr+"images mount --snapshotter erofs example.test/unused:1 /run/m >&2 && cat /run/m/name"))

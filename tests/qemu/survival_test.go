@@ -22,11 +22,10 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// The kubelet takes the disk for full, and so removes every image that it may.
 const survivorSettings = `
 etcd: {disk: /dev/disk/by-id/virtio-data0, snapshots: {every: 2m}}
 images: [{name: "example.test/unused:1", from: unused}, {name: "example.test/unpinned:1", from: unpinned}]
-kubernetes: {version: "%s", kubelet: {config: {imageGCHighThresholdPercent: 1, imageGCLowThresholdPercent: 0, imageMinimumGCAge: 1s}}}
+kubernetes: {version: "%s"}
 butane: [%s]
 `
 
