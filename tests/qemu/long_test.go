@@ -74,8 +74,7 @@ func TestRunHandsOverAKubeconfigForPlainKubectl(t *testing.T) {
 		return testkit.Outside(t, "kubectl", append([]string{"--kubeconfig", kubeconfig, "--namespace", "kube-system"}, args...)...)
 	}
 	require.Regexp(t, `controller +Ready .*\nworker-1 +Ready `, kubectl("get", "nodes"))
-	p.Write(t, "pod.json", podOnWorker)
-	kubectl("create", "--filename", p.Path("pod.json"))
+	kubectl("create", "--filename", testkit.Write(t, t.TempDir(), "pod.json", podOnWorker))
 	kubectl("wait", "--for=condition=Ready", "--timeout=10m", "pod/probe")
 	require.Contains(t, kubectl("get", "pod", "kube-apiserver-controller", "--output=yaml"), "--kubelet-certificate-authority=")
 	require.Eventually(t, func() bool { return strings.Contains(kubectl("logs", "probe"), "probe serves") }, patience, time.Second)
