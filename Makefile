@@ -1,4 +1,4 @@
-.PHONY: build demo lint test test-qemu test-long
+.PHONY: build demo lint test test-qemu test-long bench
 
 # Tests wait on conditions, so these limits only end a run that hangs. -count=1 because
 # the test cache cannot see what the installed command reads.
@@ -29,3 +29,6 @@ test-qemu:
 test-long:
 	mkdir -p bin
 	$(BOOT_TESTS) -tags long ./tests/native ./tests/qemu
+
+bench:
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h -p 1 ./tests/...

@@ -43,6 +43,9 @@ func (o *ownConfig) addComponentFiles(s *spec.Spec) error {
 	if !s.Release.HasPodSecurityPolicy() {
 		err = cmp.Or(err, o.addConfig(s, node.AdmissionConfig, nil))
 	}
+	if !s.Network.PodsReachMetadata {
+		err = cmp.Or(err, o.addConfig(s, "/etc/imgbuild/metadata.nft", nil))
+	}
 	if k.CloudProvider.Config != "" {
 		err = cmp.Or(err, o.addLocalFile(node.CloudConfig, s.Path(k.CloudProvider.Config)))
 	}

@@ -58,6 +58,14 @@ func TestAggregationCanBeTurnedOff(t *testing.T) {
 	}
 }
 
+func TestSpecCanLetPodsReachMetadata(t *testing.T) {
+	for _, allowed := range []bool{true, false} {
+		config, err := Render(testkit.Spec(t, t.TempDir(), fmt.Sprintf("network: {podsReachMetadata: %t}", allowed)), nil)
+		require.NoError(t, err)
+		require.Equal(t, allowed, !strings.Contains(string(config.Butane), "metadata.nft"))
+	}
+}
+
 func TestKeyAmongCACertificatesIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	authority, err := pki.NewAuthority("site", time.Now())

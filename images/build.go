@@ -36,6 +36,8 @@ var kernelArguments = []string{
 	// The agent reports through the kernel's log, which is otherwise rate-limited.
 	"printk.devkmsg=on",
 	"panic=30",
+	// What EBS asks for. udev gives other NVMe disks their usual limit back.
+	"nvme_core.io_timeout=4294967295",
 }
 
 // Disk is a finished image that has not been written out yet.

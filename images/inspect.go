@@ -18,7 +18,6 @@ import (
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
-	"imgbuild/internal/tool"
 )
 
 // Inspection is what an image file says of itself.
@@ -68,29 +67,6 @@ func Inspect(ctx context.Context, name string) (*Inspection, error) {
 	return image, nil
 }
 
-func (i *Inspection) openRaw(ctx context.Context) (*os.File, error) {
-	file, err := os.Open(i.Path)
-	if err != nil {
-		return nil, err
-	}
-	magic := make([]byte, 4)
-	if n, _ := file.ReadAt(magic, 0); string(magic[:n]) != "QFI\xfb" {
-		i.Format = Raw
-		return file, nil
-	}
-	file.Close()
-	i.Format = QCOW2
-	if file, err = os.CreateTemp("", "imgbuild-"); err != nil {
-		return nil, err
-	}
-	defer os.Remove(file.Name())
-	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "convert", "-f", "qcow2", "-O", "raw", i.Path, file.Name())); err != nil {
-		file.Close()
-		return nil, err
-	}
-	return file, nil
-}
-
 func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Partitions, err = disk.Partitions(raw); err != nil {
 		return err
@@ -128,15 +104,8 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if err != nil {
 		return err
 	}
-	partition := io.NewSectionReader(raw, root.Start, root.Size)
-	tree, rootHash, err := verity.Tree(partition, boot.HashOffset)
-	if err != nil {
+	if i.RootIntact, err = verity.Verify(io.NewSectionReader(raw, root.Start, root.Size), boot.HashOffset, boot.RootHash); err != nil {
 		return fmt.Errorf("read the root: %w", err)
 	}
-	stored := make([]byte, len(tree))
-	if _, err := partition.ReadAt(stored, boot.HashOffset); err != nil {
-		return fmt.Errorf("read the root's hashes: %w", err)
-	}
-	i.RootIntact = rootHash == boot.RootHash && slices.Equal(tree, stored)
 	return nil
 }

@@ -16,12 +16,14 @@ type Manifest struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
 	// ID is the same for every format of one build.
-	ID                string        `json:"id"`
-	Sources           spec.Sources  `json:"sources"`
-	Kubernetes        string        `json:"kubernetes"`
-	Network           spec.Provider `json:"network"`
-	Domain            string        `json:"domain"`
-	PodSecurityPolicy bool          `json:"podSecurityPolicy"`
+	ID         string        `json:"id"`
+	Sources    spec.Sources  `json:"sources"`
+	Kubernetes string        `json:"kubernetes"`
+	Network    spec.Provider `json:"network"`
+	// Encapsulation is set for the calico provider.
+	Encapsulation     spec.Encapsulation `json:"encapsulation,omitempty"`
+	Domain            string             `json:"domain"`
+	PodSecurityPolicy bool               `json:"podSecurityPolicy"`
 	// MultiNode is true of an image that waits for a node config.
 	MultiNode  bool                  `json:"multiNode,omitempty"`
 	EtcdDisk   string                `json:"etcdDisk,omitempty"`
@@ -58,6 +60,9 @@ func describe(s *spec.Spec, set *artifacts.Set, config []byte) Manifest {
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
 		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk,
 		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
+	}
+	if s.Network.Provider == spec.Calico {
+		m.Encapsulation = s.Network.Encapsulation
 	}
 	for _, image := range set.Images {
 		baked := BakedImage{Name: image.Ref, Digest: image.Digest()}

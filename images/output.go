@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/vhd"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
@@ -27,9 +29,18 @@ type Format string
 const (
 	Raw   Format = "raw"
 	QCOW2 Format = "qcow2"
+	VHD   Format = "vhd"
 )
 
-var allFormats = []Format{Raw, QCOW2}
+var allFormats = []Format{Raw, QCOW2, VHD}
+
+// QEMUName is what QEMU calls the format.
+func (f Format) QEMUName() string {
+	if f == VHD {
+		return "vpc"
+	}
+	return string(f)
+}
 
 // BootSize is how large a disk qcow2 files and local VMs get. Unused space costs nothing.
 func BootSize(imageSize int64) int64 { return 16<<30 + 2*node.RootSlot(imageSize) }
@@ -104,10 +115,14 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 	var sums []byte
 	for _, format := range formats {
 		name := fileName(format)
-		if format == QCOW2 {
-			if err := writeQCOW2(ctx, raw, filepath.Join(dir, name)); err != nil {
-				return manifest, nil, err
-			}
+		switch format {
+		case QCOW2:
+			err = writeQCOW2(ctx, raw, filepath.Join(dir, name))
+		case VHD:
+			err = writeVHD(raw, filepath.Join(dir, name), manifest.ID)
+		}
+		if err != nil {
+			return manifest, nil, err
 		}
 		blob, err := cache.HashFile(filepath.Join(dir, name))
 		if err != nil {
@@ -124,6 +139,22 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 		return manifest, nil, err
 	}
 	return manifest, append(names, "manifest.json", "SHA256SUMS"), os.WriteFile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644)
+}
+
+func writeVHD(raw, out, id string) error {
+	source, err := os.Open(raw)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	dest, err := os.Create(out)
+	if err != nil {
+		return err
+	}
+	err = copySparse(dest, source)
+	size, seekErr := dest.Seek(0, io.SeekEnd)
+	_, writeErr := dest.Write(vhd.Footer(size, id))
+	return errors.Join(err, seekErr, writeErr, dest.Close())
 }
 
 func writeQCOW2(ctx context.Context, raw, out string) error {

@@ -131,6 +131,7 @@ func (a *app) replaceTokenCommand() *cobra.Command {
 func (a *app) configCommand() *cobra.Command {
 	var flags clusterFlags
 	var request nodeconfig.Request
+	var pointTo string
 	command := &cobra.Command{
 		Use: "config NODE | --pool NAME", Short: "Print the Ignition config of one node, or of a pool of workers", Args: cobra.MaximumNArgs(1),
 		Example: "  imgbuild config cp1 -o cp1.ign\n  imgbuild config --pool general -o general.ign",
@@ -149,12 +150,18 @@ func (a *app) configCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if pointTo != "" {
+				if config, err = nodeconfig.Pointer(config, pointTo); err != nil {
+					return err
+				}
+			}
 			return a.emitPrivate(flags.output, config)
 		},
 	}
 	flags.addSecrets(command)
 	flags.addOutput(command)
 	command.Flags().StringVar(&request.Pool, "pool", "", "a config that any number of workers share; the name starts their host names")
+	command.Flags().StringVar(&pointTo, "pointer", "", "print instead a config with no secret, which fetches this one from a `URL` such as s3://bucket/cp1.ign")
 	command.Flags().StringArrayVar(&request.Merge, "merge", nil, "a Butane or Ignition file to add, for what must not be in the image")
 	return command
 }

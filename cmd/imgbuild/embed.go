@@ -1,13 +1,14 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
 )
 
 func (a *app) embedCommand() *cobra.Command {
@@ -19,14 +20,14 @@ func (a *app) embedCommand() *cobra.Command {
 			if output == "" {
 				return fault.Inputf("name the copy with -o")
 			}
-			if platform != "" && !spec.IsPlatform(platform) {
-				return fault.Inputf("--platform: %q is not one of %v", platform, spec.Platforms)
+			if platform != "" && !slices.Contains(node.Platforms, node.Platform(platform)) {
+				return fault.Inputf("--platform: %q is not one of %v", platform, node.Platforms)
 			}
 			config, err := nodeconfig.Read(args[1])
 			if err != nil {
 				return err
 			}
-			stamp := node.Stamp{Platform: platform}
+			stamp := node.Stamp{Platform: node.Platform(platform)}
 			if stamp.Config, err = config.JSON(); err != nil {
 				return err
 			}

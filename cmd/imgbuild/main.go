@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"imgbuild/images/publish"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/progress"
 )
@@ -31,6 +33,7 @@ type app struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the cleaning up
 	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	os.Exit(code)
@@ -50,7 +53,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
 		a.inspectCommand(), a.secretsCommand(), a.configCommand(), a.kubeconfigCommand(), a.embedCommand(),
-		a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
+		a.publishCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -60,6 +63,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case err == nil:
 		return 0
 	case ctx.Err() != nil:
+		if leftover, is := errors.AsType[*publish.LeftoverError](err); is {
+			leftover.Cause = errors.New("interrupted")
+			fmt.Fprintln(stderr, "imgbuild:", leftover)
+			return exitFailed
+		}
 		fmt.Fprintln(stderr, "imgbuild: interrupted")
 		return exitFailed
 	case !usageChecked:

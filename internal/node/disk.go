@@ -38,7 +38,7 @@ type Boot struct {
 	RootHash   string
 	HashOffset int64
 	// Platform overrides the detected one.
-	Platform string
+	Platform Platform
 }
 
 // Arguments spells out b for the command line.
@@ -62,7 +62,7 @@ func ParseBoot(commandLine string) (b Boot, err error) {
 		case "imgbuild.hashoffset":
 			b.HashOffset, _ = strconv.ParseInt(value, 10, 64)
 		case "ignition.platform.id":
-			b.Platform = value
+			b.Platform = Platform(value)
 		}
 	}
 	if b.ImageID == "" || b.RootUUID == "" || b.RootHash == "" || b.HashOffset <= 0 {

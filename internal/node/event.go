@@ -29,6 +29,9 @@ const (
 	StepReady        Step = "ready"
 )
 
+// StepAzureReady runs beside the others, on Azure only.
+const StepAzureReady Step = "azure-ready"
+
 // AddonSteps apply objects, in this order.
 var AddonSteps = []Step{StepAPIAccess, StepPodSecurity, StepKubeProxy, StepNetwork, StepDNS, StepManifests}
 

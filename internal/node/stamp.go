@@ -16,7 +16,7 @@ const stampVersion = 1
 type Stamp struct {
 	Version int `json:"version"`
 	// Platform overrides the detected one.
-	Platform string `json:"platform,omitempty"`
+	Platform Platform `json:"platform,omitempty"`
 	// Config is a node config, as Ignition JSON.
 	Config json.RawMessage `json:"config,omitempty"`
 }

@@ -4,23 +4,32 @@ package progress
 import (
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/term"
 )
 
 // Log writes whole lines and is safe for concurrent use.
 type Log struct {
-	mu  sync.Mutex
-	out io.Writer
+	mu       sync.Mutex
+	out      io.Writer
+	terminal bool
+	barWidth int // of the bar on the last line
 }
 
 // New logs to out.
-func New(out io.Writer) *Log { return &Log{out: out} }
+func New(out io.Writer) *Log {
+	file, isFile := out.(*os.File)
+	return &Log{out: out, terminal: isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"}
+}
 
 // Printf writes one line.
 func (l *Log) Printf(format string, args ...any) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.showBar("")
 	fmt.Fprintf(l.out, format+"\n", args...)
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
 )
 
 // An image's name starts its nodes' host names, and leaves room for a suffix.
@@ -62,7 +63,7 @@ func (c *checker) check() {
 		c.failf("revision", "must not be negative")
 	}
 	for i := range c.Platforms {
-		oneOf(c, item("platforms", i), &c.Platforms[i], Platforms...)
+		oneOf(c, item("platforms", i), &c.Platforms[i], node.Platforms...)
 	}
 	c.checkKubernetes()
 	c.checkNetwork()
@@ -72,6 +73,7 @@ func (c *checker) check() {
 	c.checkCluster()
 	c.checkEtcd()
 	c.checkAllowedFiles()
+	c.checkPublish()
 }
 
 func (c *checker) checkURL(key, text string) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"imgbuild/internal/catalog"
+	"imgbuild/internal/node"
 )
 
 // Network chooses and configures the pod network.
@@ -19,6 +20,8 @@ type Network struct {
 	Encapsulation    Encapsulation `yaml:"encapsulation"`
 	CrossSubnet      bool          `yaml:"crossSubnet"`
 	AddressDetection string        `yaml:"addressDetection"`
+	// PodsReachMetadata lets ordinary pods read a cloud's metadata service, and so the node's secrets.
+	PodsReachMetadata bool `yaml:"podsReachMetadata"`
 }
 
 // Provider is a network addon.
@@ -83,7 +86,7 @@ func (c *checker) checkNetwork() {
 
 func (c *checker) checkCalico() {
 	n := c.Network
-	if n.Encapsulation == IPIP && slices.Contains(c.Platforms, Azure) {
+	if n.Encapsulation == IPIP && slices.Contains(c.Platforms, node.Azure) {
 		c.failf("network.encapsulation", "ipip cannot work on azure, which `platforms` lists: Azure drops IPIP packets; use vxlan")
 	}
 	if n.CrossSubnet && n.Encapsulation == Unencapsulated {

@@ -4,12 +4,12 @@ package spec
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"imgbuild/internal/catalog"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/imageref"
+	"imgbuild/internal/node"
 )
 
 // FormatVersion is the only spec format so far.
@@ -20,19 +20,20 @@ type Spec struct {
 	Version int    `yaml:"version"`
 	Name    string `yaml:"name"`
 	// Revision orders images whose addons the cluster could not otherwise tell apart.
-	Revision   int        `yaml:"revision"`
-	Platforms  []Platform `yaml:"platforms"`
-	Sources    Sources    `yaml:"sources"`
-	Kubernetes Kubernetes `yaml:"kubernetes"`
-	Network    Network    `yaml:"network"`
-	OS         OS         `yaml:"os"`
-	Images     []Image    `yaml:"images"`
-	Butane     []string   `yaml:"butane"`
-	Manifests  []string   `yaml:"manifests"`
-	Mirrors    []Mirror   `yaml:"mirrors"`
-	Cluster    Cluster    `yaml:"cluster"`
-	Nodes      []Node     `yaml:"nodes"`
-	Etcd       Etcd       `yaml:"etcd"`
+	Revision   int             `yaml:"revision"`
+	Platforms  []node.Platform `yaml:"platforms"`
+	Sources    Sources         `yaml:"sources"`
+	Kubernetes Kubernetes      `yaml:"kubernetes"`
+	Network    Network         `yaml:"network"`
+	OS         OS              `yaml:"os"`
+	Images     []Image         `yaml:"images"`
+	Butane     []string        `yaml:"butane"`
+	Manifests  []string        `yaml:"manifests"`
+	Mirrors    []Mirror        `yaml:"mirrors"`
+	Cluster    Cluster         `yaml:"cluster"`
+	Nodes      []Node          `yaml:"nodes"`
+	Etcd       Etcd            `yaml:"etcd"`
+	Publish    Publish         `yaml:"publish"`
 	// AllowSecrets lists the files that may hold a key or an identity although every node gets them.
 	AllowSecrets []AllowedFile `yaml:"allowSecrets"`
 
@@ -56,23 +57,6 @@ const (
 	Build   Sources = "build"
 	Release Sources = "release"
 )
-
-// Platform is a kind of machine that the image is meant for.
-type Platform string
-
-// The values of Platform.
-const (
-	QEMU  Platform = "qemu"
-	AWS   Platform = "aws"
-	Azure Platform = "azure"
-	Metal Platform = "metal"
-)
-
-// Platforms lists them all.
-var Platforms = []Platform{QEMU, AWS, Azure, Metal}
-
-// IsPlatform is true of one of their names.
-func IsPlatform(name string) bool { return slices.Contains(Platforms, Platform(name)) }
 
 // Image is a container image to bake. A plain string stands for its name.
 type Image struct {

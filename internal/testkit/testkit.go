@@ -16,12 +16,12 @@ import (
 )
 
 // Lack skips a test that lacks something. In CI, which installs everything, it fails.
-func Lack(t *testing.T, format string, args ...any) {
-	t.Helper()
+func Lack(tb testing.TB, format string, args ...any) {
+	tb.Helper()
 	if os.Getenv("CI") != "" {
-		t.Fatalf("lacking "+format, args...)
+		tb.Fatalf("lacking "+format, args...)
 	}
-	t.Skipf("lacking "+format, args...)
+	tb.Skipf("lacking "+format, args...)
 }
 
 // Setting returns an environment variable that names test input.
@@ -46,17 +46,23 @@ func Kubernetes124(t *testing.T) string {
 	return Setting(t, "IMGBUILD_TEST_KUBERNETES_1_24", "the programs of Kubernetes 1.24.3")
 }
 
-// Outside runs a program that we did not write, and returns what it said.
-func Outside(t *testing.T, program string, args ...string) string {
-	t.Helper()
+// Find returns the path of a program that we did not write.
+func Find(tb testing.TB, program string) string {
+	tb.Helper()
 	path, err := exec.LookPath(program)
 	if err != nil {
 		if path, err = exec.LookPath("/usr/sbin/" + program); err != nil {
-			Lack(t, "the program %s", program)
+			Lack(tb, "the program %s", program)
 		}
 	}
-	out, err := exec.CommandContext(t.Context(), path, args...).CombinedOutput()
-	require.NoError(t, err, "%s said: %s", program, out)
+	return path
+}
+
+// Outside runs one, and returns what it said.
+func Outside(tb testing.TB, program string, args ...string) string {
+	tb.Helper()
+	out, err := exec.CommandContext(tb.Context(), Find(tb, program), args...).CombinedOutput()
+	require.NoError(tb, err, "%s said: %s", program, out)
 	return string(out)
 }
 

@@ -23,6 +23,7 @@ const userName = "imgbuild"
 
 // access is the way in: a throwaway key that arrives in the node config, as any user's would.
 type access struct {
+	user   string
 	signer ssh.Signer
 	// hostKey is trusted when first seen, on a loopback port of our own, and must then stay.
 	hostKey ssh.PublicKey
@@ -40,13 +41,22 @@ func (m *Machine) writeAccess() error {
 	if err != nil {
 		return err
 	}
-	config, err := m.nodeConfig(strings.TrimSpace(string(ssh.MarshalAuthorizedKey(m.access.signer.PublicKey()))))
+	config, err := m.nodeConfig(m.LogInAs(userName))
 	return errors.Join(err, os.WriteFile(m.file(configFile), config, 0o600), os.WriteFile(m.file(keyFile), pem.EncodeToMemory(block), 0o600))
 }
 
 // SSHCommand logs in to the machine.
 func (m *Machine) SSHCommand() string {
 	return fmt.Sprintf("ssh -i %q -o UserKnownHostsFile=%q -p %d %s@127.0.0.1", m.file(keyFile), m.file("known_hosts"), m.sshPort, userName)
+}
+
+// NodeConfig is the one that QEMU offers, for a platform that takes it from elsewhere.
+func (m *Machine) NodeConfig() ([]byte, error) { return os.ReadFile(m.file(configFile)) }
+
+// LogInAs has later logins use the machine's key for another user, and returns that key as a line of authorized_keys.
+func (m *Machine) LogInAs(user string) string {
+	m.access.user = user
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(m.access.signer.PublicKey())))
 }
 
 // HostKey is the fingerprint of the key that the machine showed at the first login.
@@ -78,7 +88,7 @@ func (b *Boot) login(ctx context.Context) (*ssh.Client, error) {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	secured, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
-		User: userName, Auth: []ssh.AuthMethod{ssh.PublicKeys(b.access.signer)}, HostKeyCallback: b.access.checkHostKey,
+		User: b.access.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(b.access.signer)}, HostKeyCallback: b.access.checkHostKey,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("log in to the node: %w", err)

@@ -36,8 +36,18 @@ type Options struct {
 	Disks []string
 	// Online lets the guest reach what the host can.
 	Online bool
+	// Hardware makes it another kind of machine than `run` and `test` boot.
+	Hardware Hardware
 	// Console receives the serial console of every boot.
 	Console io.Writer
+}
+
+// Hardware is how a machine differs from the usual one.
+type Hardware struct {
+	// BootDevice is QEMU's device for the boot disk, with its options.
+	BootDevice string
+	// Arguments are added to QEMU's.
+	Arguments []string
 }
 
 // Machine keeps its disk from one boot to the next, until Close.
@@ -85,7 +95,7 @@ func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err er
 		return err
 	}
 	size := strconv.FormatInt(images.BootSize(image.Root().Size), 10)
-	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "create", "-f", "qcow2", "-F", string(image.Format), "-b", image.Path, m.Disk(), size)); err != nil {
+	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "create", "-f", "qcow2", "-F", image.Format.QEMUName(), "-b", image.Path, m.Disk(), size)); err != nil {
 		return err
 	}
 	variables, err := os.ReadFile(m.firmware.Variables)

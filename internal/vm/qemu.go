@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -30,7 +31,7 @@ func (m *Machine) arguments() []string {
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-machine", "q35",
 		"-smp", strconv.Itoa(m.options.CPUs), "-m", strconv.Itoa(m.options.MemoryMiB),
 		"-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false),
-		"-drive", "if=none,id=boot,format=qcow2,file=" + escape(m.file(overlayFile)), "-device", "virtio-blk-pci,drive=boot,bootindex=0",
+		"-drive", "if=none,id=boot,format=qcow2,file=" + escape(m.file(overlayFile)), "-device", cmp.Or(m.options.Hardware.BootDevice, "virtio-blk-pci") + ",drive=boot,bootindex=1",
 		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
 		"-fw_cfg", "name=opt/com.coreos/config,file=" + escape(m.file(configFile)),
 	}
@@ -41,6 +42,7 @@ func (m *Machine) arguments() []string {
 		id := dataSerial(i)
 		args = append(args, "-drive", "if=none,id="+id+",format=raw,file="+escape(disk), "-device", "virtio-blk-pci,drive="+id+",serial="+id)
 	}
+	args = append(args, m.options.Hardware.Arguments...)
 	if m.KVM {
 		return append(args, "-accel", "kvm", "-cpu", "host")
 	}

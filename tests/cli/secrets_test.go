@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"crypto/sha512"
 	"crypto/x509"
 	"fmt"
 	"io/fs"
@@ -199,6 +200,14 @@ func TestStaticAddressAndUsersOwnFilesGoIntoTheNodeConfig(t *testing.T) {
 	require.Equal(t, controllerName+"\n", files["/etc/hostname"])
 	require.Regexp(t, `(?s)MACAddress=52:54:00:ab:cd:01\n.*Address=192.168.100.101/24\nDNS=192.168.100.253\nDNS=192.168.100.252\n.*Gateway=192.168.100.254\n`,
 		files["/etc/systemd/network/10-static.network"])
+}
+
+func TestPointerHoldsOnlyTheHashOfTheConfig(t *testing.T) {
+	p := harness.NewProject(t, flannelSpec+fiveControllers())
+	p.Succeed(t, "secrets", "init")
+	require.JSONEq(t, fmt.Sprintf(`{"ignition": {"version": "3.5.0", "config": {"replace": {"source": "s3://b/c", "verification": {"hash": "sha512-%x"}}}}}`,
+		sha512.Sum512([]byte(p.Succeed(t, "config", controllerName)))), p.Succeed(t, "config", controllerName, "--pointer", "s3://b/c"))
+	require.Contains(t, p.Fail(t, 2, "config", "w1", "--pointer", "b/c"), "is no place to fetch a config from")
 }
 
 func TestBuildRefusesKeysAndIdentitiesUnlessThatFileIsAllowed(t *testing.T) {

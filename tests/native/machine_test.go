@@ -21,6 +21,7 @@ import (
 
 	"imgbuild/internal/node"
 	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
 )
 
 // machineVariable makes the test binary a machine's first process. It names the folder with the machine's files.
@@ -47,7 +48,7 @@ func (m *machine) powerOn() {
 	require.NoError(m.t, err)
 	require.NoError(m.t, m.process.Start())
 
-	ip(m.t, "link add "+m.name+" type veth peer name eth0 address "+m.mac()+" netns "+m.pid(), "link set "+m.name+" master "+bridge+" up")
+	harness.IP(m.t, "link add "+m.name+" type veth peer name eth0 address "+m.mac()+" netns "+m.pid(), "link set "+m.name+" master "+bridge+" up")
 	for _, command := range []string{"link set lo up", "address add " + m.address + "/24 dev eth0", "link set eth0 up", "route add default via " + gateway} {
 		testkit.Outside(m.t, "nsenter", append([]string{"--net", "--target", m.pid(), "ip"}, strings.Fields(command)...)...)
 	}
@@ -65,7 +66,7 @@ func (m *machine) cutPower() {
 	if m.process == nil {
 		return
 	}
-	ip(m.t, "link delete "+m.name)
+	harness.IP(m.t, "link delete "+m.name)
 	require.NoError(m.t, m.process.Process.Kill())
 	_ = m.process.Wait() // it was killed
 	m.process = nil

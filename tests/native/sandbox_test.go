@@ -7,10 +7,7 @@ package native
 import (
 	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -26,12 +23,6 @@ import (
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
-
-// programsVariable is set inside the sandbox, to a folder laid out as the images are.
-const programsVariable = "IMGBUILD_TEST_NATIVE_PROGRAMS"
-
-// commandVariable is set there too, to the installed command.
-const commandVariable = "IMGBUILD_TEST_NATIVE_COMMAND"
 
 // The sandbox's network. Nothing answers at the gateway.
 const (
@@ -56,23 +47,13 @@ func (r release) with(rest string) string {
 	return "sources: build\nkubernetes: {" + string(r) + "}\n" + rest
 }
 
-// inSandbox runs the calling test again in new namespaces, where it calls body.
-// There the node's own paths and ports are free to use, and all processes end with it.
+// inSandbox calls body in namespaces where the node's own paths and ports are free to use.
 func inSandbox(t *testing.T, r release, body func()) {
 	t.Helper()
-	if os.Getenv(programsVariable) != "" {
+	harness.Closed(t, func() string { return programs(t, r) }, func() {
 		furnish(t)
 		body()
-		return
-	}
-	exactly := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd := exec.CommandContext(t.Context(), "unshare", "--user", "--map-root-user", "--mount", "--net", "--uts", "--pid", "--kill-child", "--mount-proc",
-		os.Args[0], "-test.v", "-test.timeout=30m", "-test.run="+exactly)
-	cmd.Env = append(os.Environ(), programsVariable+"="+programs(t, r), commandVariable+"="+harness.Binary)
-	out, err := cmd.CombinedOutput()
-	t.Logf("%s", out)
-	require.NoError(t, err)
-	require.Contains(t, string(out), "--- PASS: "+t.Name())
+	})
 }
 
 var unpacked = map[release]string{}
@@ -80,10 +61,6 @@ var unpacked = map[release]string{}
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(machineVariable); dir != "" {
 		log.Fatal(bootMachine(dir, os.Args[1]))
-	}
-	if os.Getenv(programsVariable) != "" {
-		harness.Binary = os.Getenv(commandVariable)
-		os.Exit(m.Run())
 	}
 	code := harness.Main(m)
 	for _, dir := range unpacked {
@@ -125,20 +102,12 @@ func programs(t *testing.T, r release) string {
 	return unpacked[r]
 }
 
-func program(path string) string { return filepath.Join(os.Getenv(programsVariable), path) }
-
-func ip(t *testing.T, commands ...string) {
-	t.Helper()
-	for _, command := range commands {
-		testkit.Outside(t, "ip", strings.Fields(command)...)
-	}
-}
+func program(path string) string { return filepath.Join(harness.Prepared(), path) }
 
 func furnish(t *testing.T) {
 	t.Helper()
-	require.Equal(t, 1, os.Getpid(), "not in the sandbox")
 	// A bridge keeps the address that it was given, whichever ports come and go.
-	ip(t, "link set lo up", "link add "+bridge+" address 02:00:00:00:00:07 type bridge", "link add spare type veth peer nowhere",
+	harness.IP(t, "link add "+bridge+" address 02:00:00:00:00:07 type bridge", "link add spare type veth peer nowhere",
 		"link set spare master "+bridge+" up", "link set nowhere up",
 		"address add 192.0.2.7/24 dev "+bridge, "link set "+bridge+" up", "route add default via "+gateway)
 	require.NoError(t, syscall.Sethostname([]byte(nodeName)))

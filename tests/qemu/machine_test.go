@@ -104,3 +104,12 @@ func (s shell) connect(t *testing.T) *kube.Client {
 	require.NoError(t, err)
 	return client
 }
+
+// bootToShell does not wait for Kubernetes.
+func bootToShell(t *testing.T, machine *vm.Machine) shell {
+	t.Helper()
+	boot := powerOn(t, machine)
+	boot.await(t, node.StepCertificates, node.Done)
+	boot.awaitSuccess(t, "systemctl is-active multi-user.target")
+	return boot
+}

@@ -34,15 +34,6 @@ func writeLayeredImage(t *testing.T, dir string) {
 	require.NoError(t, path.AppendImage(testkit.Image(t, "amd64", lower, upper)))
 }
 
-// bootToShell stops at the certificates, since these boots have no kubelet.
-func bootToShell(t *testing.T, machine *vm.Machine) shell {
-	t.Helper()
-	boot := powerOn(t, machine)
-	boot.await(t, node.StepCertificates, node.Done)
-	boot.awaitSuccess(t, "systemctl is-active multi-user.target")
-	return boot
-}
-
 const siteSettings = `
 butane: [site.bu]
 images: [{name: "example.test/layered:1", from: layered}]

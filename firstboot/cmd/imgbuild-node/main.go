@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"imgbuild/firstboot/internal/apiproxy"
+	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/cluster"
 	"imgbuild/firstboot/internal/early"
 	"imgbuild/firstboot/internal/probe"
@@ -41,6 +42,8 @@ var commands = []command{
 	{"control", "at boot: keep this controller in etcd, and let workers in", stage(cluster.Control)},
 	{"bootstrap", "at boot: apply the addons and wait until the node is ready", stage(cluster.Bootstrap)},
 	{"flannel-cni", "at boot: write the CNI config for flannel's lease", stage(cluster.WriteFlannelCNI)},
+	{"azure-ready", "at boot: tell Azure that the machine is provisioned", stage(cloud.ReportReady)},
+	{"disk-name", "for udev: print a cloud's name for a disk", cloud.PrintDiskName},
 	{"probe", "in the pods of `imgbuild test`: serve or fetch a page", probe.Run},
 }
 

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/node"
@@ -20,8 +21,10 @@ const sysroot = "/sysroot"
 type machine struct {
 	boot node.Boot
 	// disk is the kernel's name for the boot disk, such as vda.
-	disk  string
-	stamp node.Stamp
+	disk     string
+	stamp    node.Stamp
+	platform node.Platform
+	launch   cloud.Launch
 }
 
 // Run leaves the node's file systems at /sysroot, ready to be switched to.

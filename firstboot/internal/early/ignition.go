@@ -18,22 +18,12 @@ import (
 	"imgbuild/internal/node"
 )
 
-func detectPlatform() string {
-	const azureAssetTag = "7783-7084-3265-9085-8269-3286-77"
-	switch vendor := host.ReadLine("/sys/class/dmi/id/sys_vendor"); {
-	case vendor == "Amazon EC2":
-		return "aws"
-	case host.ReadLine("/sys/class/dmi/id/chassis_asset_tag") == azureAssetTag:
-		return "azure"
-	case vendor == "QEMU":
-		return "qemu"
-	}
-	return "metal"
-}
-
 func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past history) error {
-	platform := cmp.Or(m.boot.Platform, m.stamp.Platform, detectPlatform())
-	progress.Note("platform " + platform)
+	progress.Note("platform " + string(m.platform))
+	if err := m.readLaunch(ctx, progress); err != nil {
+		return err
+	}
+	platform := string(m.configSource(past))
 	// /run outlives the initramfs, and the config holds secrets.
 	defer os.Remove(fetchedConfig)
 

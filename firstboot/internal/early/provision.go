@@ -32,6 +32,9 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	if err := m.readStamp(); err != nil {
 		return err
 	}
+	if err := m.settlePlatform(); err != nil {
+		return err
+	}
 	id := m.boot.ImageID
 	if m.stamp.Config != nil {
 		// The same image with another node config stamped in counts as another image.
@@ -52,7 +55,7 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	if err := m.runIgnition(ctx, progress, history); err != nil {
 		return err
 	}
-	if err := writeIdentity(); err != nil {
+	if err := errors.Join(m.writeIdentity(), m.writeLaunchKeys()); err != nil {
 		return err
 	}
 	return host.Mark(appliedFile, id)
@@ -83,7 +86,7 @@ func mountEtc(layer string) error {
 }
 
 // writeIdentity puts into /etc what must stay the same from one image to the next.
-func writeIdentity() error {
+func (m *machine) writeIdentity() error {
 	id, err := host.Keep(stateDir+"/machine-id", newMachineID)
 	if err != nil {
 		return err
@@ -109,7 +112,7 @@ func writeIdentity() error {
 		return err
 	}
 	name, err := host.Keep(stateDir+"/hostname", func() ([]byte, error) {
-		return fmt.Appendf(nil, "%s-%.8s\n", cmp.Or(membership.Pool, cluster.Name), id), nil
+		return []byte(cmp.Or(m.launch.HostName, fmt.Sprintf("%s-%.8s", cmp.Or(membership.Pool, cluster.Name), id)) + "\n"), nil
 	})
 	if err != nil {
 		return err

@@ -79,7 +79,7 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	rootSize = (rootSize + int64(len(c.HashTree)) + mebibyte - 1) / mebibyte * mebibyte
-	size := rootStart + rootSize + mebibyte
+	size := End(Partition{Start: rootStart, Size: rootSize})
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
@@ -135,6 +135,9 @@ type Partition struct {
 	Start  int64  `json:"start"`
 	Size   int64  `json:"size"`
 }
+
+// End is the size of a built disk with that root. The backup table is in its last mebibyte.
+func End(root Partition) int64 { return root.Start + root.Size + mebibyte }
 
 // Partitions reads a disk's table.
 func Partitions(disk *os.File) (partitions []Partition, err error) {

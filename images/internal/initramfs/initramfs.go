@@ -33,12 +33,13 @@ var wanted = []string{
 	units + "initrd-udevadm-cleanup-db.service", units + "initrd-root-fs.target", units + "initrd-fs.target",
 	"/usr/lib/udev/rules.d/50-udev-default.rules", "/usr/lib/udev/rules.d/*-dm.rules", "/usr/lib/udev/rules.d/95-dm-notify.rules",
 	"/usr/lib/udev/rules.d/60-block.rules", "/usr/lib/udev/rules.d/60-persistent-storage.rules",
-	"/usr/lib/udev/rules.d/75-net-description.rules", "/usr/lib/udev/rules.d/80-drivers.rules",
+	"/usr/lib/udev/rules.d/66-cloud-disks.rules", "/usr/lib/udev/rules.d/75-net-description.rules", "/usr/lib/udev/rules.d/80-drivers.rules",
 	"/usr/lib/udev/rules.d/80-net-setup-link.rules", "/usr/lib/udev/rules.d/99-systemd.rules",
 
 	// The network, for a node config that must be fetched.
 	"/usr/lib/systemd/systemd-networkd", "/usr/lib/systemd/systemd-resolved", units + "systemd-networkd.s*", units + "systemd-resolved.service",
-	"/usr/lib/systemd/network/99-default.link", "/usr/lib/systemd/network/89-hardware.network", "/usr/lib/systemd/resolved.conf.d/*",
+	"/usr/lib/systemd/network/99-default.link", "/usr/lib/systemd/network/89-hardware.network",
+	"/usr/lib/systemd/network/80-azure-accelerated.network", "/usr/lib/systemd/resolved.conf.d/*",
 	"/etc/passwd", "/etc/group", "/etc/ssl/certs/ca-certificates.crt", "/usr/lib/os-release",
 
 	// What the agent and Ignition run.

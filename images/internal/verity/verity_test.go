@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,5 +24,18 @@ func TestVeritysetupComputesTheSameTree(t *testing.T) {
 
 		file := testkit.Write(t, t.TempDir(), "root", string(data)+string(tree))
 		testkit.Outside(t, "veritysetup", "verify", fmt.Sprintf("--hash-offset=%d", len(data)), file, file, rootHash)
+
+		whole := slices.Concat(data, tree)
+		verify := func() bool {
+			intact, err := verity.Verify(bytes.NewReader(whole), int64(len(data)), rootHash)
+			require.NoError(t, err)
+			return intact
+		}
+		require.True(t, verify())
+		for _, at := range []int{0, len(data) - 1, len(data) + 20, len(data) + verity.BlockSize, len(whole) - 1} {
+			whole[at]++
+			require.False(t, verify(), "byte %d of %d", at, len(whole))
+			whole[at]--
+		}
 	}
 }

@@ -29,6 +29,9 @@ func Checkout() string {
 
 // Main installs the command as a user would, and runs the tests.
 func Main(m *testing.M) int {
+	if Binary = os.Getenv(commandVariable); Binary != "" {
+		return m.Run()
+	}
 	dir, err := os.MkdirTemp("", "imgbuild-tests-")
 	if err != nil {
 		fmt.Println(err)

@@ -1,0 +1,34 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+)
+
+func readAWS(ctx context.Context) (launch Launch, err error) {
+	token, err := request(ctx, http.MethodPut, metadataService+"/latest/api/token", http.Header{"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": {"300"}}, "")
+	if err != nil {
+		return launch, err
+	}
+	get := func(path string) (string, error) {
+		return request(ctx, http.MethodGet, metadataService+"/2019-10-01/meta-data/"+path, http.Header{"X-Aws-Ec2-Metadata-Token": {token}}, "")
+	}
+	if launch.HostName, err = get("hostname"); err != nil {
+		return launch, err
+	}
+	listing, err := get("public-keys/")
+	if errors.Is(err, errNotFound) {
+		return launch, nil // launched without a key pair
+	}
+	for line := range strings.Lines(listing) {
+		index, _, _ := strings.Cut(line, "=")
+		key, err := get("public-keys/" + index + "/openssh-key")
+		if err != nil {
+			return launch, err
+		}
+		launch.SSHKeys = append(launch.SSHKeys, strings.TrimSpace(key))
+	}
+	return launch, err
+}

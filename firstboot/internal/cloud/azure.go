@@ -1,0 +1,71 @@
+package cloud
+
+import (
+	"context"
+	"encoding/json"
+	"encoding/xml"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+const wireServer = "http://168.63.129.16"
+
+func readAzure(ctx context.Context) (launch Launch, err error) {
+	answer, err := request(ctx, http.MethodGet, metadataService+"/metadata/instance/compute?api-version=2021-01-01", http.Header{"Metadata": {"true"}}, "")
+	if err != nil {
+		return launch, err
+	}
+	var compute struct {
+		Name       string
+		PublicKeys []struct{ KeyData string }
+	}
+	if err := json.Unmarshal([]byte(answer), &compute); err != nil {
+		return launch, fmt.Errorf("the metadata service's answer: %w", err)
+	}
+	for _, key := range compute.PublicKeys {
+		launch.SSHKeys = append(launch.SSHKeys, strings.TrimSpace(key.KeyData))
+	}
+	userData, err := request(ctx, http.MethodGet, metadataService+"/metadata/instance/compute/userData?api-version=2021-01-01&format=text", http.Header{"Metadata": {"true"}}, "")
+	launch.HostName, launch.HasUserData = compute.Name, userData != ""
+	return launch, err
+}
+
+// ReportReady keeps Azure from failing the deployment. It takes the provisioning disc away, so it comes after Ignition.
+func ReportReady(ctx context.Context) error {
+	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepAzureReady, Run: func(ctx context.Context, progress *steps.Progress) error {
+		return progress.Await(ctx, "Azure's WireServer", reportReady)
+	}})
+}
+
+func reportReady(ctx context.Context) error {
+	header := http.Header{"X-Ms-Version": {"2012-11-30"}, "X-Ms-Agent-Name": {"imgbuild"}}
+	answer, err := request(ctx, http.MethodGet, wireServer+"/machine?comp=goalstate", header, "")
+	if err != nil {
+		return err
+	}
+	var goal struct {
+		Incarnation string
+		Container   string `xml:"Container>ContainerId"`
+		Instance    string `xml:"Container>RoleInstanceList>RoleInstance>InstanceId"`
+	}
+	if err := xml.Unmarshal([]byte(answer), &goal); err != nil {
+		return fmt.Errorf("its goal state: %w", err)
+	}
+	health, err := xml.Marshal(struct {
+		XMLName     xml.Name `xml:"Health"`
+		Incarnation string   `xml:"GoalStateIncarnation"`
+		Container   string   `xml:"Container>ContainerId"`
+		Instance    string   `xml:"Container>RoleInstanceList>Role>InstanceId"`
+		State       string   `xml:"Container>RoleInstanceList>Role>Health>State"`
+	}{Incarnation: goal.Incarnation, Container: goal.Container, Instance: goal.Instance, State: "Ready"})
+	if err != nil {
+		return err
+	}
+	header.Set("Content-Type", "text/xml;charset=utf-8")
+	_, err = request(ctx, http.MethodPost, wireServer+"/machine?comp=health", header, xml.Header+string(health))
+	return err
+}

@@ -1,0 +1,55 @@
+package early
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"imgbuild/firstboot/internal/cloud"
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+// settlePlatform runs on every boot. What it writes to /run outlives the initramfs.
+func (m *machine) settlePlatform() error {
+	m.platform = cmp.Or(m.boot.Platform, m.stamp.Platform, cloud.Detect())
+	if server := cloud.TimeServer(m.platform); server != "" {
+		// The spec's timeServers make a file of the same name in /etc, which wins.
+		if err := host.WriteFile("/run/systemd/timesyncd.conf.d/imgbuild.conf", fmt.Appendf(nil, "[Time]\nNTP=%s\n", server), 0o644); err != nil {
+			return err
+		}
+	}
+	return host.WriteFile(node.PlatformDir+"/"+string(m.platform), nil, 0o644)
+}
+
+// readLaunch goes before Ignition, which would wait for the same service without a word.
+func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) error {
+	if m.platform != node.AWS && m.platform != node.Azure {
+		return nil
+	}
+	if err := startNetwork(ctx); err != nil {
+		return err
+	}
+	return progress.Await(ctx, "the metadata service", func(ctx context.Context) (err error) {
+		m.launch, err = cloud.ReadLaunch(ctx, m.platform)
+		return err
+	})
+}
+
+// configSource is the platform that Ignition is told of. On Azure, without user data, it waits for
+// ever for the provisioning disc, which is gone once an earlier image has reported ready.
+func (m *machine) configSource(past history) node.Platform {
+	if m.platform == node.Azure && !m.launch.HasUserData && past.completed {
+		return node.Metal
+	}
+	return m.platform
+}
+
+func (m *machine) writeLaunchKeys() error {
+	if len(m.launch.SSHKeys) == 0 {
+		return nil
+	}
+	return host.WriteFile(sysroot+"/etc/ssh/launch-keys/core", []byte(strings.Join(m.launch.SSHKeys, "\n")+"\n"), 0o644)
+}

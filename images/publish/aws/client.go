@@ -1,0 +1,73 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/smithy-go"
+
+	"imgbuild/images/publish"
+)
+
+// mostAttempts spans about three minutes, which outlasts the time for which a new resource may seem missing.
+const mostAttempts = 15
+
+func (p *publisher) loadConfig(ctx context.Context) (aws.Config, error) {
+	client := awshttp.NewBuildableClient().WithTimeout(publish.RequestTimeout).WithTransportOptions(publish.KeepConnections)
+	return config.LoadDefaultConfig(ctx, config.WithRegion(p.Region), config.WithHTTPClient(client), config.WithRetryer(p.retryer))
+}
+
+func (p *publisher) retryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		// The default budget is shared by all requests, and a throttled upload would use it up at once.
+		o.MaxAttempts, o.RateLimiter = mostAttempts, ratelimit.None
+		o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
+			longest := min(p.Pause<<attempt/4, 30*p.Pause)
+			return longest/2 + rand.N(longest/2+1), nil
+		})
+		o.Retryables = append(o.Retryables, retry.IsErrorRetryableFunc(func(err error) aws.Ternary {
+			if hasCode(err, "ValidationException") && strings.Contains(err.Error(), "Failed to read block data") {
+				return aws.TrueTernary
+			}
+			return aws.UnknownTernary
+		}))
+	})
+}
+
+// patientRetryer is for requests that name something just made, which not every server knows of yet.
+func (p *publisher) patientRetryer() aws.Retryer {
+	return retry.AddWithErrorCodes(p.retryer(), "ResourceNotFoundException", "InvalidAMIID.NotFound", "InvalidSnapshot.NotFound")
+}
+
+func (p *publisher) patiently(o *ec2.Options) { o.Retryer = p.patientRetryer() }
+
+func (p *publisher) ec2(region string) *ec2.Client {
+	return ec2.NewFromConfig(p.config, func(o *ec2.Options) { o.Region = region })
+}
+
+func hasCode(err error, codes ...string) bool {
+	refusal, is := errors.AsType[smithy.APIError](err)
+	return is && slices.Contains(codes, refusal.ErrorCode())
+}
+
+// tags are the user's, a Name for the console, and the digest.
+func (p *publisher) tags() (tags []types.Tag) {
+	all := map[string]string{"Name": p.Name, publish.DigestTag: p.source.Digest.String()}
+	maps.Copy(all, p.Tags)
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		tags = append(tags, types.Tag{Key: &key, Value: new(all[key])})
+	}
+	return tags
+}

@@ -1,0 +1,100 @@
+package aws
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ebs"
+	ebstypes "github.com/aws/aws-sdk-go-v2/service/ebs/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"imgbuild/images/publish"
+)
+
+// idleMinutes is how long AWS keeps a snapshot open once nothing more arrives.
+const idleMinutes = 20
+
+func encode(sum [sha256.Size]byte) *string { return new(base64.StdEncoding.EncodeToString(sum[:])) }
+
+func (p *publisher) uploadSnapshot(ctx context.Context) (id string, made *publish.Resource, err error) {
+	client := ebs.NewFromConfig(p.config, func(o *ebs.Options) { o.Retryer = p.patientRetryer() })
+	if id, made, err = p.startSnapshot(ctx); err != nil {
+		return "", nil, fmt.Errorf("start a snapshot: %w", err)
+	}
+	sums := make([]byte, p.source.Disk.Size()/publish.BlockSize*sha256.Size)
+	err = p.source.Upload(ctx, p.Options, func(ctx context.Context, index int, block []byte) error {
+		sum := sha256.Sum256(block)
+		copy(sums[index*sha256.Size:], sum[:])
+		_, err := client.PutSnapshotBlock(ctx, &ebs.PutSnapshotBlockInput{
+			SnapshotId: &id, BlockIndex: new(int32(index)), BlockData: bytes.NewReader(block), DataLength: new(int32(len(block))),
+			Checksum: encode(sum), ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256,
+		})
+		return err
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	// The whole checksum is over the raw digests, not over their base64.
+	_, refusal := client.CompleteSnapshot(ctx, &ebs.CompleteSnapshotInput{
+		SnapshotId: &id, ChangedBlocksCount: new(int32(len(sums) / sha256.Size)), Checksum: encode(sha256.Sum256(sums)),
+		ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256, ChecksumAggregationMethod: ebstypes.ChecksumAggregationMethodChecksumAggregationLinear,
+	})
+	// After a lost reply, the retry is refused although the snapshot completes. Its state tells.
+	if refusal != nil && !hasCode(refusal, "ValidationException", "ConflictException") {
+		return "", nil, refusal
+	}
+	if err := p.Log.Step("complete "+id, func() error { return p.awaitSnapshot(ctx, id) }); err != nil {
+		return "", nil, errors.Join(err, refusal)
+	}
+	return id, made, nil
+}
+
+func (p *publisher) startSnapshot(ctx context.Context) (id string, made *publish.Resource, err error) {
+	const gibibyte = 1 << 30
+	token := rand.Text()
+	input := &ebs.StartSnapshotInput{
+		VolumeSize: new((p.source.Disk.Size() + gibibyte - 1) / gibibyte), ClientToken: &token, Timeout: new(int32(idleMinutes)),
+		Description: new("imgbuild upload " + token), KmsKeyArn: p.keyIn(p.Region),
+	}
+	if p.Encrypted {
+		input.Encrypted = new(true) // false would be refused where an account encrypts by default
+	}
+	for _, tag := range p.tags() {
+		input.Tags = append(input.Tags, ebstypes.Tag{Key: tag.Key, Value: tag.Value})
+	}
+	made = p.made.Add(fmt.Sprintf("the snapshot in %s described as %q, if there is one", p.Region, *input.Description), func(ctx context.Context) error {
+		if id != "" {
+			return p.deleteSnapshot(ctx, p.Region, id)
+		}
+		return p.deleteSnapshotsDescribed(ctx, *input.Description)
+	})
+	// Not cut short by Ctrl-C: only the reply says for sure what there is to remove.
+	started, err := ebs.NewFromConfig(p.config).StartSnapshot(context.WithoutCancel(ctx), input)
+	if err != nil {
+		p.dropIfRefused(made, err)
+		return "", nil, err
+	}
+	id = *started.SnapshotId
+	made.Name = "the snapshot " + id + " in " + p.Region
+	return id, made, nil
+}
+
+func (p *publisher) awaitSnapshot(ctx context.Context, id string) error {
+	return p.Poll(ctx, func() (bool, error) {
+		found, err := p.ec2(p.Region).DescribeSnapshots(ctx, &ec2.DescribeSnapshotsInput{SnapshotIds: []string{id}}, p.patiently)
+		if err != nil || len(found.Snapshots) == 0 {
+			return false, err
+		}
+		if snapshot := found.Snapshots[0]; snapshot.State == types.SnapshotStateError {
+			return false, fmt.Errorf("AWS failed the snapshot: %s", aws.ToString(snapshot.StateMessage))
+		}
+		return found.Snapshots[0].State == types.SnapshotStateCompleted, nil
+	})
+}

@@ -1,0 +1,96 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+
+	"imgbuild/images/publish"
+)
+
+func (p *publisher) connect() error {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	publish.KeepConnections(transport)
+	p.client = azcore.ClientOptions{
+		Transport: &http.Client{Transport: transport},
+		Retry:     policy.RetryOptions{MaxRetries: 10, TryTimeout: publish.RequestTimeout, RetryDelay: p.Pause / 2, MaxRetryDelay: 10 * time.Minute},
+	}
+	isCustom := strings.HasPrefix(p.Cloud, "https://")
+	p.client.Cloud = map[string]cloud.Configuration{"government": cloud.AzureGovernment, "china": cloud.AzureChina}[p.Cloud]
+	if isCustom {
+		p.client.Cloud.ActiveDirectoryAuthorityHost = cmp.Or(os.Getenv("AZURE_AUTHORITY_HOST"), cloud.AzurePublic.ActiveDirectoryAuthorityHost)
+		p.client.Cloud.Services = map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: p.Cloud, Audience: p.Cloud}}
+	}
+	credential, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{ClientOptions: p.client, DisableInstanceDiscovery: isCustom})
+	if err != nil {
+		return err
+	}
+	p.compute, err = armcompute.NewClientFactory(p.Subscription, credential, &arm.ClientOptions{ClientOptions: p.client})
+	return err
+}
+
+// await waits for a long operation, given what its Begin call returned.
+func await[T any](ctx context.Context, poller *runtime.Poller[T], err error) (result T, _ error) {
+	if err == nil {
+		// Azure's own Retry-After comes first.
+		result, err = poller.PollUntilDone(ctx, &runtime.PollUntilDoneOptions{Frequency: 5 * time.Second})
+	}
+	return result, brief(err)
+}
+
+// refusal is an error reply, in one line and without its URL, which may hold a signature.
+type refusal struct {
+	status        int
+	code, message string
+}
+
+func (r *refusal) Error() string { return fmt.Sprintf("Azure says %s: %s", r.code, r.message) }
+
+func brief(err error) error {
+	if reply, is := errors.AsType[*azcore.ResponseError](err); is {
+		var body struct{ Error struct{ Message string } }
+		payload, _ := runtime.Payload(reply.RawResponse) // the status stands in for a body that is missing
+		if json.Unmarshal(payload, &body) != nil || body.Error.Message == "" {
+			body.Error.Message = reply.RawResponse.Status
+		}
+		return &refusal{reply.StatusCode, reply.ErrorCode, body.Error.Message}
+	}
+	if failure, is := errors.AsType[*url.Error](err); is {
+		address, _, _ := strings.Cut(failure.URL, "?")
+		return fmt.Errorf("%s %s: %w", failure.Op, address, failure.Err)
+	}
+	return err
+}
+
+func hasStatus(err error, status int) bool {
+	reply, is := errors.AsType[*refusal](brief(err))
+	return is && reply.status == status
+}
+
+// isAbsent is false where it is the resource group or the subscription that is missing.
+func isAbsent(err error) bool {
+	reply, is := errors.AsType[*refusal](brief(err))
+	return is && reply.status == http.StatusNotFound && reply.code != "ResourceGroupNotFound" && reply.code != "SubscriptionNotFound"
+}
+
+func text[T ~string](value *T) string {
+	if value == nil {
+		return ""
+	}
+	return string(*value)
+}

@@ -1,0 +1,113 @@
+package azure
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/pageblob"
+
+	"imgbuild/images/publish"
+)
+
+// diskName is the same on every run for a version, so that a run finds what a killed one left.
+func (p *publisher) diskName() string {
+	return fmt.Sprintf("imgbuild-upload-%.8x", sha256.Sum256([]byte(strings.ToLower(p.Gallery+"/"+p.Definition+"/"+p.Version))))
+}
+
+func (p *publisher) diskID() string { return p.provider() + "/disks/" + p.diskName() }
+
+func (p *publisher) footer() []byte { return p.source.Manifest.VHDFooter(p.source.Disk.Size()) }
+
+func (p *publisher) uploadDisk(ctx context.Context) error {
+	if err := p.removeDisk(ctx); err != nil {
+		return fmt.Errorf("remove the disk that an earlier run left: %w", err)
+	}
+	disks, size := p.compute.NewDisksClient(), p.source.Disk.Size()
+	p.made.Add(p.diskID(), p.removeDisk)
+	// Not cut short by Ctrl-C, or the disk might appear after its removal had found nothing.
+	lasting := context.WithoutCancel(ctx)
+	creating, err := disks.BeginCreateOrUpdate(lasting, p.ResourceGroup, p.diskName(), armcompute.Disk{
+		Location: &p.Location, Tags: p.tags(), SKU: &armcompute.DiskSKU{Name: new(armcompute.DiskStorageAccountTypesStandardSSDLRS)},
+		Properties: &armcompute.DiskProperties{
+			OSType: new(armcompute.OperatingSystemTypesLinux), HyperVGeneration: new(armcompute.HyperVGenerationV2),
+			CreationData: &armcompute.CreationData{CreateOption: new(armcompute.DiskCreateOptionUpload), UploadSizeBytes: new(size + int64(len(p.footer())))},
+		},
+	}, nil)
+	if _, err := await(lasting, creating, err); err != nil {
+		return err
+	}
+	const oneDay = 86400
+	granting, err := disks.BeginGrantAccess(lasting, p.ResourceGroup, p.diskName(),
+		armcompute.GrantAccessData{Access: new(armcompute.AccessLevelWrite), DurationInSeconds: new(int32(oneDay))}, nil)
+	granted, err := await(lasting, granting, err)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(p.uploadPages(ctx, text(granted.AccessSAS)), ctx.Err()); err != nil {
+		return err
+	}
+	if err := p.revokeAccess(lasting); err != nil {
+		return err
+	}
+	// A VM's disk is as large as this one unless its creator says otherwise, and the image alone leaves a node no room.
+	growing, err := disks.BeginUpdate(lasting, p.ResourceGroup, p.diskName(), armcompute.DiskUpdate{Properties: &armcompute.DiskUpdateProperties{DiskSizeGB: &p.diskGiB}}, nil)
+	_, err = await(lasting, growing, err)
+	return err
+}
+
+// uploadPages writes into the blob that the disk already has.
+func (p *publisher) uploadPages(ctx context.Context, signedURL string) error {
+	pages, err := pageblob.NewClientWithNoCredential(signedURL, &pageblob.ClientOptions{ClientOptions: p.client})
+	if err != nil {
+		return errors.New("Azure gave no usable URL for the disk")
+	}
+	put := func(ctx context.Context, offset int64, data []byte) error {
+		sum := md5.Sum(data)
+		_, err := pages.UploadPages(ctx, streaming.NopCloser(bytes.NewReader(data)), blob.HTTPRange{Offset: offset, Count: int64(len(data))},
+			&pageblob.UploadPagesOptions{TransactionalValidation: blob.TransferValidationTypeMD5(sum[:])})
+		return brief(err)
+	}
+	err = p.source.Upload(ctx, p.Options, func(ctx context.Context, index int, block []byte) error {
+		return put(ctx, int64(index)*publish.BlockSize, block)
+	})
+	if err != nil {
+		return err
+	}
+	return put(ctx, p.source.Disk.Size(), p.footer())
+}
+
+func (p *publisher) revokeAccess(ctx context.Context) error {
+	revoking, err := p.compute.NewDisksClient().BeginRevokeAccess(ctx, p.ResourceGroup, p.diskName(), nil)
+	_, err = await(ctx, revoking, err)
+	return err
+}
+
+func (p *publisher) removeDisk(ctx context.Context) error {
+	disks := p.compute.NewDisksClient()
+	disk, err := disks.Get(ctx, p.ResourceGroup, p.diskName(), nil)
+	if isAbsent(err) {
+		return nil
+	}
+	if err != nil {
+		return brief(err)
+	}
+	// Azure deletes no disk that has a URL out. Revoking an unfinished upload may fail, so the deletion is tried either way.
+	var revoked error
+	if disk.Properties != nil && slices.Contains([]string{"ActiveUpload", "ActiveSAS"}, text(disk.Properties.DiskState)) {
+		revoked = p.revokeAccess(ctx)
+	}
+	deleting, err := disks.BeginDelete(ctx, p.ResourceGroup, p.diskName(), nil)
+	if _, err := await(ctx, deleting, err); err != nil {
+		return errors.Join(revoked, err)
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+
+	"imgbuild/internal/fault"
+)
+
+// checkGallery also settles the location.
+func (p *publisher) checkGallery(ctx context.Context) (exists bool, err error) {
+	p.Location = region(p.Location)
+	gallery, err := p.compute.NewGalleriesClient().Get(ctx, p.ResourceGroup, p.Gallery, nil)
+	switch {
+	case isAbsent(err) && p.Location == "":
+		return false, fault.Inputf("the gallery %s does not exist; to create it, give --location or publish.azure.location", p.Gallery)
+	case isAbsent(err):
+		return false, nil
+	case err != nil:
+		return false, fmt.Errorf("read the gallery %s: %w", p.Gallery, brief(err))
+	}
+	actual := region(text(gallery.Location))
+	if p.Location = cmp.Or(p.Location, actual); p.Location != actual {
+		return true, fault.Inputf("the gallery %s is in %s, not %s; name that location, and list the other under --replicate-to", p.Gallery, actual, p.Location)
+	}
+	return true, nil
+}
+
+func (p *publisher) createGallery(ctx context.Context) error {
+	poller, err := p.compute.NewGalleriesClient().BeginCreateOrUpdate(ctx, p.ResourceGroup, p.Gallery, armcompute.Gallery{Location: &p.Location}, nil)
+	_, err = await(ctx, poller, err)
+	return err
+}
+
+const diskControllers = "DiskControllerTypes"
+
+func (p *publisher) wantedDefinition() *armcompute.GalleryImageProperties {
+	feature := func(name, value string) *armcompute.GalleryImageFeature {
+		return &armcompute.GalleryImageFeature{Name: &name, Value: &value}
+	}
+	const longestOffer = 64
+	return &armcompute.GalleryImageProperties{
+		Identifier: &armcompute.GalleryImageIdentifier{
+			Publisher: new(cmp.Or(p.Publisher, "imgbuild")), Offer: new(cmp.Or(p.Offer, p.source.Manifest.Name)),
+			SKU: new(cmp.Or(p.SKU, strings.TrimRight(p.Definition[:min(len(p.Definition), longestOffer)], "."))),
+		},
+		OSType: new(armcompute.OperatingSystemTypesLinux), OSState: new(armcompute.OperatingSystemStateTypesGeneralized),
+		HyperVGeneration: new(armcompute.HyperVGenerationV2), Architecture: new(armcompute.ArchitectureX64),
+		Features: []*armcompute.GalleryImageFeature{
+			feature(diskControllers, "SCSI, NVMe"), feature("IsAcceleratedNetworkSupported", "True"), feature("SecurityType", "TrustedLaunchSupported"),
+		},
+	}
+}
+
+// checkDefinition compares what can never be changed, and of the identifier only the parts that the user gave.
+func (p *publisher) checkDefinition(ctx context.Context) (exists bool, err error) {
+	found, err := p.compute.NewGalleryImagesClient().Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, nil)
+	if isAbsent(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("read the definition %s: %w", p.Definition, brief(err))
+	}
+	has, wants := cmp.Or(found.Properties, &armcompute.GalleryImageProperties{}), p.wantedDefinition()
+	identifier := cmp.Or(has.Identifier, &armcompute.GalleryImageIdentifier{})
+	var differences []string
+	for _, property := range [][3]string{
+		{"osType", text(has.OSType), text(wants.OSType)}, {"osState", text(has.OSState), text(wants.OSState)},
+		{"hyperVGeneration", cmp.Or(text(has.HyperVGeneration), "V1"), text(wants.HyperVGeneration)},
+		{"architecture", cmp.Or(text(has.Architecture), "x64"), text(wants.Architecture)},
+		{"publisher", text(identifier.Publisher), p.Publisher}, {"offer", text(identifier.Offer), p.Offer}, {"sku", text(identifier.SKU), p.SKU},
+	} {
+		if property[2] != "" && !strings.EqualFold(property[1], property[2]) {
+			differences = append(differences, fmt.Sprintf("%s %s, not %s", property[0], property[1], property[2]))
+		}
+	}
+	if differences != nil {
+		return true, fault.Inputf("the definition %s has %s; none of that can be changed, so name another with --definition", p.Definition, strings.Join(differences, "; "))
+	}
+	if !slices.ContainsFunc(has.Features, func(f *armcompute.GalleryImageFeature) bool {
+		return text(f.Name) == diskControllers && strings.Contains(strings.ToLower(text(f.Value)), "nvme")
+	}) {
+		p.Log.Warnf("the definition %s does not list NVMe under %s, so the newest VM sizes will refuse it", p.Definition, diskControllers)
+	}
+	return true, nil
+}
+
+func (p *publisher) createDefinition(ctx context.Context) error {
+	definition := armcompute.GalleryImage{Location: &p.Location, Properties: p.wantedDefinition()}
+	poller, err := p.compute.NewGalleryImagesClient().BeginCreateOrUpdate(ctx, p.ResourceGroup, p.Gallery, p.Definition, definition, nil)
+	_, err = await(ctx, poller, err)
+	return err
+}

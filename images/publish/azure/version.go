@@ -1,0 +1,148 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+
+	"imgbuild/images/publish"
+	"imgbuild/internal/fault"
+)
+
+type version = armcompute.GalleryImageVersion
+
+// readVersion is nil if there is none.
+func (p *publisher) readVersion(ctx context.Context) (*version, error) {
+	found, err := p.compute.NewGalleryImageVersionsClient().Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version,
+		&armcompute.GalleryImageVersionsClientGetOptions{Expand: new(armcompute.ReplicationStatusTypesReplicationStatus)})
+	if isAbsent(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read version %s: %w", p.Version, brief(err))
+	}
+	found.Properties = cmp.Or(found.Properties, &armcompute.GalleryImageVersionProperties{})
+	found.Properties.PublishingProfile = cmp.Or(found.Properties.PublishingProfile, &armcompute.GalleryImageVersionPublishingProfile{})
+	return &found.GalleryImageVersion, nil
+}
+
+func (p *publisher) isOurs(v *version) bool {
+	return text(v.Tags[publish.DigestTag]) == p.source.Digest.String()
+}
+
+func (p *publisher) checkVersion(ctx context.Context) (*version, error) {
+	found, err := p.readVersion(ctx)
+	switch {
+	case found == nil:
+		return nil, err
+	case !p.isOurs(found):
+		return nil, fault.Inputf("version %s of %s is another image; choose another --version", p.Version, p.Definition)
+	case text(found.Properties.ProvisioningState) == "Failed":
+		return nil, fault.Inputf("version %s of %s is this image, but Azure failed it; delete it, or choose another --version", p.Version, p.Definition)
+	}
+	return found, nil
+}
+
+// withRegions adds those that are missing, and takes none away.
+func (p *publisher) withRegions(targets []*armcompute.TargetRegion) []*armcompute.TargetRegion {
+	for _, name := range p.regions() {
+		if !slices.ContainsFunc(targets, func(t *armcompute.TargetRegion) bool { return region(text(t.Name)) == name }) {
+			targets = append(targets, &armcompute.TargetRegion{Name: &name, RegionalReplicaCount: new(int32(max(1, p.Replicas)))})
+		}
+	}
+	return targets
+}
+
+func (p *publisher) createVersion(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	made := p.made.Add(fmt.Sprintf("%s/galleries/%s/images/%s/versions/%s", p.provider(), p.Gallery, p.Definition, p.Version), p.removeVersion)
+	poller, err := p.compute.NewGalleryImageVersionsClient().BeginCreateOrUpdate(context.WithoutCancel(ctx), p.ResourceGroup, p.Gallery, p.Definition, p.Version, version{
+		Location: &p.Location, Tags: p.tags(),
+		Properties: &armcompute.GalleryImageVersionProperties{
+			StorageProfile: &armcompute.GalleryImageVersionStorageProfile{
+				OSDiskImage: &armcompute.GalleryOSDiskImage{Source: &armcompute.GalleryDiskImageSource{ID: new(p.diskID())}},
+			},
+			PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: p.withRegions(nil), ReplicationMode: new(armcompute.ReplicationModeFull)},
+		},
+	}, nil)
+	if hasStatus(err, http.StatusConflict) {
+		// After a lost reply, the retry meets the first request's work.
+		if _, waitErr := p.awaitVersion(ctx); waitErr != nil {
+			return errors.Join(brief(err), waitErr)
+		}
+	} else if _, err := await(ctx, poller, err); err != nil {
+		return err
+	}
+	p.made.Drop(made)
+	return nil
+}
+
+// awaitVersion is for work that this run has no operation for.
+func (p *publisher) awaitVersion(ctx context.Context) (found *version, err error) {
+	err = p.Poll(ctx, func() (bool, error) {
+		if found, err = p.checkVersion(ctx); found == nil {
+			return false, cmp.Or(err, errors.New("the version does not exist"))
+		}
+		return text(found.Properties.ProvisioningState) == "Succeeded", nil
+	})
+	return found, err
+}
+
+// completeVersion finishes what an earlier run began, and adds the regions and tags that it did not ask for.
+func (p *publisher) completeVersion(ctx context.Context) error {
+	found, err := p.awaitVersion(ctx)
+	if err != nil {
+		return err
+	}
+	profile, tags := found.Properties.PublishingProfile, maps.Clone(found.Tags)
+	maps.Copy(tags, p.tags())
+	targets := p.withRegions(profile.TargetRegions)
+	if len(targets) > len(profile.TargetRegions) || !maps.EqualFunc(tags, found.Tags, func(a, b *string) bool { return text(a) == text(b) }) {
+		poller, err := p.compute.NewGalleryImageVersionsClient().BeginUpdate(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version, armcompute.GalleryImageVersionUpdate{
+			Tags: tags, Properties: &armcompute.GalleryImageVersionProperties{
+				StorageProfile: &armcompute.GalleryImageVersionStorageProfile{}, PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: targets},
+			},
+		}, nil)
+		if hasStatus(err, http.StatusConflict) {
+			err = p.awaitRegions(ctx, brief(err))
+		} else {
+			_, err = await(ctx, poller, err)
+		}
+		if err != nil {
+			return fmt.Errorf("%w; the version stays, and Azure may go on replicating it to %v", err, p.regions())
+		}
+	}
+	return p.removeDisk(ctx)
+}
+
+// awaitRegions tells a conflict with this run's own request, whose reply was lost, from any other.
+func (p *publisher) awaitRegions(ctx context.Context, conflict error) error {
+	found, err := p.awaitVersion(ctx)
+	if err != nil {
+		return err
+	}
+	if targets := found.Properties.PublishingProfile.TargetRegions; len(p.withRegions(targets)) > len(targets) {
+		return conflict
+	}
+	return nil
+}
+
+func (p *publisher) removeVersion(ctx context.Context) error {
+	found, err := p.readVersion(ctx)
+	if found == nil || !p.isOurs(found) {
+		return err
+	}
+	poller, err := p.compute.NewGalleryImageVersionsClient().BeginDelete(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version, nil)
+	if _, err = await(ctx, poller, err); hasStatus(err, http.StatusConflict) {
+		return fmt.Errorf("%w; to keep it instead, run the same command again", err)
+	}
+	return err
+}

@@ -1,0 +1,54 @@
+//go:build long
+
+package qemu
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/fakecloud"
+	"imgbuild/tests/internal/harness"
+)
+
+func TestAWSWithALaunchKeyAndNoUserData(t *testing.T) {
+	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
+		machine := newMachine(t, p.Path(quickstartImage), asAWS())
+		(&fakecloud.Guest{Name: "alone", SSHKey: machine.LogInAs("core")}).ServeAWS(t)
+		boot := bootToShell(t, machine)
+		boot.await(t, node.StepEtcd, node.Started)
+		require.Equal(t, "alone core", boot.run(t, "echo $(hostname) $SUDO_USER"))
+	})
+}
+
+func TestAzureWithCustomDataAndALaunchKey(t *testing.T) {
+	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
+		dir := t.TempDir()
+		testkit.Write(t, dir, "disc/ovf-env.xml", "<Environment/>")
+		testkit.Write(t, dir, "disc/CustomData.bin", `{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/etc/custom", "contents": {"source": "data:,applied"}}]}}`)
+		testkit.Outside(t, "genisoimage", "-quiet", "-udf", "-o", dir+"/disc.iso", dir+"/disc")
+		machine := newMachine(t, p.Path(quickstartImage), asAzure("-device", "scsi-cd,drive=disc", "-drive", "if=none,id=disc,readonly=on,format=raw,file="+dir+"/disc.iso"))
+		guest := &fakecloud.Guest{Name: "cp1", SSHKey: machine.LogInAs("core")}
+		guest.ServeAzure(t)
+		boot := bootToShell(t, machine)
+		boot.await(t, node.StepAzureReady, node.Done)
+		require.Equal(t, "cp1 applied", boot.run(t, "echo $(hostname) $(cat /etc/custom)"))
+	})
+}
+
+// The pod gets through once the guard is gone, which shows that the guard was what stopped it.
+func TestPodsCannotReachTheMetadataService(t *testing.T) {
+	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
+		machine := newMachine(t, p.Path(quickstartImage), asAWS())
+		(&fakecloud.Guest{Name: "worker-1", UserData: nodeConfigOf(t, machine), Objects: map[string][]byte{"/reached": []byte("reached")}}).ServeAWS(t)
+		boot := powerOn(t, machine)
+		boot.await(t, node.StepReady, node.Done)
+		const get, inPod = " probe get http://" + fakecloud.MetadataAddress + "/reached", "kubectl -n kube-system exec probe -- /agent"
+		boot.awaitSuccess(t, "echo '"+podOnWorker+"' | kubectl -n kube-system apply -f - && kubectl -n kube-system wait --for=condition=Ready pod/probe")
+		require.Equal(t, "reached", boot.run(t, node.Agent+get))
+		require.Contains(t, boot.run(t, "! "+inPod+get+" 2>&1"), "connection refused")
+		require.Equal(t, "reached", boot.run(t, "nft delete table inet imgbuild-metadata && "+inPod+get))
+	})
+}

@@ -1,0 +1,41 @@
+//go:build qemu || long
+
+package qemu
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/fakecloud"
+	"imgbuild/tests/internal/harness"
+)
+
+// onCloud runs body in a closed network that has the clouds' addresses, with a project that was built outside it.
+// A guest there may be "online": that takes it as far as the test's own fakes.
+func onCloud(t *testing.T, spec string, body func(harness.Project)) {
+	t.Helper()
+	harness.Closed(t, func() string { return build(t, spec).Dir }, func() {
+		for _, address := range []string{fakecloud.MetadataAddress, fakecloud.WireServerAddress, fakecloud.AWSTimeAddress} {
+			harness.IP(t, "address add "+address+"/32 dev lo")
+		}
+		body(harness.Project{Dir: harness.Prepared()})
+	})
+}
+
+func asAWS() vm.Options {
+	return vm.Options{Online: true, Hardware: vm.Hardware{BootDevice: "nvme,serial=vol0123", Arguments: []string{"-smbios", "type=1,manufacturer=Amazon EC2"}}}
+}
+
+func asAzure(arguments ...string) vm.Options {
+	dmi := []string{"-smbios", "type=1,manufacturer=Microsoft Corporation", "-smbios", "type=3,asset=7783-7084-3265-9085-8269-3286-77", "-device", "virtio-scsi-pci"}
+	return vm.Options{Online: true, Hardware: vm.Hardware{BootDevice: "scsi-hd", Arguments: append(dmi, arguments...)}}
+}
+
+func nodeConfigOf(t *testing.T, machine *vm.Machine) []byte {
+	t.Helper()
+	config, err := machine.NodeConfig()
+	require.NoError(t, err)
+	return config
+}
