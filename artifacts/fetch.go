@@ -26,13 +26,15 @@ type Set struct {
 	Ignition, Agent *fstree.Node
 	Images          []Image
 	Tools           *toolbox.Box
+	// BootLoaders fetches them, since few builds need them.
+	BootLoaders func(context.Context) (BootLoaders, error)
 
 	Components, Packages []Component
 }
 
 // Fetch downloads, verifies and compiles whatever the cache lacks.
 func (p *Plan) Fetch(ctx context.Context) (*Set, error) {
-	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), Packages: p.installedPackages()}
+	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), Packages: p.installedPackages(), BootLoaders: p.bootLoaders}
 	cluster := programs{host: fstree.New(), kubernetes: fstree.New()}
 
 	group, groupCtx := errgroup.WithContext(ctx)

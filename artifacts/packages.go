@@ -2,6 +2,7 @@ package artifacts
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"imgbuild/artifacts/internal/gobuild"
@@ -21,11 +22,12 @@ var (
 	// unpackedPackages skip their dependencies: xfsprogs would bring Python.
 	unpackedPackages = []string{"systemd-boot-efi", "xfsprogs"}
 	kernelPackages   = []string{"linux-image-amd64"}
+	loaderPackages   = []string{"ipxe"}
 	// toolPackages run on the build host.
 	toolPackages = []string{"erofs-utils", "kmod"}
 )
 
-type packagePins struct{ base, unpacked, kernel, tools, compiler []lock.Pin }
+type packagePins struct{ base, unpacked, kernel, tools, compiler, loaders []lock.Pin }
 
 func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	base := slices.Concat(basePackages, p.spec.OS.Packages)
@@ -39,6 +41,7 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 		{"base", slices.Compact(base), p.debian.Resolve, &p.packages.base},
 		{"unpacked", unpackedPackages, p.debian.ResolveAlone, &p.packages.unpacked},
 		{"kernel", kernelPackages, p.debian.ResolveBehind, &p.packages.kernel},
+		{"netboot", loaderPackages, p.debian.ResolveAlone, &p.packages.loaders},
 		{"tools", toolPackages, p.debian.Resolve, &p.packages.tools},
 		{"compiler", gobuild.CompilerPackages, p.debian.Resolve, &p.packages.compiler},
 	} {
@@ -71,4 +74,17 @@ func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
 	}
 	base.Merge(unpacked)
 	return base, nil
+}
+
+// BootLoaders are iPXE, driving the network through the firmware's own driver.
+type BootLoaders struct{ UEFI, BIOS []byte }
+
+func (p *Plan) bootLoaders(ctx context.Context) (BootLoaders, error) {
+	files, err := p.debian.Unpack(ctx, p.packages.loaders)
+	if err != nil {
+		return BootLoaders{}, withHashRemedy(err)
+	}
+	uefi, uefiErr := files.ReadFile("/usr/lib/ipxe/snponly.efi")
+	bios, biosErr := files.ReadFile("/usr/lib/ipxe/undionly.kpxe")
+	return BootLoaders{uefi, bios}, errors.Join(uefiErr, biosErr)
 }

@@ -21,14 +21,13 @@ import (
 	"imgbuild/images/internal/erofs"
 	"imgbuild/images/internal/initramfs"
 	"imgbuild/images/internal/osroot"
-	"imgbuild/images/internal/uki"
-	"imgbuild/images/internal/verity"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fstree"
 	"imgbuild/internal/imageref"
 	"imgbuild/internal/node"
 	"imgbuild/internal/secretscan"
 	"imgbuild/internal/spec"
+	"imgbuild/internal/verity"
 )
 
 var kernelArguments = []string{
@@ -44,6 +43,10 @@ var kernelArguments = []string{
 type Disk struct {
 	Manifest Manifest
 	contents disk.Contents
+	boot     bootParts
+	// These are for the formats that start without a disk.
+	target      node.Target
+	bootLoaders func(context.Context) (artifacts.BootLoaders, error)
 }
 
 // Assemble puts the inputs and the config together.
@@ -73,7 +76,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 		return nil, err
 	}
 
-	d := &Disk{Manifest: describe(s, set, config.Ignition), contents: disk.Contents{RootFile: rootFS.Path}}
+	d := &Disk{Manifest: describe(s, set, config.Ignition), contents: disk.Contents{RootFile: rootFS.Path}, target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
 	if d.contents.HashTree, d.Manifest.RootHash, err = hashRoot(rootFS); err != nil {
 		return nil, err
 	}
@@ -81,8 +84,10 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, earlyArchive.Digest, d.Manifest.Config, arguments)).Encoded()[:32]
 	d.Manifest.ID, d.contents.ID = id, id
 	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: rootFS.Size}
-	commandLine := strings.Join(slices.Concat(boot.Arguments(), arguments), " ")
-	if d.contents.KernelImage, err = kernelImage(set, earlyArchive, config.Ignition, commandLine); err != nil {
+	if d.boot, err = gatherBootParts(set, earlyArchive, config.Ignition, slices.Concat(boot.Arguments(), arguments)); err != nil {
+		return nil, err
+	}
+	if d.contents.KernelImage, err = d.boot.kernelImage(strings.Join(d.boot.arguments, " ")); err != nil {
 		return nil, err
 	}
 	d.contents.Manifest, err = json.Marshal(d.Manifest)
@@ -127,24 +132,4 @@ func hashRoot(root cache.Blob) (tree []byte, rootHash string, err error) {
 	}
 	defer file.Close()
 	return verity.Tree(file, root.Size)
-}
-
-func kernelImage(set *artifacts.Set, earlyArchive cache.Blob, config []byte, commandLine string) ([]byte, error) {
-	stub, stubErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
-	release, releaseErr := set.Base.ReadFile("/usr/lib/os-release")
-	kernel, kernelErr := set.Kernel.Image.ReadAll()
-	early, earlyErr := os.ReadFile(earlyArchive.Path)
-	if err := errors.Join(stubErr, releaseErr, kernelErr, earlyErr); err != nil {
-		return nil, err
-	}
-	early, err := initramfs.WithConfig(early, config)
-	if err != nil {
-		return nil, err
-	}
-	return uki.Assemble(stub,
-		uki.Section{Name: uki.OSRelease, Data: release},
-		uki.Section{Name: uki.CommandLine, Data: []byte(commandLine)},
-		uki.Section{Name: uki.KernelName, Data: []byte(set.Kernel.Release)},
-		uki.Section{Name: uki.Initramfs, Data: early},
-		uki.Section{Name: uki.Kernel, Data: kernel})
 }

@@ -6,11 +6,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/iso"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
 )
@@ -38,10 +40,9 @@ func Embed(ctx context.Context, name string, stamp node.Stamp, output string) er
 		return err
 	}
 	defer raw.Close()
-	image.Partitions, err = disk.Partitions(raw)
-	place := image.partition(node.ConfigPartition)
-	if err != nil || place.Name != disk.ConfigName || place.Size != node.ConfigPartitionSize {
-		return fault.Inputf("%s is not an imgbuild image: it has no partition for a node config", name)
+	place, found := findStamp(raw)
+	if !found {
+		return fault.Inputf("%s is not an imgbuild image: it has no place for a node config", name)
 	}
 	out, err := renameio.NewPendingFile(output, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(output)))
 	if err != nil {
@@ -54,7 +55,7 @@ func Embed(ctx context.Context, name string, stamp node.Stamp, output string) er
 			return err
 		}
 	}
-	if _, err := stamped.WriteAt(partition, place.Start); err != nil {
+	if _, err := stamped.WriteAt(partition, place); err != nil {
 		return err
 	}
 	if image.Format == QCOW2 {
@@ -66,6 +67,15 @@ func Embed(ctx context.Context, name string, stamp node.Stamp, output string) er
 		return err
 	}
 	return out.CloseAtomicallyReplace()
+}
+
+func findStamp(raw *os.File) (offset int64, found bool) {
+	if iso.Is(raw) {
+		offset, err := iso.Find(raw, node.StampFile, node.ConfigPartitionSize)
+		return offset, err == nil
+	}
+	partitions, _ := disk.Partitions(raw) // a file without a table has none
+	return node.ConfigStart, slices.ContainsFunc(partitions, func(p disk.Partition) bool { return p.Name == disk.ConfigName && p.Start == node.ConfigStart })
 }
 
 // copySparse leaves holes as holes, and the copying to the kernel.

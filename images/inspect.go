@@ -13,11 +13,12 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/iso"
 	"imgbuild/images/internal/uki"
-	"imgbuild/images/internal/verity"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
+	"imgbuild/internal/verity"
 )
 
 // Inspection is what an image file says of itself.
@@ -61,6 +62,9 @@ func Inspect(ctx context.Context, name string) (*Inspection, error) {
 		return nil, err
 	}
 	defer raw.Close()
+	if iso.Is(raw) {
+		return nil, fault.Inputf("%s is an ISO, which holds a disk in pieces; use the raw file of the same build", name)
+	}
 	if err := image.read(raw); err != nil {
 		return nil, fault.Inputf("%s is not a whole imgbuild image: %v", name, err)
 	}

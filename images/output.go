@@ -16,6 +16,7 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/vhd"
+	"imgbuild/images/netboot"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
@@ -30,9 +31,12 @@ const (
 	Raw   Format = "raw"
 	QCOW2 Format = "qcow2"
 	VHD   Format = "vhd"
+	ISO   Format = "iso"
+	// PXE is a folder of files.
+	PXE Format = "pxe"
 )
 
-var allFormats = []Format{Raw, QCOW2, VHD}
+var allFormats = []Format{Raw, QCOW2, VHD, PXE, ISO}
 
 // QEMUName is what QEMU calls the format.
 func (f Format) QEMUName() string {
@@ -94,7 +98,8 @@ func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifes
 		return Manifest{}, err
 	}
 	for _, name := range names {
-		if err := os.Rename(filepath.Join(staging, name), filepath.Join(dir, name)); err != nil {
+		final := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(final), 0o755), os.Rename(filepath.Join(staging, name), final)); err != nil {
 			return Manifest{}, err
 		}
 	}
@@ -103,8 +108,7 @@ func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifes
 
 func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifest Manifest, names []string, err error) {
 	manifest = d.Manifest
-	fileName := func(format Format) string { return manifest.Name + "." + string(format) }
-	raw := filepath.Join(dir, fileName(Raw))
+	raw := filepath.Join(dir, d.fileName(Raw))
 	out, err := os.Create(raw)
 	if err != nil {
 		return manifest, nil, err
@@ -114,22 +118,18 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 	}
 	var sums []byte
 	for _, format := range formats {
-		name := fileName(format)
-		switch format {
-		case QCOW2:
-			err = writeQCOW2(ctx, raw, filepath.Join(dir, name))
-		case VHD:
-			err = writeVHD(raw, filepath.Join(dir, name), manifest.ID)
-		}
+		written, err := d.convert(ctx, raw, dir, format)
 		if err != nil {
 			return manifest, nil, err
 		}
-		blob, err := cache.HashFile(filepath.Join(dir, name))
-		if err != nil {
-			return manifest, nil, err
+		for _, name := range written {
+			blob, err := cache.HashFile(filepath.Join(dir, name))
+			if err != nil {
+				return manifest, nil, err
+			}
+			manifest.Files = append(manifest.Files, File{name, format, blob.Size, blob.Digest})
+			names, sums = append(names, name), fmt.Appendf(sums, "%s  %s\n", blob.Digest.Encoded(), name)
 		}
-		manifest.Files = append(manifest.Files, File{name, format, blob.Size, blob.Digest})
-		names, sums = append(names, name), fmt.Appendf(sums, "%s  %s\n", blob.Digest.Encoded(), name)
 	}
 	described, err := json.MarshalIndent(manifest, "", "  ")
 	if err != nil {
@@ -139,6 +139,28 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 		return manifest, nil, err
 	}
 	return manifest, append(names, "manifest.json", "SHA256SUMS"), os.WriteFile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644)
+}
+
+func (d *Disk) fileName(format Format) string { return d.Manifest.Name + "." + string(format) }
+
+// convert returns the names of the format's files in dir.
+func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (names []string, err error) {
+	out := filepath.Join(dir, d.fileName(format))
+	switch format {
+	case QCOW2:
+		err = writeQCOW2(ctx, raw, out)
+	case VHD:
+		err = writeVHD(raw, out, d.Manifest.ID)
+	case ISO:
+		err = d.writeISO(raw, out)
+	case PXE:
+		names, err = d.writePXE(ctx, raw, filepath.Join(dir, netboot.Dir))
+		for i := range names {
+			names[i] = filepath.Join(netboot.Dir, names[i])
+		}
+		return names, err
+	}
+	return []string{d.fileName(format)}, err
 }
 
 func writeVHD(raw, out, id string) error {

@@ -60,7 +60,12 @@ func ForNode(s *spec.Spec, keys *secrets.Secrets, name string) (*Config, error) 
 		return nil, fault.Inputf("%s lists no node %s, only %s; add it under `nodes`, or use --pool for workers that need no entry",
 			s.File, name, strings.Join(names, ", "))
 	}
-	n, membership := s.Nodes[i], workerOf(s, keys)
+	return named(s, keys, s.Nodes[i], "")
+}
+
+func named(s *spec.Spec, keys *secrets.Secrets, n spec.Node, pool string) (*Config, error) {
+	membership := workerOf(s, keys)
+	membership.Pool = pool
 	membership.Address = n.Address.IP
 	if n.Role == node.ControllerRole {
 		membership.Role, membership.CA, membership.Keys = n.Role, "", &keys.Keys
@@ -80,8 +85,8 @@ func ForNode(s *spec.Spec, keys *secrets.Secrets, name string) (*Config, error) 
 	return config, err
 }
 
-// ForPool returns a config that any number of workers can share.
-func ForPool(s *spec.Spec, keys *secrets.Secrets, pool string) (*Config, error) {
+// forPool returns a config that any number of workers can share.
+func forPool(s *spec.Spec, keys *secrets.Secrets, pool string) (*Config, error) {
 	if !spec.IsPoolName(pool) {
 		return nil, fault.Inputf("a pool's name needs 1 to 50 lower-case letters, digits and inner dashes, not %q", pool)
 	}

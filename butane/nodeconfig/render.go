@@ -4,6 +4,7 @@ import (
 	"github.com/coreos/ignition/v2/config/validate"
 
 	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
 	"imgbuild/internal/progress"
 	"imgbuild/internal/secrets"
 	"imgbuild/internal/spec"
@@ -12,20 +13,26 @@ import (
 // SizeLimit is what imgbuild's own part always stays under. AWS takes 16 KB of user data.
 const SizeLimit = 8000
 
-// Request names a node, or else a pool.
+// Request names one of the spec's nodes, a pool, or with both one worker of a pool.
 type Request struct {
 	Node, Pool string
 	// Merge lists the user's files to lay over the config.
 	Merge []string
 }
 
+func (r Request) build(s *spec.Spec, keys *secrets.Secrets) (*Config, error) {
+	switch {
+	case r.Pool == "":
+		return ForNode(s, keys, r.Node)
+	case r.Node == "":
+		return forPool(s, keys, r.Pool)
+	}
+	return named(s, keys, spec.Node{Name: r.Node, Role: node.WorkerRole}, r.Pool)
+}
+
 // Render returns the config as JSON.
 func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.Log) ([]byte, error) {
-	build, name := ForNode, request.Node
-	if request.Pool != "" {
-		build, name = ForPool, request.Pool
-	}
-	config, err := build(s, keys, name)
+	config, err := request.build(s, keys)
 	if err != nil {
 		return nil, err
 	}

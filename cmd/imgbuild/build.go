@@ -34,7 +34,7 @@ func (a *app) buildCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringVarP(&dir, "output", "o", "out", "the folder to write to")
-	command.Flags().StringSliceVar(&formatNames, "format", []string{string(images.Raw)}, "any of raw, qcow2 and vhd")
+	command.Flags().StringSliceVar(&formatNames, "format", []string{string(images.Raw)}, "any of raw, qcow2, vhd, pxe and iso")
 	return command
 }
 

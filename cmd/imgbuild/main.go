@@ -53,7 +53,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
 		a.inspectCommand(), a.secretsCommand(), a.configCommand(), a.kubeconfigCommand(), a.embedCommand(),
-		a.publishCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
+		a.publishCommand(), a.serveCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

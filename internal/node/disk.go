@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -13,6 +14,16 @@ const (
 	RootPartition   = 3
 	StatePartition  = 5
 )
+
+// Where the partitions start. It is the same in every image, so that one written over another finds its state.
+const (
+	ESPStart    = 1 << 20
+	ConfigStart = ESPStart + 128<<20
+	RootStart   = ConfigStart + ConfigPartitionSize
+)
+
+// EtcdLabel names the file system on etcd's own disk.
+const EtcdLabel = "imgbuild-etcd"
 
 // StateLabel names the state partition and its file system.
 const StateLabel = "imgbuild-state"
@@ -39,6 +50,7 @@ type Boot struct {
 	HashOffset int64
 	// Platform overrides the detected one.
 	Platform Platform
+	Netboot
 }
 
 // Arguments spells out b for the command line.
@@ -63,10 +75,14 @@ func ParseBoot(commandLine string) (b Boot, err error) {
 			b.HashOffset, _ = strconv.ParseInt(value, 10, 64)
 		case "ignition.platform.id":
 			b.Platform = Platform(value)
+		default:
+			if err := b.parse(key, value); err != nil {
+				return b, fmt.Errorf("the kernel's argument %s: %w", argument, err)
+			}
 		}
 	}
 	if b.ImageID == "" || b.RootUUID == "" || b.RootHash == "" || b.HashOffset <= 0 {
-		return b, fmt.Errorf("the kernel's command line does not describe an imgbuild root: %q", commandLine)
+		return b, errors.New("the kernel's command line does not describe an imgbuild root")
 	}
 	return b, nil
 }

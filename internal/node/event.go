@@ -29,6 +29,9 @@ const (
 	StepReady        Step = "ready"
 )
 
+// StepNetboot comes first on a boot from the network or an ISO.
+const StepNetboot Step = "netboot"
+
 // StepAzureReady runs beside the others, on Azure only.
 const StepAzureReady Step = "azure-ready"
 

@@ -72,6 +72,7 @@ func (c *checker) check() {
 	c.checkMirrors()
 	c.checkCluster()
 	c.checkEtcd()
+	c.checkNetboot()
 	c.checkAllowedFiles()
 	c.checkPublish()
 }

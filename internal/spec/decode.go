@@ -93,6 +93,8 @@ func describe(value reflect.Value) string {
 		return "an IPv4 address such as 192.0.2.7, or 192.0.2.7/24 to have it set on the node"
 	case Endpoint:
 		return "a host name or address, with a port unless that is 6443"
+	case UUID:
+		return "a UUID"
 	case MAC:
 		return "a MAC address such as 52:54:00:12:34:56"
 	case Taint:

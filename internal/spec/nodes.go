@@ -26,10 +26,14 @@ type Node struct {
 	Address Address      `yaml:"address"`
 	Gateway netip.Addr   `yaml:"gateway"`
 	DNS     []netip.Addr `yaml:"dns"`
-	// MAC or Interface says which port a static address is for.
+	// MAC or UUID tells the machine on a network boot. MAC or Interface says which port a static address is for.
 	MAC       MAC    `yaml:"mac"`
 	Interface string `yaml:"interface"`
 	EtcdDisk  string `yaml:"etcdDisk"`
+	UUID      UUID   `yaml:"uuid"`
+	// Live and Install are Netboot's unless given.
+	Live    bool            `yaml:"live"`
+	Install node.DiskChoice `yaml:"install"`
 }
 
 func (Node) shorthandKey() string { return "name" }
@@ -65,7 +69,7 @@ func (c *checker) checkCluster() {
 		key, n := item("nodes", i), &c.Nodes[i]
 		c.checkNode(key, n)
 		c.checkNodeNetwork(key, *n)
-		for _, unique := range [][2]string{{"name", n.Name}, {"address", n.Address.IP.String()}, {"mac", string(n.MAC)}} {
+		for _, unique := range [][2]string{{"name", n.Name}, {"address", n.Address.IP.String()}, {"mac", string(n.MAC)}, {"uuid", n.UUID.String()}} {
 			field, value := unique[0], unique[1]
 			if !c.written(key + "." + field) {
 				continue

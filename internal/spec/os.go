@@ -61,7 +61,7 @@ func (c *checker) checkOS() {
 			c.failf(item("os.kernelArguments", i), "%q would replace how the image finds its root", argument)
 		}
 	}
-	// The kernel takes 2048 bytes, imgbuild's own arguments among them.
+	// The kernel takes 2048 bytes, imgbuild's own arguments among them. A network boot takes some 500 more.
 	if length := len(strings.Join(c.OS.KernelArguments, " ")); length > 1500 {
 		c.failf("os.kernelArguments", "are %d bytes long, and there is room for 1500", length)
 	}

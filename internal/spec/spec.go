@@ -33,6 +33,7 @@ type Spec struct {
 	Cluster    Cluster         `yaml:"cluster"`
 	Nodes      []Node          `yaml:"nodes"`
 	Etcd       Etcd            `yaml:"etcd"`
+	Netboot    Netboot         `yaml:"netboot"`
 	Publish    Publish         `yaml:"publish"`
 	// AllowSecrets lists the files that may hold a key or an identity although every node gets them.
 	AllowSecrets []AllowedFile `yaml:"allowSecrets"`

@@ -79,19 +79,19 @@ func Store(t *testing.T, dir string) *cache.Store {
 }
 
 // Write makes a file and its folders, and returns its path.
-func Write(t *testing.T, dir, name, text string) string {
-	t.Helper()
+func Write(tb testing.TB, dir, name, text string) string {
+	tb.Helper()
 	path := filepath.Join(dir, name)
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
+	require.NoError(tb, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(tb, os.WriteFile(path, []byte(text), 0o644))
 	return path
 }
 
 // Read returns a file's text.
-func Read(t *testing.T, path ...string) string {
-	t.Helper()
+func Read(tb testing.TB, path ...string) string {
+	tb.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
-	require.NoError(t, err)
+	require.NoError(tb, err)
 	return string(data)
 }
 

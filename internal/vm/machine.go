@@ -46,6 +46,8 @@ type Options struct {
 type Hardware struct {
 	// BootDevice is QEMU's device for the boot disk, with its options.
 	BootDevice string
+	// BIOS leaves out the UEFI firmware.
+	BIOS bool
 	// Arguments are added to QEMU's.
 	Arguments []string
 }

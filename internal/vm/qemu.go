@@ -30,10 +30,12 @@ func (m *Machine) arguments() []string {
 	args := []string{
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-machine", "q35",
 		"-smp", strconv.Itoa(m.options.CPUs), "-m", strconv.Itoa(m.options.MemoryMiB),
-		"-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false),
 		"-drive", "if=none,id=boot,format=qcow2,file=" + escape(m.file(overlayFile)), "-device", cmp.Or(m.options.Hardware.BootDevice, "virtio-blk-pci") + ",drive=boot,bootindex=1",
 		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
 		"-fw_cfg", "name=opt/com.coreos/config,file=" + escape(m.file(configFile)),
+	}
+	if !m.options.Hardware.BIOS {
+		args = append(args, "-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false))
 	}
 	if m.link != nil {
 		args = append(args, "-netdev", "socket,id=link,fd=3", "-device", "virtio-net-pci,netdev=link,romfile=,mac="+m.mac.String())

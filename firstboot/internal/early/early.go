@@ -12,6 +12,7 @@ import (
 
 	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/netboot"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/node"
 )
@@ -21,7 +22,9 @@ const sysroot = "/sysroot"
 type machine struct {
 	boot node.Boot
 	// disk is the kernel's name for the boot disk, such as vda.
-	disk     string
+	disk string
+	// liveRoot is the root's file, on a machine that has no boot disk.
+	liveRoot string
 	stamp    node.Stamp
 	platform node.Platform
 	launch   cloud.Launch
@@ -33,10 +36,32 @@ func Run(ctx context.Context) error {
 		return errors.New("this command runs only in the initramfs")
 	}
 	m := &machine{}
+	var bootErr error
+	if m.boot, bootErr = node.ParseBoot(host.ReadLine("/proc/cmdline")); bootErr != nil {
+		return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepRoot, Run: func(context.Context, *steps.Progress) error { return bootErr }})
+	}
+	if m.boot.Source != "" {
+		if err := m.bootFromNetwork(ctx); err != nil {
+			return err
+		}
+	}
 	return steps.Run(ctx, steps.Console,
 		steps.Step{Name: node.StepRoot, Run: m.mountRoot},
 		steps.Step{Name: node.StepState, Run: m.mountState},
 		steps.Step{Name: node.StepIgnition, Run: m.provision})
+}
+
+func (m *machine) bootFromNetwork(ctx context.Context) error {
+	var outcome netboot.Outcome
+	err := steps.Run(ctx, steps.Console, steps.Step{Name: node.StepNetboot, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
+		outcome, err = netboot.Run(ctx, progress, m.boot)
+		return err
+	}})
+	if err == nil && outcome.Restart {
+		return syscall.Reboot(syscall.LINUX_REBOOT_CMD_RESTART)
+	}
+	m.liveRoot, m.stamp = outcome.LiveRoot, outcome.Stamp
+	return err
 }
 
 func awaitDevice(ctx context.Context, progress *steps.Progress, what, link string) (device string, err error) {
@@ -47,20 +72,25 @@ func awaitDevice(ctx context.Context, progress *steps.Progress, what, link strin
 	return device, err
 }
 
-func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) (err error) {
-	if m.boot, err = node.ParseBoot(host.ReadLine("/proc/cmdline")); err != nil {
-		return err
+// findRoot also notes the disk that it is on.
+func (m *machine) findRoot(ctx context.Context, progress *steps.Progress) (string, error) {
+	if m.liveRoot != "" {
+		return m.liveRoot, host.Run(ctx, "modprobe", "loop")
 	}
 	partition, err := awaitDevice(ctx, progress, "the boot disk", "/dev/disk/by-partuuid/"+m.boot.RootUUID)
 	if err != nil {
-		return err
+		return "", err
 	}
 	sysfs, err := filepath.EvalSymlinks("/sys/class/block/" + filepath.Base(partition))
+	m.disk = filepath.Base(filepath.Dir(sysfs))
+	return partition, err
+}
+
+func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) error {
+	partition, err := m.findRoot(ctx, progress)
 	if err != nil {
 		return err
 	}
-	m.disk = filepath.Base(filepath.Dir(sysfs))
-
 	err = host.Run(ctx, "/usr/lib/systemd/systemd-veritysetup", "attach", filepath.Base(node.RootDevice),
 		partition, partition, m.boot.RootHash, fmt.Sprintf("hash-offset=%d", m.boot.HashOffset))
 	if err == nil {

@@ -29,7 +29,7 @@ const (
 
 func (m *machine) readStamp() error {
 	device, _, found := m.partition(node.ConfigPartition)
-	if !found {
+	if !found || m.liveRoot != "" {
 		return nil
 	}
 	partition, err := os.Open(device)
@@ -67,7 +67,7 @@ func fetch(ctx context.Context, platform string) (types.Config, error) {
 		return types.Config{}, err
 	}
 	if host.Exists(needsNetwork) {
-		if err := startNetwork(ctx); err != nil {
+		if err := host.StartNetwork(ctx); err != nil {
 			return types.Config{}, err
 		}
 	}
@@ -77,10 +77,6 @@ func fetch(ctx context.Context, platform string) (types.Config, error) {
 		}
 	}
 	return readConfig(fetchedConfig)
-}
-
-func startNetwork(ctx context.Context) error {
-	return host.Run(ctx, "systemctl", "start", "systemd-networkd", "systemd-resolved")
 }
 
 // fetchNodeConfig lays the platform's config over the stamped one. With neither, it takes the one that an earlier image saved.

@@ -29,7 +29,7 @@ func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) erro
 	if m.platform != node.AWS && m.platform != node.Azure {
 		return nil
 	}
-	if err := startNetwork(ctx); err != nil {
+	if err := host.StartNetwork(ctx); err != nil {
 		return err
 	}
 	return progress.Await(ctx, "the metadata service", func(ctx context.Context) (err error) {

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/node"
 )
@@ -19,22 +20,17 @@ import (
 const stateMount = "/state"
 
 // partition finds a partition of the boot disk as the kernel knows it.
-func (m *machine) partition(number int) (device string, place extent, found bool) {
+func (m *machine) partition(number int) (device string, place layout.Extent, found bool) {
 	numbers, _ := filepath.Glob("/sys/block/" + m.disk + "/*/partition") // the pattern is valid
 	for _, file := range numbers {
 		if dir := filepath.Dir(file); host.ReadLine(file) == strconv.Itoa(number) {
-			return "/dev/" + filepath.Base(dir), extent{readSectors(dir + "/start"), readSectors(dir + "/size")}, true
+			return "/dev/" + filepath.Base(dir), layout.Extent{Start: layout.ReadSectors(dir + "/start"), Size: layout.ReadSectors(dir + "/size")}, true
 		}
 	}
-	return "", extent{}, false
+	return "", layout.Extent{}, false
 }
 
-func readSectors(file string) int64 {
-	sectors, _ := strconv.ParseInt(host.ReadLine(file), 10, 64)
-	return sectors * sector
-}
-
-func (m *machine) mountState(ctx context.Context, progress *steps.Progress) error {
+func (m *machine) mountStateDisk(ctx context.Context, progress *steps.Progress) error {
 	if err := m.partitionState(ctx, progress); err != nil {
 		return err
 	}
@@ -52,7 +48,20 @@ func (m *machine) mountState(ctx context.Context, progress *steps.Progress) erro
 	if err := host.Run(ctx, "resize2fs", device); err != nil {
 		return err
 	}
-	progress.Note(fmt.Sprintf("%d MiB", place.size/mebibyte))
+	progress.Note(fmt.Sprintf("%d MiB", place.Size/layout.Mebibyte))
+	return nil
+}
+
+func (m *machine) mountState(ctx context.Context, progress *steps.Progress) (err error) {
+	if m.liveRoot == "" {
+		err = m.mountStateDisk(ctx, progress)
+	} else {
+		progress.Note("in memory")
+		err = mount("tmpfs", stateMount, "tmpfs", 0, "mode=0755")
+	}
+	if err != nil {
+		return err
+	}
 	if err := checkStateVersion(); err != nil {
 		return err
 	}
@@ -84,15 +93,15 @@ func checkStateVersion() error {
 
 // partitionState makes the state partition, or grows it to the end of the disk.
 func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) error {
-	device, diskSize := "/dev/"+m.disk, readSectors("/sys/block/"+m.disk+"/size")
+	device, diskSize := "/dev/"+m.disk, layout.ReadSectors("/sys/block/"+m.disk+"/size")
 	number := strconv.Itoa(node.StatePartition)
 	args := []string{"--move-second-header"}
 	_, state, exists := m.partition(node.StatePartition)
 	if exists {
-		if state.end() >= usableEnd(diskSize) || m.hasPartitionAfter(state) {
+		if state.End() >= layout.UsableEnd(diskSize) || m.hasPartitionAfter(state) {
 			return nil
 		}
-		state.size = usableEnd(diskSize) - state.start
+		state.Size = layout.UsableEnd(diskSize) - state.Start
 		args = append(args, "--delete="+number)
 		progress.Note("grown")
 	} else {
@@ -102,14 +111,14 @@ func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) 
 		}
 		defer disk.Close()
 		_, root, _ := m.partition(node.RootPartition)
-		if state, exists, err = placeState(disk, diskSize, root); err != nil {
+		if state, exists, err = layout.PlaceState(disk, diskSize, root); err != nil {
 			return err
 		}
 		if exists {
 			progress.Note("kept from an earlier image")
 		}
 	}
-	args = append(args, fmt.Sprintf("--new=%s:%d:%d", number, state.start/sector, state.end()/sector-1),
+	args = append(args, fmt.Sprintf("--new=%s:%d:%d", number, state.Start/layout.Sector, state.End()/layout.Sector-1),
 		"--change-name="+number+":"+node.StateLabel, device)
 	if err := host.Run(ctx, "sgdisk", args...); err != nil {
 		return err
@@ -118,9 +127,9 @@ func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) 
 	return host.Run(ctx, "partx", "--update", "--nr", number, device)
 }
 
-func (m *machine) hasPartitionAfter(state extent) bool {
+func (m *machine) hasPartitionAfter(state layout.Extent) bool {
 	starts, _ := filepath.Glob("/sys/block/" + m.disk + "/*/start") // the pattern is valid
-	return slices.ContainsFunc(starts, func(file string) bool { return readSectors(file) > state.start })
+	return slices.ContainsFunc(starts, func(file string) bool { return layout.ReadSectors(file) > state.Start })
 }
 
 func checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
@@ -128,7 +137,7 @@ func checkOrFormat(ctx context.Context, progress *steps.Progress, device string)
 	if err != nil {
 		return err
 	}
-	ours, err := holdsState(partition, 0)
+	ours, err := layout.HoldsState(partition, 0)
 	partition.Close()
 	if err != nil {
 		return err

@@ -1,11 +1,9 @@
 package etcd
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -18,7 +16,6 @@ import (
 )
 
 const (
-	diskLabel = "imgbuild-etcd"
 	// elsewhereFile is hidden by the disk's mount, and so shows only when that is missing.
 	elsewhereFile = node.EtcdDir + "/imgbuild-data-is-on"
 	// formattingFile vouches that the disk was blank, should power fail while it is formatted.
@@ -95,7 +92,7 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 	if err != nil {
 		return err
 	}
-	if found.Label == diskLabel && found.UUID == m.diskUUID() {
+	if found.Label == node.EtcdLabel && found.UUID == m.diskUUID() {
 		progress.Note("kept")
 		return host.CheckExt4(ctx, device)
 	}
@@ -103,11 +100,11 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 	if err != nil {
 		return err
 	}
-	if found.Label == diskLabel {
+	if found.Label == node.EtcdLabel {
 		contents = "etcd's, from a cluster with other secrets"
 	}
 	if contents == "" && host.ReadLine(formattingFile) != m.EtcdDisk() {
-		if contents, err = unknownContents(disk); err != nil {
+		if contents, err = host.Contents(ctx, disk); err != nil {
 			return err
 		}
 	}
@@ -118,28 +115,5 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 		return err
 	}
 	progress.Note("formatted")
-	return host.FormatExt4(ctx, device, "-L", diskLabel, "-U", m.diskUUID().String())
-}
-
-// unknownContents looks at both ends of a disk that has no known signature.
-func unknownContents(disk *os.File) (string, error) {
-	const span = 8 << 20
-	// A new EBS volume that is encrypted reads as noise.
-	if host.ReadLine("/sys/class/block/"+filepath.Base(disk.Name())+"/device/model") == "Amazon Elastic Block Store" {
-		return "", nil
-	}
-	size, err := disk.Seek(0, io.SeekEnd)
-	if err != nil {
-		return "", err
-	}
-	data := make([]byte, min(span, size))
-	for _, offset := range []int64{0, size - int64(len(data))} {
-		if _, err := disk.ReadAt(data, offset); err != nil {
-			return "", err
-		}
-		if !bytes.Equal(data, make([]byte, len(data))) {
-			return "of no known kind", nil
-		}
-	}
-	return "", nil
+	return host.FormatExt4(ctx, device, "-L", node.EtcdLabel, "-U", m.diskUUID().String())
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 )
@@ -43,10 +42,4 @@ func CheckExt4(ctx context.Context, device string) error {
 // FormatExt4 does not discard, so that a file system whose first block was lost can still be rescued.
 func FormatExt4(ctx context.Context, device string, options ...string) error {
 	return Run(ctx, "mkfs.ext4", slices.Concat([]string{"-q", "-F", "-m", "1", "-E", "nodiscard,lazy_journal_init"}, options, []string{device})...)
-}
-
-// Signatures names the partition tables, file systems and the like on a device, and is empty if there are none.
-func Signatures(ctx context.Context, device string) (string, error) {
-	found, err := Output(ctx, "wipefs", "--no-act", "--noheadings", "--output=TYPE", device)
-	return strings.Join(slices.Compact(strings.Fields(found)), ", "), err
 }

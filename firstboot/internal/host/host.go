@@ -93,3 +93,15 @@ func Exists(name string) bool {
 	_, err := os.Stat(name)
 	return err == nil
 }
+
+// StartNetwork is for the initramfs, which has none unless it is needed.
+func StartNetwork(ctx context.Context) error {
+	return Run(ctx, "systemctl", "start", "systemd-networkd", "systemd-resolved")
+}
+
+// Memory is a figure of /proc/meminfo, in bytes.
+func Memory(name string) (kibibytes int64) {
+	_, rest, _ := strings.Cut(ReadLine("/proc/meminfo"), name+":")
+	_, _ = fmt.Sscan(rest, &kibibytes) // one that is missing counts as none
+	return kibibytes << 10
+}

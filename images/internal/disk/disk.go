@@ -29,16 +29,10 @@ const (
 // ConfigName is that of the partition for a node config.
 const ConfigName = "imgbuild-config"
 
-// The layout is the same in every image, so that one written over another finds its state.
 const (
 	sector   = 512
 	mebibyte = 1 << 20
-
-	espStart    = mebibyte
-	espSize     = 128 * mebibyte
-	configStart = espStart + espSize
-	configSize  = node.ConfigPartitionSize
-	rootStart   = configStart + configSize
+	espSize  = node.ConfigStart - node.ESPStart
 )
 
 // Contents is what goes on a disk.
@@ -68,7 +62,7 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	defer root.Close()
-	if _, err := out.Seek(rootStart, io.SeekStart); err != nil {
+	if _, err := out.Seek(node.RootStart, io.SeekStart); err != nil {
 		return err
 	}
 	rootSize, err := io.Copy(out, root)
@@ -79,11 +73,11 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	rootSize = (rootSize + int64(len(c.HashTree)) + mebibyte - 1) / mebibyte * mebibyte
-	size := End(Partition{Start: rootStart, Size: rootSize})
+	size := End(Partition{Start: node.RootStart, Size: rootSize})
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
-	if err := writeESP(out, c); err != nil {
+	if err := writeFAT(out, node.ESPStart, espSize, espFile{KernelImagePath, c.KernelImage}, espFile{ManifestPath, c.Manifest}); err != nil {
 		return fmt.Errorf("write the ESP: %w", err)
 	}
 
@@ -96,35 +90,52 @@ func Write(out *os.File, c Contents) error {
 	table := gpt.Table{
 		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: derive(c.ID, "disk"),
 		Partitions: []*gpt.Partition{
-			partition(node.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, espStart, espSize),
-			partition(node.ConfigPartition, ConfigName, gpt.LinuxFilesystem, configStart, configSize),
-			partition(node.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, rootStart, rootSize),
+			partition(node.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, node.ESPStart, espSize),
+			partition(node.ConfigPartition, ConfigName, gpt.LinuxFilesystem, node.ConfigStart, node.ConfigPartitionSize),
+			partition(node.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, node.RootStart, rootSize),
 		},
 	}
 	return table.Write(out, size)
 }
 
-func writeESP(out *os.File, c Contents) error {
+// WriteESP fills an empty file with a partition that holds a kernel image alone.
+func WriteESP(out *os.File, kernelImage []byte) error {
+	// FAT32 needs 65,525 clusters, and firmware checks.
+	size := int64(max(64*mebibyte, (len(kernelImage)/mebibyte+4)*mebibyte))
+	if err := out.Truncate(size); err != nil {
+		return err
+	}
+	return writeFAT(out, 0, size, espFile{KernelImagePath, kernelImage})
+}
+
+type espFile struct {
+	name string
+	data []byte
+}
+
+func writeFAT(out *os.File, start, size int64, files ...espFile) error {
 	// go-diskfs takes its time stamps from nowhere else.
 	if err := os.Setenv("SOURCE_DATE_EPOCH", strconv.FormatInt(fstree.Epoch.Unix(), 10)); err != nil {
 		return err
 	}
-	esp, err := fat32.Create(file.New(out, false), espSize, espStart, sector, "ESP", true)
+	esp, err := fat32.Create(file.New(out, false), size, start, sector, "ESP", true)
 	if err != nil {
 		return err
 	}
-	put := func(name string, data []byte) error {
-		if err := esp.Mkdir(path.Dir(name)); err != nil {
+	for _, f := range files {
+		if err := esp.Mkdir(path.Dir(f.name)); err != nil {
 			return err
 		}
-		dest, err := esp.OpenFile(name, os.O_CREATE|os.O_RDWR)
+		dest, err := esp.OpenFile(f.name, os.O_CREATE|os.O_RDWR)
 		if err != nil {
 			return err
 		}
-		_, err = dest.Write(data) // in one call, since each one rewrites the FAT
-		return errors.Join(err, dest.Close())
+		_, err = dest.Write(f.data) // in one call, since each one rewrites the FAT
+		if err = errors.Join(err, dest.Close()); err != nil {
+			return err
+		}
 	}
-	return errors.Join(put(KernelImagePath, c.KernelImage), put(ManifestPath, c.Manifest))
+	return nil
 }
 
 // Partition is an entry of the table, in bytes.

@@ -13,7 +13,7 @@ import (
 // drivers reach the boot disk and a node config. All others are on the root.
 var drivers = []string{
 	// File systems, with the checksum that they ask for only when mounted.
-	"erofs", "dm_verity", "ext4", "overlay", "xfs", "vfat", "nls_cp437", "nls_ascii", "crc32c_generic", "crc32c_intel",
+	"erofs", "loop", "dm_verity", "ext4", "overlay", "xfs", "vfat", "nls_cp437", "nls_ascii", "crc32c_generic", "crc32c_intel",
 	// systemd loads these at its start, and complains without them.
 	"ip_tables", "autofs4",
 	// QEMU and other hypervisors.

@@ -62,10 +62,10 @@ type Result struct {
 }
 
 // NewProject writes the spec into a new folder, whose name is as awkward as users' are.
-func NewProject(t *testing.T, spec string) Project {
-	t.Helper()
-	p := Project{Dir: filepath.Join(t.TempDir(), "my café, too")}
-	p.Write(t, "imgbuild.yaml", spec)
+func NewProject(tb testing.TB, spec string) Project {
+	tb.Helper()
+	p := Project{Dir: filepath.Join(tb.TempDir(), "my café, too")}
+	p.Write(tb, "imgbuild.yaml", spec)
 	return p
 }
 
@@ -84,9 +84,9 @@ func (p Project) Lock(t *testing.T) {
 func (p Project) Path(name string) string { return filepath.Join(p.Dir, name) }
 
 // Write makes a file in the project.
-func (p Project) Write(t *testing.T, name, text string) {
-	t.Helper()
-	testkit.Write(t, p.Dir, name, text)
+func (p Project) Write(tb testing.TB, name, text string) {
+	tb.Helper()
+	testkit.Write(tb, p.Dir, name, text)
 }
 
 // Read returns a file of the project.
@@ -96,30 +96,30 @@ func (p Project) Read(t *testing.T, name string) string {
 }
 
 // Command prepares any program to run in the project.
-func (p Project) Command(t *testing.T, program string, args ...string) *exec.Cmd {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), program, args...)
+func (p Project) Command(tb testing.TB, program string, args ...string) *exec.Cmd {
+	tb.Helper()
+	cmd := exec.CommandContext(tb.Context(), program, args...)
 	cmd.Dir, cmd.Env = p.Dir, append(os.Environ(), p.Env...)
 	return cmd
 }
 
 // Exec runs any program in the project.
-func (p Project) Exec(t *testing.T, program string, args ...string) Result {
-	t.Helper()
+func (p Project) Exec(tb testing.TB, program string, args ...string) Result {
+	tb.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := p.Command(t, program, args...)
+	cmd := p.Command(tb, program, args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
-		require.NoError(t, err)
+		require.NoError(tb, err)
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
 // Succeed runs imgbuild and returns its standard output.
-func (p Project) Succeed(t *testing.T, args ...string) string {
-	t.Helper()
-	result := p.Exec(t, Binary, args...)
-	require.Zero(t, result.Code, "imgbuild %v:\n%s%s", args, result.Stderr, result.Stdout)
+func (p Project) Succeed(tb testing.TB, args ...string) string {
+	tb.Helper()
+	result := p.Exec(tb, Binary, args...)
+	require.Zero(tb, result.Code, "imgbuild %v:\n%s%s", args, result.Stderr, result.Stdout)
 	return result.Stdout
 }
 

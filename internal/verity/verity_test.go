@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/images/internal/verity"
 	"imgbuild/internal/testkit"
+	"imgbuild/internal/verity"
 )
 
 // The sizes lie on both sides of each point where the tree gains a level.

@@ -1,0 +1,65 @@
+package netboot
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+)
+
+func TestChoiceOfDisk(t *testing.T) {
+	disks := []disk{
+		{name: "null", serial: "S1", size: 480_100_000_000}, {name: "sdb", serial: "S2", size: 4000 * gigabyte},
+		{name: "sdc", serial: "S3", size: 4000 * gigabyte}, {name: "zero", serial: "S4", size: 100 * gigabyte, holdsEtcd: true},
+	}
+	link := filepath.Join(t.TempDir(), "by-id")
+	require.NoError(t, os.Symlink("/dev/null", link))
+	for choice, want := range map[node.DiskChoice]string{
+		{Path: link}: "null", {Serial: "s2"}: "sdb", {MaxGB: 480}: "null", {MinGB: 481, Serial: "S3"}: "sdc",
+		{}: "ambiguous", {MinGB: 481}: "ambiguous", {MinGB: 481, Wipe: true}: "ambiguous",
+		{Path: "/dev/missing"}: "none of", {Path: link, Serial: "S2"}: "none of", {Path: "/dev/zero", Wipe: true}: "holds etcd's data",
+	} {
+		chosen, err := choose(disks, choice)
+		if err != nil {
+			require.ErrorContains(t, err, want, choice)
+			require.False(t, slices.ContainsFunc(disks, func(d disk) bool { return d.name == want }), choice)
+		} else {
+			require.Equal(t, want, chosen.name, choice)
+		}
+	}
+}
+
+func TestDownloadGoesOnWhereItWasCut(t *testing.T) {
+	whole := strings.Repeat("0123456789", 100_000)
+	for _, knowsRanges := range []bool{true, false} {
+		var ranges []string
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if ranges = append(ranges, r.Header.Get("Range")); len(ranges) == 1 {
+				w.Header().Set("Content-Length", "1000000")
+				_, _ = w.Write([]byte(whole[:300_000]))
+				return
+			}
+			if !knowsRanges {
+				r.Header.Del("Range")
+			}
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(whole))
+		}))
+		file, err := os.Create(filepath.Join(t.TempDir(), "root"))
+		require.NoError(t, err)
+		require.Error(t, source(server.URL).appendTo(t.Context(), file, "root"))
+		require.NoError(t, source(server.URL).appendTo(t.Context(), file, "root"))
+		server.Close()
+		require.NoError(t, file.Close())
+		require.Equal(t, []string{"bytes=0-", "bytes=300000-"}, ranges)
+		require.True(t, whole == testkit.Read(t, file.Name()))
+	}
+}

@@ -1,0 +1,158 @@
+package netboot
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/node"
+)
+
+const (
+	isoDir = "/run/imgbuild/iso"
+	// longestSilence ends a request on a connection that has died, so that it is tried again.
+	longestSilence = time.Minute
+)
+
+// source is the URL of a folder, or node.FromISO.
+type source string
+
+func (m *machine) openSource(ctx context.Context) (source, error) {
+	if m.Source != node.FromISO {
+		return source(strings.TrimSuffix(m.Source, "/")), host.StartNetwork(ctx)
+	}
+	return node.FromISO, m.progress.Await(ctx, "the ISO", func(context.Context) error { return mountISO(node.ISOLabel(m.ImageID)) })
+}
+
+func (s source) close() {
+	if s == node.FromISO {
+		_ = syscall.Unmount(isoDir, 0) // it was only read
+	}
+}
+
+func isoLabel(device string) string {
+	const labelAt, labelSize = 16*2048 + 40, 32
+	disc, err := os.Open(device)
+	if err != nil {
+		return ""
+	}
+	defer disc.Close()
+	label := make([]byte, labelSize)
+	_, _ = disc.ReadAt(label, labelAt) // an empty drive has none
+	return strings.TrimRight(string(label), " \x00")
+}
+
+func mountISO(label string) error {
+	drives, _ := filepath.Glob("/sys/block/*") // the pattern is valid
+	for _, drive := range drives {
+		if device := "/dev/" + filepath.Base(drive); isoLabel(device) == label {
+			return errors.Join(os.MkdirAll(isoDir, 0o700), syscall.Mount(device, isoDir, "iso9660", syscall.MS_RDONLY, ""))
+		}
+	}
+	return fmt.Errorf("no drive holds %s", label)
+}
+
+// appendTo goes on where an earlier try stopped.
+func (s source) appendTo(ctx context.Context, file *os.File, name string) error {
+	have, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if s == node.FromISO {
+		onDisc, err := os.Open(isoDir + "/" + name)
+		if err != nil {
+			return err
+		}
+		defer onDisc.Close()
+		_, err = io.Copy(file, io.NewSectionReader(onDisc, have, math.MaxInt64-have))
+		return err
+	}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	silence := time.AfterFunc(longestSilence, giveUp)
+	defer silence.Stop()
+	response, err := send(ctx, http.MethodGet, string(s)+"/"+name, http.Header{"Range": {fmt.Sprintf("bytes=%d-", have)}}, nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusRequestedRangeNotSatisfiable:
+		return nil // all is here, and the hash will tell
+	case http.StatusOK: // a server that knows no ranges
+		_, seekErr := file.Seek(0, io.SeekStart)
+		err = errors.Join(seekErr, file.Truncate(0))
+	case http.StatusPartialContent:
+	default:
+		err = fmt.Errorf("%s answered %s", s, response.Status)
+	}
+	for ; err == nil; silence.Reset(longestSilence) {
+		_, err = io.CopyN(file, response.Body, 256<<10)
+	}
+	if err == io.EOF { //nolint:errorlint // a connection that was cut is another error
+		return nil
+	}
+	return err
+}
+
+var client = http.Client{Transport: &http.Transport{DisableCompression: true, ResponseHeaderTimeout: longestSilence}}
+
+// send keeps the URL out of its error, since it may hold a token.
+func send(ctx context.Context, method, url string, header http.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, steps.Final(errors.New("the kernel's command line has a malformed URL"))
+	}
+	request.Header = header
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	return response, nil
+}
+
+func get(ctx context.Context, url string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, longestSilence)
+	defer cancel()
+	response, err := send(ctx, http.MethodGet, url, http.Header{}, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusOK:
+		return io.ReadAll(io.LimitReader(response.Body, node.ConfigPartitionSize))
+	case http.StatusGone:
+		return nil, steps.Final(errors.New("the node config's address has expired; boot from the network again"))
+	}
+	return nil, fmt.Errorf("the server answered %s", response.Status)
+}
+
+func (m *machine) post(ctx context.Context, report node.Report) error {
+	body, err := json.Marshal(report)
+	if err != nil || m.Report == "" {
+		return err
+	}
+	response, err := send(ctx, http.MethodPost, m.Report, http.Header{"Content-Type": {"application/json"}}, body)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	// Gone follows a lost reply to the last report.
+	if response.StatusCode != http.StatusNoContent && response.StatusCode != http.StatusGone {
+		return fmt.Errorf("it answered %s", response.Status)
+	}
+	return nil
+}

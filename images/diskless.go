@@ -1,0 +1,122 @@
+package images
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+
+	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/iso"
+	"imgbuild/images/netboot"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/node"
+)
+
+func writeFrom(name string, source io.Reader) error {
+	file, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, source)
+	return errors.Join(err, file.Close())
+}
+
+// writePieces cuts the raw disk into the root and its frame, so that an install puts the very same bytes together.
+// It returns the kernel's arguments, less where the pieces are and what to do with them.
+func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) {
+	raw, err := os.Open(rawFile)
+	if err != nil {
+		return nil, err
+	}
+	defer raw.Close()
+	size, err := raw.Seek(0, io.SeekEnd)
+	if err = cmp.Or(err, os.MkdirAll(dir, 0o755)); err != nil {
+		return nil, err
+	}
+	const backupTable = 1 << 20
+	if err := writeFrom(filepath.Join(dir, node.RootFile), io.NewSectionReader(raw, node.RootStart, size-backupTable-node.RootStart)); err != nil {
+		return nil, err
+	}
+	frame, err := os.Create(filepath.Join(dir, node.FrameFile))
+	if err != nil {
+		return nil, err
+	}
+	defer frame.Close()
+	// It is zeros and what is compressed already.
+	packer, err := zstd.NewWriter(frame, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+	if err != nil {
+		return nil, err
+	}
+	_, err = io.Copy(packer, io.MultiReader(io.NewSectionReader(raw, 0, node.RootStart), io.NewSectionReader(raw, size-backupTable, backupTable)))
+	if err = errors.Join(err, packer.Close()); err != nil {
+		return nil, err
+	}
+	packed, err := cache.HashFile(frame.Name())
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(d.boot.arguments, []string{node.FrameHashArgument + packed.Digest.Encoded()}), nil
+}
+
+// writePXE returns the names of its files in dir.
+func (d *Disk) writePXE(ctx context.Context, raw, dir string) ([]string, error) {
+	arguments, err := d.writePieces(raw, dir)
+	if err != nil {
+		return nil, err
+	}
+	description, err := json.MarshalIndent(netboot.Description{Version: netboot.FormatVersion, ImageID: d.Manifest.ID, Arguments: arguments}, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	loaders, err := d.bootLoaders(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{node.RootFile, node.FrameFile}
+	for name, data := range map[string][]byte{
+		netboot.KernelFile: d.boot.kernel, netboot.InitramfsFile: d.boot.initramfs, netboot.UEFILoader: loaders.UEFI, netboot.BIOSLoader: loaders.BIOS,
+		netboot.ScriptFile: netboot.StaticScript(slices.Concat(arguments, d.target.Arguments())), netboot.DescriptionFile: append(description, '\n'),
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
+			return nil, err
+		}
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+func (d *Disk) writeISO(raw, out string) error {
+	dir := out + ".files"
+	arguments, err := d.writePieces(raw, dir)
+	if err != nil {
+		return err
+	}
+	kernelImage, err := d.boot.kernelImage(strings.Join(slices.Concat(arguments, []string{node.SourceArgument + node.FromISO}, d.target.Arguments()), " "))
+	if err != nil {
+		return err
+	}
+	esp, err := os.Create(filepath.Join(dir, iso.BootFile))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(disk.WriteESP(esp, kernelImage), esp.Close()); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, node.StampFile), make([]byte, node.ConfigPartitionSize), 0o644); err != nil {
+		return err
+	}
+	disc, err := os.Create(out)
+	if err != nil {
+		return err
+	}
+	return errors.Join(iso.Write(disc, dir, node.ISOLabel(d.Manifest.ID)), disc.Close())
+}

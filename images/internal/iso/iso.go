@@ -1,0 +1,107 @@
+// Package iso writes a disc that UEFI firmware boots, and finds a file on it.
+package iso
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/iso9660"
+
+	"imgbuild/internal/fstree"
+)
+
+// BootFile is the EFI system partition, as a file among the others.
+const BootFile = "esp.img"
+
+const (
+	blockSize = 2048
+	// descriptorAt is that of the primary volume descriptor.
+	descriptorAt = 16 * blockSize
+)
+
+// Write makes a disc of the files in dir, and deletes dir. The same files give the same bytes.
+func Write(out *os.File, dir, label string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err == nil && info.Size() >= 4<<30 {
+			err = fmt.Errorf("%s takes 4 GiB or more, which no file on an ISO can; use the pxe format", entry.Name())
+		}
+		if err = errors.Join(err, os.Chtimes(filepath.Join(dir, entry.Name()), fstree.Epoch, fstree.Epoch)); err != nil {
+			return err
+		}
+	}
+	disc, err := iso9660.Create(file.New(out, false), 0, 0, blockSize, dir)
+	if err = errors.Join(err, os.Chtimes(dir, fstree.Epoch, fstree.Epoch)); err != nil {
+		return err
+	}
+	// Rock Ridge, and a visible catalog, would bring in the host's owners and clock.
+	err = disc.Finalize(iso9660.FinalizeOptions{VolumeIdentifier: label, ElTorito: &iso9660.ElTorito{
+		HideBootCatalog: true, Entries: []*iso9660.ElToritoEntry{{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + BootFile}},
+	}})
+	if err != nil {
+		return err
+	}
+	return pinDates(out, len(entries))
+}
+
+// pinDates overwrites what the library takes from the clock and the time zone.
+func pinDates(out *os.File, files int) error {
+	const rootRecordAt, datesAt, dates = 156, 813, 4
+	descriptor := make([]byte, blockSize)
+	if _, err := out.ReadAt(descriptor, descriptorAt); err != nil {
+		return err
+	}
+	copy(descriptor[datesAt:], bytes.Repeat([]byte(fstree.Epoch.Format("20060102150405")+"00\x00"), dates))
+	pinRecord(descriptor[rootRecordAt:])
+	folder, folderAt := make([]byte, blockSize), int64(binary.LittleEndian.Uint32(descriptor[rootRecordAt+2:]))*blockSize
+	if _, err := out.ReadAt(folder, folderAt); err != nil {
+		return err
+	}
+	const selfAndParent = 2
+	for i, rest := 0, folder; i < selfAndParent+files; i, rest = i+1, rest[rest[0]:] {
+		pinRecord(rest)
+	}
+	_, descriptorErr := out.WriteAt(descriptor, descriptorAt)
+	_, folderErr := out.WriteAt(folder, folderAt)
+	return errors.Join(descriptorErr, folderErr)
+}
+
+func pinRecord(record []byte) {
+	const dateAt = 18
+	copy(record[dateAt:], []byte{byte(fstree.Epoch.Year() - 1900), byte(fstree.Epoch.Month()), byte(fstree.Epoch.Day()), 0, 0, 0, 0})
+}
+
+// Is is true of a disc's image.
+func Is(disc *os.File) bool {
+	magic := make([]byte, 6)
+	_, err := disc.ReadAt(magic, descriptorAt)
+	return err == nil && string(magic) == "\x01CD001"
+}
+
+// Find returns where a file of the size starts.
+func Find(disc *os.File, name string, size int64) (int64, error) {
+	files, err := iso9660.Read(file.New(disc, true), 0, 0, blockSize)
+	if err != nil {
+		return 0, err
+	}
+	opened, err := files.OpenFile(strings.ToUpper(name), os.O_RDONLY)
+	if err != nil {
+		return 0, err
+	}
+	defer opened.Close()
+	found, is := opened.(*iso9660.File)
+	if !is || found.Size() != size {
+		return 0, fmt.Errorf("%s has another size", name)
+	}
+	return int64(found.Location()) * blockSize, nil
+}

@@ -1,0 +1,80 @@
+// Package netboot boots machines over the network from a build's pxe folder.
+package netboot
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+)
+
+// Dir is in a build's output. It holds these files, and node.RootFile and node.FrameFile.
+const (
+	Dir             = "pxe"
+	KernelFile      = "vmlinuz"
+	InitramfsFile   = "initramfs.img"
+	ScriptFile      = "boot.ipxe"
+	UEFILoader      = "ipxe.efi"
+	BIOSLoader      = "undionly.kpxe"
+	DescriptionFile = "netboot.json"
+)
+
+// FormatVersion is Description's.
+const FormatVersion = 1
+
+// Description is what a server needs to write scripts of its own.
+type Description struct {
+	Version int    `json:"version"`
+	ImageID string `json:"imageID"`
+	// Arguments are the kernel's, less where the files are and what the machine does with them.
+	Arguments []string `json:"arguments"`
+}
+
+// Files are held open, so that a build into the same folder does not change what is served. No other file can be named.
+type Files struct {
+	Description
+	open map[string]*os.File
+}
+
+// OpenFiles takes a build's output, or the pxe folder in it.
+func OpenFiles(dir string) (*Files, error) {
+	if _, err := os.Stat(filepath.Join(dir, Dir)); err == nil {
+		dir = filepath.Join(dir, Dir)
+	}
+	data, err := os.ReadFile(filepath.Join(dir, DescriptionFile))
+	if err != nil {
+		return nil, fault.Inputf("%v; run `imgbuild build --format pxe`", err)
+	}
+	f := &Files{open: map[string]*os.File{}}
+	if err := json.Unmarshal(data, &f.Description); err != nil || f.Version != FormatVersion {
+		return nil, fault.Inputf("%s in %s is damaged, or of a newer imgbuild", DescriptionFile, dir)
+	}
+	for _, name := range []string{KernelFile, InitramfsFile, UEFILoader, BIOSLoader, node.RootFile, node.FrameFile} {
+		if f.open[name], err = os.Open(filepath.Join(dir, name)); err != nil {
+			delete(f.open, name)
+			return nil, errors.Join(fault.Inputf("%v; build it again", err), f.Close())
+		}
+	}
+	return f, nil
+}
+
+// reopen gives a request an offset of its own, which lets the kernel send the file without a copy.
+func (f *Files) reopen(name string) (*os.File, error) {
+	held, known := f.open[name]
+	if !known {
+		return nil, os.ErrNotExist
+	}
+	return os.Open(fmt.Sprintf("/proc/self/fd/%d", held.Fd()))
+}
+
+// Close releases them.
+func (f *Files) Close() (err error) {
+	for _, file := range f.open {
+		err = errors.Join(err, file.Close())
+	}
+	return err
+}

@@ -1,0 +1,113 @@
+package netboot
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/google/uuid"
+
+	"imgbuild/internal/node"
+)
+
+const (
+	filesPath   = "/files"
+	machinePath = "/machine.ipxe"
+	configPath  = "/config"
+	reportPath  = "/report"
+)
+
+// Handler is the HTTP part.
+func (s *Server) Handler() http.Handler {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /"+ScriptFile, func(w http.ResponseWriter, _ *http.Request) { writePrivate(w, []byte(entryScript)) })
+	routes.HandleFunc("GET "+filesPath+"/{name}", s.serveFile)
+	routes.HandleFunc("GET "+machinePath, s.serveScript)
+	routes.HandleFunc("GET "+configPath, s.serveConfig)
+	routes.HandleFunc("POST "+reportPath, s.takeReport)
+	return routes
+}
+
+func writePrivate(w http.ResponseWriter, data []byte) {
+	w.Header().Set("Cache-Control", "no-store")
+	_, _ = w.Write(data) // the machine asks again
+}
+
+func (s *Server) refuse(w http.ResponseWriter, err error) {
+	if errors.Is(err, errExpired) {
+		http.Error(w, err.Error(), http.StatusGone)
+		return
+	}
+	s.Log.Warnf("%v", err)
+	http.Error(w, "see the server's log", http.StatusInternalServerError)
+}
+
+func (s *Server) serveFile(w http.ResponseWriter, r *http.Request) {
+	file, err := s.Files.reopen(r.PathValue("name"))
+	if err != nil {
+		http.NotFound(w, r)
+		return
+	}
+	defer file.Close()
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if r.PathValue("name") == UEFILoader {
+		w.Header().Set("Content-Type", "application/efi")
+	}
+	http.ServeContent(w, r, "", time.Time{}, file)
+}
+
+var plainHost = regexp.MustCompile(`^[\w.-]+(:\d+)?$`)
+
+func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
+	if !plainHost.MatchString(r.Host) {
+		http.Error(w, "ask for a host name or an IPv4 address", http.StatusBadRequest)
+		return
+	}
+	// What cannot be read matches no node.
+	var who identity
+	_ = who.mac.UnmarshalText([]byte(r.URL.Query().Get("mac")))
+	if id, err := uuid.Parse(r.URL.Query().Get("uuid")); err == nil {
+		who.uuid = id
+	}
+	token, target, err := s.start(who)
+	switch base := "http://" + r.Host; {
+	case err != nil:
+		s.refuse(w, err)
+	case token == "":
+		http.NotFound(w, r)
+	default:
+		writePrivate(w, script("", base+filesPath, slices.Concat(s.Files.Arguments, target.Arguments(), []string{
+			node.ConfigArgument + base + configPath + "?token=" + token, node.ReportArgument + base + reportPath + "?token=" + token,
+		})))
+	}
+}
+
+func (s *Server) serveConfig(w http.ResponseWriter, r *http.Request) {
+	config, err := s.configFor(r.URL.Query().Get("token"))
+	if err != nil {
+		s.refuse(w, err)
+		return
+	}
+	writePrivate(w, config)
+}
+
+func (s *Server) takeReport(w http.ResponseWriter, r *http.Request) {
+	var report node.Report
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 8<<10)).Decode(&report)
+	if err != nil || !slices.Contains([]node.Stage{node.Configured, node.Installing, node.Installed, node.RunsLive, node.Stopped}, report.Stage) {
+		http.Error(w, "this is no report", http.StatusBadRequest)
+		return
+	}
+	// It is shown on the operator's terminal.
+	report.Detail = strings.Join(strings.FieldsFunc(report.Detail, func(r rune) bool { return !unicode.IsPrint(r) }), " ")
+	if err := s.take(r.URL.Query().Get("token"), report); err != nil {
+		s.refuse(w, err)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
+}

@@ -1,0 +1,86 @@
+package netboot
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"imgbuild/internal/fault"
+	"imgbuild/internal/node"
+	"imgbuild/internal/secrets"
+)
+
+const stateVersion = 1
+
+// Machine is what the server knows of one.
+type Machine struct {
+	Name string `json:"name"`
+	node.Report
+	Since time.Time `json:"since"`
+	// Installed is the id of the image on its disk.
+	Installed string `json:"installed,omitempty"`
+}
+
+// boot is one that the server has started, and that has not ended.
+type boot struct {
+	// TokenHash stands for the token, so that the state file opens no node config.
+	TokenHash    string    `json:"tokenHash"`
+	ImageID      string    `json:"imageID"`
+	Expires      time.Time `json:"expires"`
+	Acknowledged bool      `json:"acknowledged,omitempty"`
+}
+
+type record struct {
+	Machine
+	// Pool is set for a machine that the spec does not list.
+	Pool    string    `json:"pool,omitempty"`
+	Offered time.Time `json:"offered,omitzero"`
+	Boot    boot      `json:"boot,omitzero"`
+}
+
+type state struct {
+	Version  int                `json:"version"`
+	Machines map[string]*record `json:"machines"`
+}
+
+func readState(file string) (state, error) {
+	s := state{Version: stateVersion, Machines: map[string]*record{}}
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &s)
+	}
+	if err != nil || s.Version != stateVersion || s.Machines == nil || slices.Contains(slices.Collect(maps.Values(s.Machines)), nil) {
+		return s, fault.Inputf("%s is damaged, or of a newer imgbuild (%v); without it, every machine is offered an install, which keeps its data", file, err)
+	}
+	return s, nil
+}
+
+func (s state) write(file string) error {
+	data, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	return secrets.WritePrivate(file, append(data, '\n'))
+}
+
+// ReadProgress lists the machines in a state file by name.
+func ReadProgress(file string) ([]Machine, error) {
+	s, err := readState(file)
+	machines := []Machine{}
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range s.Machines {
+		machines = append(machines, r.Machine)
+	}
+	slices.SortFunc(machines, func(a, b Machine) int { return strings.Compare(a.Name, b.Name) })
+	return machines, nil
+}

@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+func TestNetworkBootFilesAndISO(t *testing.T) {
+	p := harness.NewProject(t, flannelSpec+"netboot: {install: {minGB: 100}}\n"+newMakers(t).mirrors())
+	p.Lock(t)
+	p.Succeed(t, "build", "--format", "raw,pxe,iso")
+	require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code)
+
+	frame, err := zstd.DecodeTo(nil, []byte(p.Read(t, "out/pxe/"+node.FrameFile)))
+	require.NoError(t, err)
+	root := p.Read(t, "out/pxe/"+node.RootFile)
+	require.True(t, string(frame[:node.RootStart])+root+string(frame[node.RootStart:]) == p.Read(t, "out/demo.raw"), "the pieces make the disk")
+	require.Regexp(t, `^#!ipxe\n(?s).*kernel \$\{base\}/vmlinuz .*roothash=\w{64} .*imgbuild.disk.min=100 `, p.Read(t, "out/pxe/boot.ipxe"))
+
+	onDisc := func(disc, name string) string { return testkit.Outside(t, "isoinfo", "-i", p.Path(disc), "-x", name) }
+	require.True(t, root == onDisc("out/demo.iso", "/ROOT.IMG;1"))
+	p.Write(t, "node.ign", `{"ignition": {"version": "3.4.0"}}`)
+	p.Succeed(t, "embed", "out/demo.iso", "node.ign", "-o", "stamped.iso")
+	require.Contains(t, onDisc("stamped.iso", "/STAMP.BIN;1")[:100], `"config":{"ignition"`)
+	require.Contains(t, p.Fail(t, 2, "test", "out/demo.iso"), "use the raw file")
+
+	p.Env = []string{"TZ=Pacific/Chatham"}
+	require.Zero(t, p.Exec(t, "sh", "-c", `umask 077 && "$0" build --format raw,pxe,iso -o again`, harness.Binary).Code)
+	require.Equal(t, p.Read(t, "out/SHA256SUMS"), p.Read(t, "again/SHA256SUMS"))
+}

@@ -1,0 +1,26 @@
+//go:build qemu
+
+package qemu
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/harness"
+	"imgbuild/tests/internal/lan"
+)
+
+func TestBlankMachineInstallsFromTheNetworkAndThenBootsItsDisk(t *testing.T) {
+	inRack(t, func() string { return buildRack(t, "install: {serial: system}", "pxe") }, func(p harness.Project, card []string) {
+		p.Serve(t, "--interface", lan.Interface)
+		other := blankDisk(t, harness.Project{Dir: t.TempDir()}, "other.raw", 20<<30)
+		boot := bootToShell(t, blankMachine(t, p, vm.Options{MemoryMiB: installMemory, Disks: []string{other}, Hardware: vm.Hardware{Arguments: withoutROM(card)}}))
+		require.Contains(t, boot.await(t, node.StepNetboot, node.Done).Detail, "serial system")
+		require.Contains(t, boot.await(t, node.StepCertificates, node.Done).Detail, "cp1 at 192.0.2.11")
+		require.NotContains(t, boot.run(t, "cat /proc/cmdline"), node.SourceArgument)
+		requireStage(t, p, "installed")
+	})
+}

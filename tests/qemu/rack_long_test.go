@@ -1,0 +1,130 @@
+//go:build long
+
+package qemu
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/cache"
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/harness"
+	"imgbuild/tests/internal/lan"
+)
+
+// The second install comes by UEFI HTTP boot, and loses power half-way.
+func TestReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
+	inRack(t, func() string { return buildRack(t, "", "pxe", "1") }, func(p harness.Project, card []string) {
+		server, byPXE := p.Serve(t, "--interface", lan.Interface), testkit.Write(t, t.TempDir(), "pxe", "y")
+		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: withoutROM(card,
+			"-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,file="+byPXE, "-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n")}})
+		boot := powerOn(t, machine)
+		boot.await(t, node.StepReady, node.Done)
+		boot.awaitSuccess(t, "kubectl create configmap before --from-literal=written=before")
+		firstImage := boot.run(t, "grep -o 'imgbuild.image=[0-9a-f]*' /proc/cmdline")
+		boot.CutPower()
+
+		server.Stop()
+		p.Serve(t, "--interface", lan.Interface, "1")
+		testkit.Write(t, byPXE, "", "n")
+		boot = powerOn(t, machine)
+		require.Eventually(t, func() bool { return strings.Contains(p.Read(t, "serve-state.json"), "installing") }, patience, 10*time.Millisecond)
+		require.Eventually(t, func() bool { return !hasESP(t, machine) }, patience, 50*time.Millisecond)
+		boot.CutPower()
+		require.False(t, hasESP(t, machine))
+
+		boot = powerOn(t, machine)
+		require.Contains(t, boot.await(t, node.StepState, node.Done).Detail, "kept from an earlier image")
+		boot.await(t, node.StepAPIServer, node.Done)
+		boot.awaitSuccess(t, "true")
+		require.Equal(t, "before", boot.run(t, "kubectl get configmap before --output=jsonpath={.data.written}"))
+		require.NotContains(t, boot.run(t, "cat /proc/cmdline"), firstImage)
+		require.Contains(t, consoleOf(t), "Start HTTP Boot over IPv4")
+	})
+}
+
+func hasESP(t *testing.T, machine *vm.Machine) bool {
+	t.Helper()
+	return strings.Contains(testkit.Outside(t, "qemu-io", "--force-share", "--read-only", "-c", "read -v 1M 512", machine.Disk()), "55 aa")
+}
+
+func consoleOf(t *testing.T) string {
+	t.Helper()
+	return testkit.Outside(t, "sh", "-c", `cat "$0"/console-*.log`, t.ArtifactDir())
+}
+
+func TestLiveControllerBootsUnderBIOS(t *testing.T) {
+	inRack(t, func() string { return buildRack(t, "live: true, etcdDisk: /dev/disk/by-id/virtio-data0", "pxe") }, func(p harness.Project, card []string) {
+		p.Serve(t, "--interface", lan.Interface)
+		machine := blankMachine(t, p, vm.Options{
+			MemoryMiB: 2048, Disks: []string{blankDisk(t, harness.Project{Dir: t.TempDir()}, "etcd.raw", 2<<30)}, Hardware: vm.Hardware{BIOS: true, Arguments: card},
+		})
+		boot := powerOn(t, machine)
+		boot.await(t, node.StepReady, node.Done)
+		boot.awaitSuccess(t, "test ! -e /sys/firmware/efi")
+		require.Equal(t, "tmpfs\next4", boot.run(t, "findmnt -no FSTYPE /var; findmnt -no FSTYPE "+node.EtcdDir))
+		t.Log(boot.run(t, "free -m"))
+		requireStage(t, p, "live")
+		boot.CutPower()
+		require.NotContains(t, testkit.Outside(t, "qemu-img", "map", "--output=json", machine.Disk()), `"data": true`, "the boot disk was written to")
+	})
+}
+
+// The disc stays in the drive and first in the boot order, so the second boot is from it too.
+func TestISOInstallsWithNoServer(t *testing.T) {
+	p := harness.Project{Dir: buildRack(t, "", "iso")}
+	p.Succeed(t, "config", "cp1", "-o", "cp1.ign")
+	disc := t.TempDir() + "/cp1.iso"
+	p.Succeed(t, "embed", "out/quickstart.iso", "cp1.ign", "-o", disc)
+	boot := powerOn(t, blankMachine(t, p, vm.Options{Hardware: vm.Hardware{
+		Arguments: []string{"-drive", "if=none,id=disc,readonly=on,format=raw,file=" + disc, "-device", "ide-cd,drive=disc,bootindex=0"},
+	}}))
+	boot.awaitText(t, "the node config names 192.0.2.11")
+	require.True(t, boot.hasSaid("installed to /dev/vda") && boot.hasSaid("already on /dev/vda"))
+	boot.awaitSuccess(t, "test $(hostname) = cp1")
+}
+
+// The files come from a plain web server, and the machine's own iPXE is told of it by DHCP.
+func TestAlteredRootAndForeignDiskAreRefused(t *testing.T) {
+	harness.Closed(t, func() string { return buildRack(t, "", "pxe") }, func() {
+		p := harness.Project{Dir: harness.Prepared()}
+		lan.Create(t)
+		lan.StartDHCP(t, "--dhcp-boot=http://"+lan.Address+"/start.ipxe")
+		p.Write(t, "out/start.ipxe", "#!ipxe\nset base http://"+lan.Address+"/pxe\nchain pxe/boot.ipxe\n")
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", lan.Address+":80")
+		require.NoError(t, err)
+		defer listener.Close()
+		go http.Serve(listener, http.FileServer(http.Dir(p.Path("out")))) //nolint:errcheck // it ends with the listener
+		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: append(lan.Cable(t), "-device", "virtio-net-pci,netdev=rack,bootindex=0")}})
+		requireUntouched := func(refusal string) {
+			before, err := cache.HashFile(machine.Disk())
+			require.NoError(t, err)
+			boot := powerOn(t, machine)
+			boot.awaitText(t, "netboot: failed "+refusal)
+			boot.CutPower()
+			after, err := cache.HashFile(machine.Disk())
+			require.NoError(t, err)
+			require.Equal(t, before, after)
+		}
+
+		root, err := os.OpenFile(p.Path("out/pxe/"+node.RootFile), os.O_WRONLY, 0)
+		require.NoError(t, err)
+		_, err = root.WriteAt([]byte("altered"), 200<<20)
+		require.NoError(t, errors.Join(err, root.Close()))
+		requireUntouched("root.img does not match the hash")
+
+		foreign := blankDisk(t, harness.Project{Dir: t.TempDir()}, "foreign.raw", 64<<20)
+		testkit.Outside(t, "mkfs.ext4", "-q", foreign)
+		writeOver(t, machine, foreign)
+		requireUntouched("/dev/vda (21 GB, serial system) holds other data (ext4) and was left untouched")
+	})
+}
