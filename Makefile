@@ -30,5 +30,7 @@ test-long:
 	mkdir -p bin
 	$(BOOT_TESTS) -tags long ./tests/native ./tests/qemu
 
+BENCH = .
+ROUNDS = 3
 bench:
-	go test -run '^$$' -bench . -benchtime 1x -timeout 1h -p 1 ./tests/...
+	go test -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x -timeout 0 -p 1 ./...

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/fstree"
+	"imgbuild/internal/node"
 	"imgbuild/internal/spec"
 	"imgbuild/internal/toolbox"
 )
@@ -29,36 +32,47 @@ type Set struct {
 	// BootLoaders fetches them, since few builds need them.
 	BootLoaders func(context.Context) (BootLoaders, error)
 
-	Components, Packages []Component
+	Components []Component
+	// Packages are Debian's, and Modules are all that the Go programs link.
+	Packages, Modules []Pin
 }
 
 // Fetch downloads, verifies and compiles whatever the cache lacks.
-func (p *Plan) Fetch(ctx context.Context) (*Set, error) {
-	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), Packages: p.installedPackages(), BootLoaders: p.bootLoaders}
+func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
+	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), BootLoaders: p.bootLoaders}
+	set.Packages = slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked)
 	cluster := programs{host: fstree.New(), kubernetes: fstree.New()}
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		if set.Base, err = p.baseOS(groupCtx); err == nil {
-			set.Kernel, err = p.kernel(groupCtx, set.Tools)
-		}
+		set.Base, err = p.baseOS(groupCtx)
+		return err
+	})
+	group.Go(func() (err error) {
+		set.Kernel, err = p.kernel(groupCtx, set.Tools)
 		return err
 	})
 	group.Go(func() (err error) {
 		set.Images, err = p.pullImages(groupCtx)
 		return err
 	})
-	// One compile at a time: each uses every core.
+	group.Go(func() error { return p.downloadPrograms(groupCtx, &cluster) })
+	var built map[string]*fstree.Tree
 	group.Go(func() (err error) {
-		if err = p.clusterPrograms(groupCtx, &cluster); err == nil {
-			set.Ignition, set.Agent, err = p.compileBoot(groupCtx)
-		}
+		built, err = p.compileAll(groupCtx)
 		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, withHashRemedy(err)
 	}
 
+	if err := p.installCompiled(built, &cluster); err != nil {
+		return nil, err
+	}
+	set.Ignition, set.Agent = built[gobuild.Ignition().Name].Get(gobuild.IgnitionBinary), built[gobuild.Agent().Name].Get(path.Base(node.Agent))
+	if set.Modules, err = linkedModules(cluster, set.Ignition, set.Agent); err != nil {
+		return nil, err
+	}
 	assembled, err := p.assembleImages(ctx, set.Base, cluster)
 	if err != nil {
 		return nil, err
@@ -73,18 +87,22 @@ func (p *Plan) Fetch(ctx context.Context) (*Set, error) {
 	return set, nil
 }
 
-func (p *Plan) clusterPrograms(ctx context.Context, into *programs) error {
-	runtime, kubernetes := p.downloadRuntime, p.fetchKubernetes
-	if p.spec.Sources == spec.Build {
-		runtime = p.compileRuntime
+// FetchInputs returns all that a build of any format takes from the network or from a compiler.
+func (p *Plan) FetchInputs(ctx context.Context) ([]cache.Entry, error) {
+	for _, pins := range [][]Pin{p.packages.base, p.packages.unpacked, p.packages.kernel, p.packages.tools, p.packages.loaders} {
+		if _, err := p.debian.Fetch(ctx, pins); err != nil {
+			return nil, withHashRemedy(err)
+		}
 	}
-	if p.compilesKubernetes() {
-		kubernetes = p.compileKubernetes
-	}
-	if err := kubernetes(ctx, into); err != nil {
+	_, err := p.Fetch(ctx)
+	return p.store.Inputs(), err
+}
+
+func (p *Plan) downloadPrograms(ctx context.Context, into *programs) error {
+	if err := p.fetchKubernetes(ctx, into); err != nil || p.spec.Sources == spec.Build {
 		return err
 	}
-	return runtime(ctx, into)
+	return p.downloadRuntime(ctx, into)
 }
 
 func withHashRemedy(err error) error {

@@ -26,7 +26,8 @@ type Kernel struct {
 // ModuleDir holds the modules and their indexes.
 func (k Kernel) ModuleDir() string { return "/usr/lib/modules/" + k.Release }
 
-var unusedModules = []string{
+// UnusedModules are folders of drivers and protocols that the kernel is rid of.
+var UnusedModules = []string{
 	"sound", "drivers/gpu", "drivers/media", "drivers/iio", "drivers/staging", "drivers/comedi", "drivers/accel",
 	"drivers/bluetooth", "drivers/isdn", "drivers/nfc", "drivers/atm", "drivers/firewire", "drivers/pcmcia",
 	"drivers/soundwire", "drivers/mtd", "drivers/input/joystick", "drivers/input/touchscreen", "drivers/input/tablet",
@@ -37,13 +38,13 @@ var unusedModules = []string{
 func (p *Plan) kernel(ctx context.Context, tools *toolbox.Box) (Kernel, error) {
 	blob, err := p.store.Derive(ctx, cache.Step{
 		Title:  "prepare the kernel",
-		Inputs: append([]string{"kernel", lock.Key(p.packages.kernel), tools.ID}, unusedModules...),
+		Inputs: append([]string{"kernel", lock.Key(p.packages.kernel), tools.ID}, UnusedModules...),
 		Make: func(out string) error {
 			files, err := p.debian.Unpack(ctx, p.packages.kernel)
 			if err != nil {
 				return err
 			}
-			for _, unused := range unusedModules {
+			for _, unused := range UnusedModules {
 				files.RemoveMatching("/usr/lib/modules/*/kernel/" + unused)
 			}
 			if err := indexModules(ctx, tools, files, filepath.Dir(out)); err != nil {

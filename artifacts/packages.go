@@ -8,6 +8,7 @@ import (
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/fstree"
+	"imgbuild/internal/tool"
 	"imgbuild/internal/toolbox"
 )
 
@@ -64,7 +65,7 @@ func (s *Session) Tools(ctx context.Context) (*toolbox.Box, error) {
 }
 
 func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
-	base, err := p.debian.Install(ctx, p.packages.base)
+	base, err := p.debian.Install(ctx, p.packages.base, p.host[tool.Mmdebstrap.Name])
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,9 @@ package artifacts
 
 import (
 	"context"
-	"slices"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
 
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/artifacts/internal/lock"
@@ -16,9 +18,11 @@ type Plan struct {
 	*Session
 	needed    []imageref.Ref
 	goVersion string
-	packages  packagePins
-	modules   map[string][]lock.Pin // by recipe
-	released  releasedFiles
+	// host holds the version of each of the host's programs that shape the image.
+	host     map[string]string
+	packages packagePins
+	modules  map[string][]lock.Pin // by recipe
+	released releasedFiles
 	// kubernetes holds each program by name, unless hyperkube is compiled.
 	kubernetes []pinnedProgram
 	images     []pinnedImage
@@ -27,15 +31,25 @@ type Plan struct {
 // Pin pins all inputs, given the images that the config names, and writes the
 // lock if the session may.
 func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error) {
-	p := &Plan{Session: s, needed: needed, modules: map[string][]lock.Pin{}}
+	p := &Plan{Session: s, needed: needed, modules: map[string][]lock.Pin{}, host: map[string]string{}}
 	// What users most often get wrong comes first.
-	for _, step := range []func(context.Context) error{p.pinImages, p.pinRuntime, p.pinKubernetes, p.pinPackages, p.pinModules} {
+	for _, step := range []func(context.Context) error{p.pinImages, p.pinRuntime, p.pinKubernetes} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	for _, step := range []func(context.Context) error{p.pinPackages, p.pinModules, p.pinHost} {
+		group.Go(func() error { return step(groupCtx) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
 	return p, s.lock.Finish()
 }
+
+// Key changes whenever an input or a tool does.
+func (p *Plan) Key() string { return fmt.Sprint(p.lock.Key(), p.goVersion, p.host) }
 
 func (p *Plan) compilesKubernetes() bool {
 	return p.spec.Sources == spec.Build && p.spec.Release.Compiles && p.spec.Kubernetes.Binaries == ""
@@ -92,11 +106,4 @@ func (p *Plan) components() []Component {
 		{"kubernetes", p.spec.Release.Version}, {"etcd", catalog.Etcd}, {"containerd", catalog.Containerd},
 		{"cni-plugins", catalog.CNIPlugins}, {"coredns", catalog.CoreDNS}, {"ignition", catalog.Ignition}, {"go", p.goVersion},
 	}
-}
-
-func (p *Plan) installedPackages() (installed []Component) {
-	for _, pin := range slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked) {
-		installed = append(installed, Component{pin.Name, pin.Version})
-	}
-	return installed
 }

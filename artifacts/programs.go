@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/internal/catalog"
 	"imgbuild/internal/fstree"
@@ -27,26 +29,39 @@ type programs struct {
 	etcd, coreDNS, flannel, pause *fstree.Node
 }
 
-func (p *Plan) compile(ctx context.Context, recipe gobuild.Recipe) (*fstree.Tree, error) {
-	builder := gobuild.Builder{Store: p.store, GoVersion: p.goVersion, Compiler: p.toolbox(ctx, p.packages.compiler)}
-	return builder.Build(ctx, recipe, p.modules[recipe.Name])
+// compileAll returns each recipe's programs by its name.
+func (p *Plan) compileAll(ctx context.Context) (map[string]*fstree.Tree, error) {
+	builder := &gobuild.Builder{Store: p.store, GoVersion: p.goVersion, Compiler: p.toolbox(ctx, p.packages.compiler)}
+	recipes := append(p.recipes(), gobuild.Agent())
+	trees := make([]*fstree.Tree, len(recipes))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, recipe := range recipes {
+		group.Go(func() (err error) {
+			trees[i], err = builder.Build(ctx, recipe, p.modules[recipe.Name])
+			return err
+		})
+	}
+	err, built := group.Wait(), map[string]*fstree.Tree{}
+	for i, recipe := range recipes {
+		built[recipe.Name] = trees[i]
+	}
+	return built, err
 }
 
-func (p *Plan) compileRuntime(ctx context.Context, into *programs) error {
-	built, err := p.compile(ctx, gobuild.Runtime())
-	if err != nil {
-		return err
+func (p *Plan) installCompiled(built map[string]*fstree.Tree, into *programs) error {
+	if hyperkube := built[gobuild.Hyperkube(p.spec.Release).Name]; hyperkube != nil {
+		into.installHyperkube(hyperkube)
 	}
-	into.etcd, into.coreDNS = built.Get(gobuild.EtcdBinary), built.Get("coredns")
-	into.flannel, into.pause = built.Get("flanneld"), built.Get("pause")
-	return into.installRuntime(built, "/", built)
+	runtime := built[gobuild.Runtime().Name]
+	if runtime == nil {
+		return nil
+	}
+	into.etcd, into.coreDNS = runtime.Get(gobuild.EtcdBinary), runtime.Get("coredns")
+	into.flannel, into.pause = runtime.Get("flanneld"), runtime.Get("pause")
+	return into.installRuntime(runtime, "/", runtime)
 }
 
-func (p *Plan) compileKubernetes(ctx context.Context, into *programs) error {
-	built, err := p.compile(ctx, gobuild.Hyperkube(p.spec.Release))
-	if err != nil {
-		return err
-	}
+func (into *programs) installHyperkube(built *fstree.Tree) {
 	link := func(tree *fstree.Tree, dir string, names []string) {
 		tree.Put(path.Join(dir, "hyperkube"), built.Get("hyperkube"))
 		for _, name := range names {
@@ -55,7 +70,6 @@ func (p *Plan) compileKubernetes(ctx context.Context, into *programs) error {
 	}
 	link(into.kubernetes, catalog.KubernetesBinDir, slices.Concat(podComponents, hostComponents))
 	link(into.host, "/usr/bin", hostComponents)
-	return nil
 }
 
 func (into *programs) installRuntime(containerd *fstree.Tree, containerdDir string, cni *fstree.Tree) error {
@@ -75,17 +89,4 @@ func (into *programs) installRuntime(containerd *fstree.Tree, containerdDir stri
 		errs = append(errs, install(cni, path.Base(plugin), node.CNIPluginDir))
 	}
 	return errors.Join(errs...)
-}
-
-// compileBoot returns the programs that are compiled whatever the spec's sources.
-func (p *Plan) compileBoot(ctx context.Context) (ignition, agent *fstree.Node, err error) {
-	built, err := p.compile(ctx, gobuild.Ignition())
-	if err != nil {
-		return nil, nil, err
-	}
-	ignition = built.Get(gobuild.IgnitionBinary)
-	if built, err = p.compile(ctx, gobuild.Agent()); err != nil {
-		return nil, nil, err
-	}
-	return ignition, built.Get(path.Base(node.Agent)), nil
 }

@@ -66,7 +66,11 @@ func Embed(ctx context.Context, name string, stamp node.Stamp, output string) er
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return out.CloseAtomicallyReplace()
+	// Like any copy it is not synced, which would take three times as long as making it.
+	if err := out.Close(); err != nil {
+		return err
+	}
+	return os.Rename(out.Name(), output)
 }
 
 func findStamp(raw *os.File) (offset int64, found bool) {
@@ -95,6 +99,7 @@ func copySparse(to, from *os.File) error {
 		if err := errors.Join(err, holeErr, fromErr, toErr); err != nil {
 			return err
 		}
+		_ = unix.Fallocate(int(to.Fd()), 0, start, end-start) // where it works, it only makes the writes cheaper
 		if _, err := io.CopyN(to, from, end-start); err != nil {
 			return err
 		}

@@ -34,6 +34,10 @@ type Inspection struct {
 	RootIntact bool `json:"rootIntact"`
 	// HasNodeConfig is true of what `embed` wrote.
 	HasNodeConfig bool `json:"hasNodeConfig"`
+
+	boot    node.Boot
+	stamp   node.Stamp
+	listing []byte
 }
 
 // Root is the root partition.
@@ -90,11 +94,11 @@ func (i *Inspection) read(raw *os.File) (err error) {
 		return fmt.Errorf("it has format version %d, and this imgbuild reads %d", i.Version, manifestVersion)
 	}
 	place := i.partition(node.ConfigPartition)
-	stamp, err := node.ReadStamp(io.NewSectionReader(raw, place.Start, place.Size))
-	if err != nil {
+	if i.stamp, err = node.ReadStamp(io.NewSectionReader(raw, place.Start, place.Size)); err != nil {
 		return err
 	}
-	i.HasNodeConfig = stamp.Config != nil
+	i.HasNodeConfig = i.stamp.Config != nil
+	i.listing, _ = disk.ReadESP(raw, esp, disk.ListingPath) // only Diff needs one
 	kernelImage, err := disk.ReadESP(raw, esp, disk.KernelImagePath)
 	if err != nil {
 		return err
@@ -104,11 +108,10 @@ func (i *Inspection) read(raw *os.File) (err error) {
 		return err
 	}
 	i.CommandLine = string(commandLine)
-	boot, err := node.ParseBoot(i.CommandLine)
-	if err != nil {
+	if i.boot, err = node.ParseBoot(i.CommandLine); err != nil {
 		return err
 	}
-	if i.RootIntact, err = verity.Verify(io.NewSectionReader(raw, root.Start, root.Size), boot.HashOffset, boot.RootHash); err != nil {
+	if i.RootIntact, err = verity.Verify(io.NewSectionReader(raw, root.Start, root.Size), i.boot.HashOffset, i.boot.RootHash); err != nil {
 		return fmt.Errorf("read the root: %w", err)
 	}
 	return nil

@@ -1,10 +1,13 @@
 package images
 
 import (
+	"slices"
+
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/imageref"
+	"imgbuild/internal/secureboot"
 	"imgbuild/internal/spec"
 )
 
@@ -34,8 +37,38 @@ type Manifest struct {
 	Components []artifacts.Component `json:"components"`
 	Images     []BakedImage          `json:"images"`
 	Packages   []artifacts.Component `json:"packages"`
-	// Files is set only in manifest.json: an image cannot hold its own digest.
+	SecureBoot *SecureBoot           `json:"secureBoot,omitempty"`
+	// Files and SBOM are set only in manifest.json: an image cannot hold its own digest.
 	Files []File `json:"files,omitempty"`
+	SBOM  *File  `json:"sbom,omitempty"`
+}
+
+// SecureBoot is who signed the kernel image.
+type SecureBoot struct {
+	Subject string `json:"subject"`
+	// Certificate is DER.
+	Certificate []byte `json:"certificate"`
+}
+
+// The files that describe a build's others.
+const (
+	ManifestFile = "manifest.json"
+	sumsFile     = "SHA256SUMS"
+)
+
+// FileNames lists all that the build wrote, the two files that describe the rest last.
+func (m Manifest) FileNames() (names []string) {
+	for _, file := range m.hashed() {
+		names = append(names, file.Name)
+	}
+	return append(names, ManifestFile, sumsFile)
+}
+
+func (m Manifest) hashed() []File {
+	if m.SBOM == nil {
+		return m.Files
+	}
+	return append(slices.Clone(m.Files), *m.SBOM)
 }
 
 // BakedImage is a container image on the root.
@@ -54,12 +87,18 @@ type File struct {
 	Digest digest.Digest `json:"digest"`
 }
 
-func describe(s *spec.Spec, set *artifacts.Set, config []byte) Manifest {
+func describe(s *spec.Spec, set *artifacts.Set, config []byte, signer *secureboot.Signer) Manifest {
 	m := Manifest{
 		Version: manifestVersion, Name: s.Name, Sources: s.Sources, Kubernetes: s.Release.Version,
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
 		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk,
-		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components, Packages: set.Packages,
+		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components,
+	}
+	for _, deb := range set.Packages {
+		m.Packages = append(m.Packages, artifacts.Component{Name: deb.Name, Version: deb.Version})
+	}
+	if signer != nil {
+		m.SecureBoot = &SecureBoot{signer.Certificate.Subject.String(), signer.Certificate.Raw}
 	}
 	if s.Network.Provider == spec.Calico {
 		m.Encapsulation = s.Network.Encapsulation

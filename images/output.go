@@ -1,26 +1,25 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
 
 	"imgbuild/images/internal/disk"
-	"imgbuild/images/internal/vhd"
 	"imgbuild/images/netboot"
 	"imgbuild/internal/cache"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
-	"imgbuild/internal/tool"
 )
 
 // Format is a kind of output file, and its extension.
@@ -67,7 +66,7 @@ func ParseFormats(names []string) (formats []Format, err error) {
 	return formats, nil
 }
 
-// Write puts the formats, manifest.json and SHA256SUMS into dir. No file there
+// Write puts the formats, the SBOM, manifest.json and SHA256SUMS into dir. No file there
 // changes until all are complete and on disk.
 func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifest, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -85,19 +84,14 @@ func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifes
 	}
 	defer os.RemoveAll(staging)
 
-	manifest, names, err := d.stage(ctx, staging, formats)
+	manifest, err := d.stage(ctx, staging, formats)
 	if err != nil {
 		return Manifest{}, err
-	}
-	for _, name := range names {
-		if err := syncFile(filepath.Join(staging, name)); err != nil {
-			return Manifest{}, err
-		}
 	}
 	if err := ctx.Err(); err != nil {
 		return Manifest{}, err
 	}
-	for _, name := range names {
+	for _, name := range manifest.FileNames() {
 		final := filepath.Join(dir, name)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(final), 0o755), os.Rename(filepath.Join(staging, name), final)); err != nil {
 			return Manifest{}, err
@@ -106,39 +100,53 @@ func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifes
 	return manifest, nil
 }
 
-func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifest Manifest, names []string, err error) {
+func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifest Manifest, err error) {
 	manifest = d.Manifest
 	raw := filepath.Join(dir, d.fileName(Raw))
 	out, err := os.Create(raw)
 	if err != nil {
-		return manifest, nil, err
+		return manifest, err
 	}
 	if err := errors.Join(disk.Write(out, d.contents), out.Close()); err != nil {
-		return manifest, nil, err
+		return manifest, err
 	}
-	var sums []byte
 	for _, format := range formats {
-		written, err := d.convert(ctx, raw, dir, format)
+		names, err := d.convert(ctx, raw, dir, format)
 		if err != nil {
-			return manifest, nil, err
+			return manifest, err
 		}
-		for _, name := range written {
-			blob, err := cache.HashFile(filepath.Join(dir, name))
+		for _, name := range names {
+			file, err := finish(dir, name, format)
 			if err != nil {
-				return manifest, nil, err
+				return manifest, err
 			}
-			manifest.Files = append(manifest.Files, File{name, format, blob.Size, blob.Digest})
-			names, sums = append(names, name), fmt.Appendf(sums, "%s  %s\n", blob.Digest.Encoded(), name)
+			manifest.Files = append(manifest.Files, file)
 		}
+	}
+	const spdx = "spdx.json"
+	manifest.SBOM = &File{d.fileName(spdx), spdx, int64(len(d.sbom)), digest.FromBytes(d.sbom)}
+	var sums []byte
+	for _, file := range manifest.hashed() {
+		sums = fmt.Appendf(sums, "%s  %s\n", file.Digest.Encoded(), file.Name)
 	}
 	described, err := json.MarshalIndent(manifest, "", "  ")
 	if err != nil {
-		return manifest, nil, err
+		return manifest, err
 	}
-	if err := os.WriteFile(filepath.Join(dir, "manifest.json"), append(described, '\n'), 0o644); err != nil {
-		return manifest, nil, err
+	var writing errgroup.Group
+	for name, data := range map[string][]byte{manifest.SBOM.Name: d.sbom, ManifestFile: append(described, '\n'), sumsFile: sums} {
+		path := filepath.Join(dir, name)
+		writing.Go(func() error { return cmp.Or(os.WriteFile(path, data, 0o644), syncFile(path)) })
 	}
-	return manifest, append(names, "manifest.json", "SHA256SUMS"), os.WriteFile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644)
+	return manifest, writing.Wait()
+}
+
+// finish hashes a file while it goes to the disk.
+func finish(dir, name string, format Format) (File, error) {
+	path, synced := filepath.Join(dir, name), make(chan error)
+	go func() { synced <- syncFile(path) }()
+	blob, err := cache.HashFile(path)
+	return File{name, format, blob.Size, blob.Digest}, errors.Join(err, <-synced)
 }
 
 func (d *Disk) fileName(format Format) string { return d.Manifest.Name + "." + string(format) }
@@ -161,55 +169,6 @@ func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (nam
 		return names, err
 	}
 	return []string{d.fileName(format)}, err
-}
-
-func writeVHD(raw, out, id string) error {
-	source, err := os.Open(raw)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	dest, err := os.Create(out)
-	if err != nil {
-		return err
-	}
-	err = copySparse(dest, source)
-	size, seekErr := dest.Seek(0, io.SeekEnd)
-	_, writeErr := dest.Write(vhd.Footer(size, id))
-	return errors.Join(err, seekErr, writeErr, dest.Close())
-}
-
-func writeQCOW2(ctx context.Context, raw, out string) error {
-	source, err := os.Open(raw)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
-		return err
-	}
-	if out, err = filepath.Abs(out); err != nil {
-		return err
-	}
-	if err := convertToQCOW2(ctx, source, out); err != nil {
-		return err
-	}
-	_, err = tool.Run(tool.QEMUImg.Command(ctx, "resize", "-f", "qcow2", out, strconv.FormatInt(BootSize(info.Size()), 10)))
-	return err
-}
-
-func convertToQCOW2(ctx context.Context, raw *os.File, out string) error {
-	// Absolute, or qemu-img would read a colon in the path as a protocol.
-	out, err := filepath.Abs(out)
-	if err != nil {
-		return err
-	}
-	// With one request at a time, clusters are allocated in the same order every time.
-	cmd := tool.QEMUImg.Command(ctx, "convert", "-m", "1", "-f", "raw", "-O", "qcow2", "/dev/fd/3", out)
-	cmd.ExtraFiles = []*os.File{raw}
-	_, err = tool.Run(cmd)
-	return err
 }
 
 func syncFile(name string) error {

@@ -67,6 +67,9 @@ func (a *app) printInspection(image *images.Inspection) {
 	if image.HasNodeConfig {
 		fmt.Fprintln(table, "node config\tembedded, so this file may hold secrets")
 	}
+	if image.SecureBoot != nil {
+		fmt.Fprintf(table, "signed by\t%s\n", image.SecureBoot.Subject)
+	}
 	for _, p := range image.Partitions {
 		fmt.Fprintf(table, "partition %d\t%s, %d MiB\n", p.Number, p.Name, p.Size>>20)
 	}

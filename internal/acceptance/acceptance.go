@@ -56,6 +56,9 @@ func (s *suite) checks() []check {
 	if !s.image.RootIntact {
 		checks = []check{verified, boot}
 	}
+	if s.image.SecureBoot != nil {
+		checks = append(checks, check{"secure-boot", "the firmware enforces Secure Boot with the image's certificate alone", s.secureBoot, false})
+	}
 	checks = append(checks,
 		check{"root-read-only", "the root refuses writes", s.rootReadOnly, false},
 		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, false},

@@ -76,6 +76,14 @@ func (s *suite) rootVerified(ctx context.Context) error {
 	return nil
 }
 
+func (s *suite) secureBoot(ctx context.Context) error {
+	said, err := s.Run(ctx, "od --address-radix=n --skip-bytes=4 --format=u1 /sys/firmware/efi/efivars/SecureBoot-*")
+	if err == nil && strings.TrimSpace(said) != "1" {
+		return errors.New("the machine booted with Secure Boot off")
+	}
+	return err
+}
+
 func (s *suite) rootReadOnly(ctx context.Context) error {
 	for _, write := range []string{"touch /usr/bin/written", "touch /written", "dd if=/dev/zero of=" + node.RootDevice + " count=1 conv=fsync"} {
 		said, err := s.Run(ctx, "! "+write+" 2>&1")

@@ -124,7 +124,7 @@ func (r *Report) addPhases(boots []*vm.Boot) {
 
 // clearReport removes an earlier run's files, so that none can pass for this one's.
 func clearReport(dir string) error {
-	files := []string{jsonFile, junitFile}
+	files := []string{jsonFile, junitFile, htmlFile}
 	entries, _ := os.ReadDir(dir) // the folder need not exist
 	for _, entry := range entries {
 		if isWorkers, _ := filepath.Match(logName("worker-*", "*.log"), entry.Name()); isWorkers {
@@ -145,7 +145,9 @@ func clearReport(dir string) error {
 func (r *Report) write(dir string) error {
 	asJSON, jsonErr := json.MarshalIndent(r, "", "  ")
 	asXML, xmlErr := xml.MarshalIndent(r.junit(), "", "  ")
-	return errors.Join(jsonErr, xmlErr,
+	asHTML, htmlErr := r.html()
+	return errors.Join(jsonErr, xmlErr, htmlErr,
+		renameio.WriteFile(filepath.Join(dir, htmlFile), asHTML, 0o644),
 		renameio.WriteFile(filepath.Join(dir, junitFile), []byte(xml.Header+string(asXML)+"\n"), 0o644),
 		renameio.WriteFile(filepath.Join(dir, jsonFile), append(asJSON, '\n'), 0o644))
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 	"github.com/opencontainers/go-digest"
 )
 
@@ -19,34 +18,75 @@ type Step struct {
 	// Inputs must spell out everything that shapes the result. Whoever changes
 	// what Make produces must change them too, or old results are served.
 	Inputs []string
+	// Compiles marks a step so slow that its result is shared and kept as a download is.
+	Compiles bool
 	// Make writes the file out. The folder that out is in is its to use.
 	Make func(out string) error
 }
 
+const (
+	lockSuffix = ".lock"
+	lockPoll   = 100 * time.Millisecond
+)
+
+// recordPath holds the digest of a step's result.
+func (s *Store) recordPath(folder string, key digest.Digest) string {
+	return filepath.Join(s.dir, folder, key.Encoded())
+}
+
+// record does not sync: one that is torn names nothing.
+func (s *Store) record(file string, result Blob) error {
+	return os.WriteFile(file, []byte(result.Digest), 0o644)
+}
+
 // Derive returns the step's result, running the step only if no build has.
 func (s *Store) Derive(ctx context.Context, step Step) (Blob, error) {
-	record := filepath.Join(s.dir, "steps", digest.FromString(fmt.Sprintf("%q", step.Inputs)).Encoded())
-	running := flock.New(record + ".lock")
-	if _, err := running.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+	key := digest.FromString(fmt.Sprintf("%q", step.Inputs))
+	if !step.Compiles {
+		return s.derive(ctx, step, s.recordPath(stepsDir, key))
+	}
+	blob, err := s.derive(ctx, step, s.recordPath(compiledDir, key))
+	if err == nil {
+		s.noteInput(Entry{blob, key})
+	}
+	return blob, err
+}
+
+// DeriveBytes is Derive for a quiet step with a small result.
+func (s *Store) DeriveBytes(ctx context.Context, inputs []string, produce func() ([]byte, error)) ([]byte, error) {
+	blob, err := s.Derive(ctx, Step{Inputs: inputs, Make: func(out string) error {
+		data, err := produce()
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(out, data, 0o644)
+	}})
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(blob.Path)
+}
+
+func (s *Store) derive(ctx context.Context, step Step, record string) (blob Blob, err error) {
+	running := flock.New(record + lockSuffix)
+	if _, err := running.TryLockContext(ctx, lockPoll); err != nil {
 		return Blob{}, err
 	}
 	defer running.Close()
 	if recorded, err := os.ReadFile(record); err == nil {
-		if blob, found := s.Lookup(digest.Digest(recorded)); found {
+		if blob, found := s.find(digest.Digest(recorded)); found {
 			if step.Title != "" {
 				s.log.Printf("%s: cached", step.Title)
 			}
 			return blob, nil
 		}
 	}
-	var blob Blob
 	run := func() (err error) {
 		if blob, err = s.runStep(step); err != nil {
 			return err
 		}
-		return renameio.WriteFile(record, []byte(blob.Digest), 0o644, renameio.WithTempDir(s.scratch))
+		return s.record(record, blob)
 	}
-	var err error
 	if step.Title == "" {
 		err = run()
 	} else {

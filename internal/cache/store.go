@@ -1,14 +1,16 @@
 // Package cache is a content-addressed store. An entry appears whole or not at
-// all, is hashed again before each use, and is dropped when found damaged.
+// all, is hashed again whenever its seal is broken, and is dropped when found damaged.
 package cache
 
 import (
+	"bufio"
 	_ "crypto/sha256" // go-digest needs the hash linked in.
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/gofrs/flock"
@@ -20,12 +22,26 @@ import (
 // layoutVersion names the cache's format. Another format takes another folder.
 const layoutVersion = "v1"
 
+// The cache's folders.
+const (
+	blobsDir    = "blobs"
+	stepsDir    = "steps"
+	compiledDir = "compiled"
+	sealsDir    = "seals"
+	notesDir    = "notes"
+)
+
 // Store is one process's handle on the cache.
 type Store struct {
 	dir     string
 	scratch string
 	owner   *flock.Flock
-	log     *progress.Log
+	// inUse is shared by all handles but one that prunes.
+	inUse *flock.Flock
+	log   *progress.Log
+
+	mu     sync.Mutex
+	inputs map[Entry]bool
 }
 
 // Blob is a verified file in the cache.
@@ -56,14 +72,15 @@ func Dir() (string, error) {
 
 // Open makes the cache in dir if need be. Close removes the handle's scratch files.
 func Open(dir string, log *progress.Log) (*Store, error) {
-	s := &Store{dir: filepath.Join(dir, layoutVersion), log: log}
-	for _, sub := range []string{"blobs", "steps", "tmp"} {
+	s := &Store{dir: filepath.Join(dir, layoutVersion), log: log, inputs: map[Entry]bool{}}
+	for _, sub := range []string{blobsDir, stepsDir, compiledDir, sealsDir, notesDir, "tmp"} {
 		if err := os.MkdirAll(filepath.Join(s.dir, sub), 0o755); err != nil {
 			return nil, fmt.Errorf("make the cache: %w; set IMGBUILD_CACHE to a folder you can write", err)
 		}
 	}
-	if err := s.claimScratch(); err != nil {
-		return nil, fmt.Errorf("open the cache: %w", err)
+	s.inUse = flock.New(filepath.Join(s.dir, "use.lock"))
+	if err := errors.Join(s.inUse.RLock(), s.claimScratch()); err != nil {
+		return nil, fmt.Errorf("open the cache: %w", errors.Join(err, s.inUse.Close()))
 	}
 	return s, nil
 }
@@ -96,19 +113,34 @@ func (s *Store) claimScratch() error {
 }
 
 // Close releases the handle.
-func (s *Store) Close() error { return errors.Join(os.RemoveAll(s.scratch), s.owner.Close()) }
+func (s *Store) Close() error {
+	return errors.Join(os.RemoveAll(s.scratch), s.owner.Close(), s.inUse.Close())
+}
 
 // TempDir makes a folder that lasts until Close at most.
 func (s *Store) TempDir() (string, error) { return os.MkdirTemp(s.scratch, "") }
 
-func (s *Store) blobPath(d digest.Digest) string { return filepath.Join(s.dir, "blobs", d.Encoded()) }
+func (s *Store) blobPath(d digest.Digest) string { return filepath.Join(s.dir, blobsDir, d.Encoded()) }
 
-// Lookup finds and verifies a blob.
+// Lookup finds and verifies a download.
 func (s *Store) Lookup(want digest.Digest) (Blob, bool) {
+	blob, found := s.find(want)
+	if found {
+		s.noteInput(Entry{Blob: blob})
+	}
+	return blob, found
+}
+
+func (s *Store) find(want digest.Digest) (Blob, bool) {
 	if want.Validate() != nil {
 		return Blob{}, false
 	}
-	blob, err := HashFile(s.blobPath(want))
+	path := s.blobPath(want)
+	seal, sealErr := Seal(path)
+	if info, err := os.Stat(path); err == nil && sealErr == nil && s.isSealed(want, seal) {
+		return Blob{want, path, info.Size()}, true
+	}
+	blob, err := HashFile(path)
 	if err != nil {
 		return Blob{}, false
 	}
@@ -117,6 +149,7 @@ func (s *Store) Lookup(want digest.Digest) (Blob, bool) {
 		_ = os.Remove(blob.Path) // its replacement is renamed over it either way
 		return Blob{}, false
 	}
+	_ = os.WriteFile(s.sealPath(want), []byte(seal), 0o644) // or else it is hashed again
 	return blob, true
 }
 
@@ -131,14 +164,17 @@ func (s *Store) Fetch(want digest.Digest, open func() (io.ReadCloser, error)) (B
 		return Blob{}, err
 	}
 	defer source.Close()
-	return s.Write(want, func(w io.Writer) error {
+	blob, err := s.write(want, func(w io.Writer) error {
 		_, err := io.Copy(w, source)
 		return err
 	})
+	if err == nil {
+		s.noteInput(Entry{Blob: blob})
+	}
+	return blob, err
 }
 
-// Write stores what write produces, provided it has the wanted digest, if any.
-func (s *Store) Write(want digest.Digest, write func(io.Writer) error) (Blob, error) {
+func (s *Store) write(want digest.Digest, write func(io.Writer) error) (Blob, error) {
 	file, err := os.CreateTemp(s.scratch, "")
 	if err != nil {
 		return Blob{}, err
@@ -166,7 +202,11 @@ func (s *Store) adopt(blob Blob) (Blob, error) {
 	}
 	from := blob.Path
 	blob.Path = s.blobPath(blob.Digest)
-	return blob, os.Rename(from, blob.Path)
+	if err := os.Rename(from, blob.Path); err != nil {
+		return Blob{}, err
+	}
+	seal, _ := Seal(blob.Path) // without one it is hashed on each use
+	return blob, os.WriteFile(s.sealPath(blob.Digest), []byte(seal), 0o644)
 }
 
 // HashFile describes any file as a blob.
@@ -177,7 +217,7 @@ func HashFile(path string) (Blob, error) {
 	}
 	defer file.Close()
 	digester := digest.SHA256.Digester()
-	size, err := io.Copy(digester.Hash(), file)
+	size, err := bufio.NewReaderSize(struct{ io.Reader }{file}, 256<<10).WriteTo(digester.Hash())
 	return Blob{digester.Digest(), path, size}, err
 }
 

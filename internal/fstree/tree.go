@@ -142,8 +142,17 @@ func (t *Tree) Remove(name string) {
 
 // Glob lists the paths that match a path.Match pattern.
 func (t *Tree) Glob(pattern string) []string {
+	special := strings.IndexAny(pattern, `*?[\`)
+	if special < 0 && t.nodes[pattern] != nil {
+		return []string{pattern}
+	} else if special < 0 {
+		return nil
+	}
 	var found []string
 	for name := range t.nodes {
+		if !strings.HasPrefix(name, pattern[:special]) {
+			continue
+		}
 		if matched, _ := path.Match(pattern, name); matched {
 			found = append(found, name)
 		}

@@ -3,8 +3,6 @@ package pipeline
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"slices"
 
 	"imgbuild/artifacts"
@@ -14,21 +12,28 @@ import (
 	"imgbuild/internal/doctor"
 	"imgbuild/internal/fault"
 	"imgbuild/internal/progress"
+	"imgbuild/internal/secureboot"
 	"imgbuild/internal/spec"
 	"imgbuild/internal/tool"
 )
 
 // Validate reports every mistake in a spec and its files, without the network.
 func Validate(file string, log *progress.Log) (*spec.Spec, error) {
+	s, _, err := load(file, log)
+	return s, err
+}
+
+// load renders the config without the makers' manifest for the network, where it has one.
+func load(file string, log *progress.Log) (*spec.Spec, *butane.Config, error) {
 	s, problems := spec.Load(file)
 	if problems != nil {
-		return nil, append(problems, butane.CheckUserFiles(s)...)
+		return nil, nil, append(problems, butane.CheckUserFiles(s)...)
 	}
 	for _, warning := range s.Warnings {
 		log.Warnf("%s", warning)
 	}
-	_, err := butane.Render(s, nil)
-	return s, err
+	config, err := butane.Render(s, nil)
+	return s, config, err
 }
 
 // work is a validated spec with its lock open and its config rendered.
@@ -41,37 +46,28 @@ type work struct {
 
 func with(ctx context.Context, file string, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
 	var w work
-	if w.spec, err = Validate(file, log); err != nil {
+	if w.spec, w.config, err = load(file, log); err != nil {
 		return err
 	}
 	if err := tool.Require(needs...); err != nil {
 		return err
 	}
-	dir, err := cache.Dir()
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil && fault.IsDiskFull(err) {
-			err = fmt.Errorf("a disk is full; free some space, or move the output (-o), the cache %s (IMGBUILD_CACHE) or %s (TMPDIR): %w",
-				dir, os.TempDir(), err)
+	return WithCache(log, func(store *cache.Store) error {
+		w.store = store
+		if w.session, err = artifacts.NewSession(w.spec, mode, store, log); err != nil {
+			return err
 		}
-	}()
-	if w.store, err = cache.Open(dir, log); err != nil {
-		return err
-	}
-	defer w.store.Close()
-	if w.session, err = artifacts.NewSession(w.spec, mode, w.store, log); err != nil {
-		return err
-	}
-	manifest, err := w.session.NetworkManifest(ctx)
-	if err != nil {
-		return err
-	}
-	if w.config, err = butane.Render(w.spec, manifest); err != nil {
-		return err
-	}
-	return do(w)
+		manifest, err := w.session.NetworkManifest(ctx)
+		if err != nil {
+			return err
+		}
+		if manifest != nil {
+			if w.config, err = butane.Render(w.spec, manifest); err != nil {
+				return err
+			}
+		}
+		return do(w)
+	})
 }
 
 // Render returns the embedded config. It writes no lock.
@@ -104,22 +100,51 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		needs = append(needs, tool.QEMUImg)
 	}
 	err = with(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
+		signer, err := loadSigner(w.spec)
+		if err != nil {
+			return err
+		}
 		plan, err := w.session.Pin(ctx, w.config.Images)
 		if err != nil {
 			return err
+		}
+		out, err := w.output(dir, plan, formats, signer)
+		if err != nil {
+			return err
+		}
+		if existing, is := out.current(); is {
+			log.Printf("%s is up to date", dir)
+			manifest = existing
+			return nil
 		}
 		set, err := plan.Fetch(ctx)
 		if err != nil {
 			return err
 		}
-		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config)
+		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, signer)
 		if err != nil {
 			return err
 		}
 		return log.Step("write "+dir, func() error {
-			manifest, err = disk.Write(ctx, dir, formats)
-			return err
+			if manifest, err = disk.Write(ctx, dir, formats); err != nil {
+				return err
+			}
+			return out.remember(manifest)
 		})
 	})
 	return manifest, err
+}
+
+// loadSigner is nil for an image that is not signed. Only a build needs the key.
+func loadSigner(s *spec.Spec) (*secureboot.Signer, error) {
+	if s.SecureBoot.Key == "" {
+		return nil, nil
+	}
+	signer, err := secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate))
+	if err != nil {
+		var problems fault.Problems
+		problems.Addf(s.At("secureBoot"), "secureBoot: %v", err)
+		return nil, problems
+	}
+	return signer, nil
 }

@@ -75,6 +75,9 @@ func (c *checker) check() {
 	c.checkNetboot()
 	c.checkAllowedFiles()
 	c.checkPublish()
+	if (c.SecureBoot.Key == "") != (c.SecureBoot.Certificate == "") {
+		c.failf("secureBoot", "needs both key and certificate")
+	}
 }
 
 func (c *checker) checkURL(key, text string) {

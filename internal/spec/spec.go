@@ -34,6 +34,7 @@ type Spec struct {
 	Nodes      []Node          `yaml:"nodes"`
 	Etcd       Etcd            `yaml:"etcd"`
 	Netboot    Netboot         `yaml:"netboot"`
+	SecureBoot SecureBoot      `yaml:"secureBoot"`
 	Publish    Publish         `yaml:"publish"`
 	// AllowSecrets lists the files that may hold a key or an identity although every node gets them.
 	AllowSecrets []AllowedFile `yaml:"allowSecrets"`
@@ -75,6 +76,12 @@ type AllowedFile struct {
 }
 
 func (AllowedFile) shorthandKey() string { return "path" }
+
+// SecureBoot names the files that the kernel image is signed with.
+type SecureBoot struct {
+	Key         string `yaml:"key"`
+	Certificate string `yaml:"certificate"`
+}
 
 // Mirror sends a registry or URL prefix elsewhere.
 type Mirror struct {

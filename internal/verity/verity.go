@@ -52,6 +52,11 @@ func Tree(data io.Reader, size int64) (tree []byte, rootHash string, err error) 
 	return append(header(size, level), tree...), hex.EncodeToString(level), nil
 }
 
+// RootHash is that of a tree which Tree returned.
+func RootHash(tree []byte) string {
+	return hex.EncodeToString(appendHash(nil, tree[BlockSize:2*BlockSize]))
+}
+
 // Verify is true if a partition holds size bytes of data with the root hash, and then exactly their tree.
 // It keeps one block of each level in memory, whatever the size.
 func Verify(partition io.ReaderAt, size int64, rootHash string) (bool, error) {

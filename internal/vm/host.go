@@ -36,12 +36,16 @@ func examineHost(ctx context.Context, log *progress.Log) (h host, err error) {
 }
 
 // Firmware is a UEFI build and the template of its variable store.
-type Firmware struct{ Code, Variables string }
+type Firmware struct {
+	Code, Variables string
+	// SecureCode is the build that can enforce Secure Boot.
+	SecureCode string
+}
 
 var knownFirmware = []Firmware{
-	{"/usr/share/OVMF/OVMF_CODE_4M.fd", "/usr/share/OVMF/OVMF_VARS_4M.fd"},
-	{"/usr/share/edk2/x64/OVMF_CODE.4m.fd", "/usr/share/edk2/x64/OVMF_VARS.4m.fd"},
-	{"/usr/share/OVMF/OVMF_CODE.fd", "/usr/share/OVMF/OVMF_VARS.fd"},
+	{"/usr/share/OVMF/OVMF_CODE_4M.fd", "/usr/share/OVMF/OVMF_VARS_4M.fd", "/usr/share/OVMF/OVMF_CODE_4M.secboot.fd"},
+	{"/usr/share/edk2/x64/OVMF_CODE.4m.fd", "/usr/share/edk2/x64/OVMF_VARS.4m.fd", "/usr/share/edk2/x64/OVMF_CODE.secboot.4m.fd"},
+	{"/usr/share/OVMF/OVMF_CODE.fd", "/usr/share/OVMF/OVMF_VARS.fd", "/usr/share/OVMF/OVMF_CODE.secboot.fd"},
 }
 
 // FindFirmware looks where distributions put OVMF.

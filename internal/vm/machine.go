@@ -16,6 +16,7 @@ import (
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
 	"imgbuild/internal/progress"
+	"imgbuild/internal/secureboot"
 	"imgbuild/internal/tool"
 )
 
@@ -66,6 +67,7 @@ type Machine struct {
 	sshPort, apiPort int
 	access           access
 	etcdDisk         string
+	secureBoot       bool
 
 	link       *link
 	mac        net.HardwareAddr
@@ -103,6 +105,12 @@ func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err er
 	variables, err := os.ReadFile(m.firmware.Variables)
 	if err != nil {
 		return err
+	}
+	if m.secureBoot = image.SecureBoot != nil; m.secureBoot {
+		if err := secureboot.EnrolInOVMF(variables, image.SecureBoot.Certificate); err != nil {
+			return fmt.Errorf("%s: %w", m.firmware.Variables, err)
+		}
+		m.firmware.Code = m.firmware.SecureCode
 	}
 	if err := os.WriteFile(m.file(variablesFile), variables, 0o600); err != nil {
 		return err

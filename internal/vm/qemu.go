@@ -8,7 +8,7 @@ import (
 )
 
 // emulatedArguments spare an emulated CPU work that protects nothing there.
-// The EFI stub adds them from SMBIOS, and only while Secure Boot is off.
+// The EFI stub adds them from SMBIOS.
 const emulatedArguments = "mitigations=off init_on_alloc=0 norandmaps nowatchdog panic=1"
 
 // escape keeps a comma in a path from starting another option.
@@ -36,6 +36,9 @@ func (m *Machine) arguments() []string {
 	}
 	if !m.options.Hardware.BIOS {
 		args = append(args, "-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false))
+	}
+	if m.secureBoot {
+		args = append(args, "-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on")
 	}
 	if m.link != nil {
 		args = append(args, "-netdev", "socket,id=link,fd=3", "-device", "virtio-net-pci,netdev=link,romfile=,mac="+m.mac.String())

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
@@ -61,7 +62,7 @@ func TestReleaseBuild(t *testing.T) {
 		alone := filepath.Join(t.TempDir(), "renamed")
 		require.NoError(t, os.Link(p.Path("out/node.qcow2"), alone))
 		read := harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", alone))
-		built.Files = nil
+		built.Files, built.SBOM = nil, nil
 		require.Equal(t, built, read.Manifest)
 		require.True(t, read.RootIntact)
 	})
@@ -80,6 +81,16 @@ func TestReleaseBuild(t *testing.T) {
 		}
 		require.NotRegexp(t, `(?m)^[^:\n]+:[^*!]`, testkit.Read(t, root, "etc/shadow"))
 	})
+
+	t.Run("the root holds no trace of today", func(t *testing.T) {
+		for _, day := range []time.Time{time.Now(), time.Now().Add(-time.Hour)} {
+			found := p.Exec(t, "grep", "-rlIF", "-e", day.UTC().Format(time.DateOnly), "-e", fmt.Sprintf(":%d:", day.Unix()/86400), root+"/etc", root+"/var")
+			require.Equal(t, harness.Result{Code: 1}, found)
+		}
+		require.Empty(t, testkit.Outside(t, "find", root+"/usr", "-type", "f", "-newermt", "2026-01-02"))
+	})
+
+	t.Run("an outside validator accepts the SBOM", func(t *testing.T) { checkSBOM(t, p, image) })
 
 	t.Run("every image that the config names resolves on the root", func(t *testing.T) {
 		dir := t.TempDir()

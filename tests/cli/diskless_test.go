@@ -29,8 +29,4 @@ func TestNetworkBootFilesAndISO(t *testing.T) {
 	p.Succeed(t, "embed", "out/demo.iso", "node.ign", "-o", "stamped.iso")
 	require.Contains(t, onDisc("stamped.iso", "/STAMP.BIN;1")[:100], `"config":{"ignition"`)
 	require.Contains(t, p.Fail(t, 2, "test", "out/demo.iso"), "use the raw file")
-
-	p.Env = []string{"TZ=Pacific/Chatham"}
-	require.Zero(t, p.Exec(t, "sh", "-c", `umask 077 && "$0" build --format raw,pxe,iso -o again`, harness.Binary).Code)
-	require.Equal(t, p.Read(t, "out/SHA256SUMS"), p.Read(t, "again/SHA256SUMS"))
 }

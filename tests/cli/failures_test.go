@@ -36,7 +36,7 @@ func TestFailedBuildSaysWhatToDoAndKeepsThePreviousOutput(t *testing.T) {
 				require.Contains(t, message, want)
 			}
 			require.Equal(t, sums, p.Read(t, "out/SHA256SUMS"))
-			require.Equal(t, "SHA256SUMS\ndemo.raw\nmanifest.json\n",
+			require.Equal(t, "SHA256SUMS\ndemo.raw\ndemo.spdx.json\nmanifest.json\n",
 				p.Exec(t, "sh", "-c", "cd out && sha256sum --quiet --check SHA256SUMS && LC_ALL=C ls -A").Stdout)
 		})
 	}

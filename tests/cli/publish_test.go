@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -115,10 +114,8 @@ func checkMemory(t *testing.T, p harness.Project) {
 	testkit.Outside(t, "sgdisk", "--move-second-header", "--delete=3", fmt.Sprintf("--new=3:130M:%d", 1<<30/512-1), p.Path("stamped.raw"))
 	for _, args := range []string{"aws --name large", "azure --version 2.0.0"} {
 		cmd := p.Command(t, harness.Binary, strings.Fields("publish "+args+" stamped.raw --allow-node-config --allow-untested --parallel 128")...)
-		out, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s", out)
-		require.Contains(t, string(out), "upload: 1025 MiB")
-		peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss * 1024
+		said, peak := harness.RunMeasured(t, cmd)
+		require.Contains(t, said, "upload: 1025 MiB")
 		t.Logf("%s: %d MB", args, peak/1e6)
 		require.Less(t, peak, int64(256e6))
 	}

@@ -8,8 +8,6 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -18,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
 )
 
 const (
@@ -82,14 +81,11 @@ func BenchmarkRackFetchesTheRoot(b *testing.B) {
 	p, sum := newRack(b, ""), crc32.ChecksumIEEE(root)
 	p.Write(b, "out/pxe/root.img", string(root))
 	server, nginx := p.Serve(b, "--listen", "127.0.0.1:0"), startNginx(b, p.Path("out/pxe"))
+	figures := testkit.Figures{}
 	for b.Loop() {
-		theirs, ours := fetchAtOnce(b, nginx+"/root.img", sum), fetchAtOnce(b, server.URL+"/files/root.img", sum)
-		b.ReportMetric(theirs, "GB/s-nginx")
-		b.ReportMetric(ours, "GB/s-serve")
-		b.ReportMetric(100*ours/theirs, "%-of-nginx")
+		figures.Add("GB/s-nginx", fetchAtOnce(b, nginx+"/root.img", sum))
+		figures.Add("GB/s-serve", fetchAtOnce(b, server.URL+"/files/root.img", sum))
 	}
-	peak := regexp.MustCompile(`VmHWM:\s+(\d+)`).FindStringSubmatch(testkit.Read(b, "/proc", strconv.Itoa(server.Process.Pid), "status"))
-	kibibytes, err := strconv.ParseFloat(peak[1], 64)
-	require.NoError(b, err)
-	b.ReportMetric(kibibytes*1024/1e6, "MB-peak")
+	figures.Add("MB-peak", float64(harness.PeakMemory(server.Process.Pid))/1e6)
+	figures.Report(b)
 }

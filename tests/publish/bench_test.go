@@ -10,6 +10,7 @@ import (
 	"imgbuild/images/publish/aws"
 	"imgbuild/images/publish/azure"
 	"imgbuild/internal/spec"
+	"imgbuild/internal/testkit"
 )
 
 // BenchmarkPublish times the whole of publishing a disk as large as the quickstart's, with 50 ms added to each request.
@@ -38,12 +39,12 @@ func BenchmarkPublish(b *testing.B) {
 				require.NoError(b, run(b, settings))
 				return time.Since(start).Seconds()
 			}
+			figures := testkit.Figures{}
 			for b.Loop() {
-				serial, parallel := seconds(1), seconds(publish.DefaultParallel)
-				b.ReportMetric(serial, "s-one-at-a-time")
-				b.ReportMetric(parallel, "s-parallel")
-				b.ReportMetric(serial/parallel, "times-as-fast")
+				figures.Add("s-one-at-a-time", seconds(1))
+				figures.Add("s-parallel", seconds(publish.DefaultParallel))
 			}
+			figures.Report(b)
 		})
 	}
 }

@@ -84,3 +84,11 @@ func TestRunHandsOverAKubeconfigForPlainKubectl(t *testing.T) {
 	require.NoFileExists(t, kubeconfig)
 	require.Empty(t, processesUsing(t, filepath.Dir(kubeconfig)))
 }
+
+func TestSignedImagePassesEveryCheck(t *testing.T) {
+	p := harness.NewProject(t, "")
+	p.Write(t, "imgbuild.yaml", example(t, "quickstart")+testkit.SigningKey(t, p.Dir, "own"))
+	p.Lock(t)
+	p.Succeed(t, "build")
+	requirePass(t, p, quickstartImage, "secure-boot")
+}

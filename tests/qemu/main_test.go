@@ -60,6 +60,7 @@ func requireReport(t *testing.T, p harness.Project, result harness.Result, repor
 	require.ElementsMatch(t, append(extra, everyCheck...), passed)
 	require.Contains(t, p.Read(t, "out/SHA256SUMS"), report.Digest.Encoded())
 	require.Contains(t, testkit.Read(t, reports, "junit.xml"), report.Digest.String())
+	require.Contains(t, testkit.Read(t, reports, "report.html"), "Boot 2 of the controller")
 	require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code, "the test wrote to the image")
 }
 

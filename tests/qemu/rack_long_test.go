@@ -80,8 +80,10 @@ func TestLiveControllerBootsUnderBIOS(t *testing.T) {
 }
 
 // The disc stays in the drive and first in the boot order, so the second boot is from it too.
-func TestISOInstallsWithNoServer(t *testing.T) {
-	p := harness.Project{Dir: buildRack(t, "", "iso")}
+func TestISOInstallsUnderSecureBootWithNoServer(t *testing.T) {
+	p := harness.Project{Dir: buildRack(t, "", "raw")}
+	p.Write(t, "imgbuild.yaml", p.Read(t, "imgbuild.yaml")+testkit.SigningKey(t, p.Dir, "own"))
+	p.Succeed(t, "build", "--format", "raw,iso")
 	p.Succeed(t, "config", "cp1", "-o", "cp1.ign")
 	disc := t.TempDir() + "/cp1.iso"
 	p.Succeed(t, "embed", "out/quickstart.iso", "cp1.ign", "-o", disc)
@@ -90,7 +92,7 @@ func TestISOInstallsWithNoServer(t *testing.T) {
 	}}))
 	boot.awaitText(t, "the node config names 192.0.2.11")
 	require.True(t, boot.hasSaid("installed to /dev/vda") && boot.hasSaid("already on /dev/vda"))
-	boot.awaitSuccess(t, "test $(hostname) = cp1")
+	boot.awaitSuccess(t, "test $(hostname) = cp1 && dmesg | grep 'Secure boot enabled'")
 }
 
 // The files come from a plain web server, and the machine's own iPXE is told of it by DHCP.

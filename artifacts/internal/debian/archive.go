@@ -197,8 +197,8 @@ func splitFileName(file string) (name, version string) {
 	return name, version
 }
 
-// fetch returns the packages in the order of pins, downloading those that the cache lacks.
-func (a *Archive) fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, error) {
+// Fetch returns the packages in the order of pins, downloading those that the cache lacks.
+func (a *Archive) Fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, error) {
 	blobs := make([]cache.Blob, len(pins))
 	var missing []string
 	for i, pin := range pins {

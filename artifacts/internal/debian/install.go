@@ -24,10 +24,10 @@ var installOptions = []string{
 
 // Install returns a root with exactly the pinned packages, their scripts run.
 // It needs a user namespace but no privilege, and reaches no mirror itself.
-func (a *Archive) Install(ctx context.Context, pins []lock.Pin) (*fstree.Tree, error) {
+func (a *Archive) Install(ctx context.Context, pins []lock.Pin, mmdebstrapVersion string) (*fstree.Tree, error) {
 	blob, err := a.Store.Derive(ctx, cache.Step{
 		Title:  fmt.Sprintf("install %d Debian packages", len(pins)),
-		Inputs: append([]string{"install packages", lock.Key(pins), fstree.Epoch.String()}, installOptions...),
+		Inputs: append([]string{"install packages", lock.Key(pins), mmdebstrapVersion, fstree.Epoch.String()}, installOptions...),
 		Make:   func(out string) error { return a.bootstrap(ctx, pins, out) },
 	})
 	if err != nil {
@@ -37,7 +37,7 @@ func (a *Archive) Install(ctx context.Context, pins []lock.Pin) (*fstree.Tree, e
 }
 
 func (a *Archive) bootstrap(ctx context.Context, pins []lock.Pin, out string) error {
-	packages, err := a.fetch(ctx, pins)
+	packages, err := a.Fetch(ctx, pins)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ func (a *Archive) Unpack(ctx context.Context, pins []lock.Pin) (*fstree.Tree, er
 	blob, err := a.Store.Derive(ctx, cache.Step{
 		Inputs: []string{"unpack packages", lock.Key(pins)},
 		Make: func(out string) error {
-			packages, err := a.fetch(ctx, pins)
+			packages, err := a.Fetch(ctx, pins)
 			if err != nil {
 				return err
 			}

@@ -2,12 +2,14 @@
 package gobuild
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/cache"
@@ -25,6 +27,9 @@ type Builder struct {
 	GoVersion string
 	// Compiler holds gcc and the image's C libraries.
 	Compiler *toolbox.Box
+
+	// turn lets one recipe compile, with every core and the packages of those before it, while the others download.
+	turn sync.Mutex
 }
 
 func inModule[T string | []lock.Pin](ctx context.Context, store *cache.Store, r Recipe, use func(*module) (T, error)) (result T, err error) {
@@ -60,7 +65,7 @@ func Resolve(ctx context.Context, store *cache.Store, r Recipe) ([]lock.Pin, err
 }
 
 // Build returns a tree with each program at its root.
-func (b Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree.Tree, error) {
+func (b *Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree.Tree, error) {
 	sources, err := r.sources()
 	if err != nil {
 		return nil, err
@@ -75,7 +80,7 @@ func (b Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree.
 		inputs = append(inputs, b.Compiler.ID, compilerWrapper)
 	}
 	blob, err := b.Store.Derive(ctx, cache.Step{
-		Title: "compile " + r.Name, Inputs: inputs,
+		Title: "compile " + r.Name, Inputs: inputs, Compiles: true,
 		Make: func(out string) error { return b.compile(ctx, r, pins, args, out) },
 	})
 	if err != nil {
@@ -84,7 +89,7 @@ func (b Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree.
 	return fstree.FromTar(blob)
 }
 
-func (b Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args []string, out string) error {
+func (b *Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args []string, out string) error {
 	scratch := filepath.Dir(out)
 	m, err := r.layOut(ctx, filepath.Join(scratch, "module"))
 	if err != nil {
@@ -93,7 +98,8 @@ func (b Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args []
 	if err := m.verify(ctx, pins); err != nil {
 		return err
 	}
-	m.env = append(m.env, "GOTMPDIR="+scratch)
+	// The compiler and the linker are Go programs too, and spend a fifth of their time collecting garbage.
+	m.env = append(m.env, "GOTMPDIR="+scratch, "GOGC="+cmp.Or(os.Getenv("GOGC"), "400"), "GOMEMLIMIT="+cmp.Or(os.Getenv("GOMEMLIMIT"), "2GiB"))
 	if r.Cgo {
 		env, err := useCompiler(b.Compiler)
 		if err != nil {
@@ -102,7 +108,10 @@ func (b Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args []
 		m.env = append(m.env, env...)
 	}
 	bin := filepath.Join(scratch, "bin")
-	if _, err := m.goCommand(ctx, append([]string{"build", "-o", bin + "/"}, args...)...); err != nil {
+	b.turn.Lock()
+	_, err = m.goCommand(ctx, append([]string{"build", "-o", bin + "/"}, args...)...)
+	b.turn.Unlock()
+	if err != nil {
 		return err
 	}
 	programs, err := os.ReadDir(bin)

@@ -3,6 +3,7 @@ package lock
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -51,8 +52,10 @@ type input struct {
 }
 
 type document struct {
-	Version int              `yaml:"version"`
-	Inputs  map[string]input `yaml:"inputs"`
+	Version int `yaml:"version"`
+	// Host holds the versions of the programs that shape an image and that no lock can supply.
+	Host   map[string]string `yaml:"host,omitempty"`
+	Inputs map[string]input  `yaml:"inputs"`
 }
 
 // Mode says what may change.
@@ -72,6 +75,7 @@ type File struct {
 	path   string
 	frozen bool
 	stored map[string]input
+	host   map[string]string
 
 	mu   sync.Mutex
 	used map[string]input
@@ -79,7 +83,7 @@ type File struct {
 
 // Open reads the lock at path, if there is one.
 func Open(path string, mode Mode) (*File, error) {
-	f := &File{path: path, used: map[string]input{}}
+	f := &File{path: path, used: map[string]input{}, host: map[string]string{}}
 	data, err := os.ReadFile(path)
 	if mode == Update || errors.Is(err, fs.ErrNotExist) {
 		return f, nil
@@ -104,6 +108,7 @@ func Open(path string, mode Mode) (*File, error) {
 		return nil, fault.Inputf("%s is damaged (%v); restore it, or write it anew with `imgbuild lock --update`", path, err)
 	}
 	f.stored, f.frozen = stored.Inputs, mode == Frozen
+	maps.Copy(f.host, stored.Host)
 	return f, nil
 }
 
@@ -141,6 +146,17 @@ func (f *File) Pin(name string, request []string, resolve func() (Pin, error)) (
 	return pins[0], nil
 }
 
+// HostVersion returns the version that the lock has for a program, which is this one if it had none.
+func (f *File) HostVersion(program, version string) string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.host[program] = cmp.Or(f.host[program], version)
+	return f.host[program]
+}
+
+// Key spells out every pin that has been asked for.
+func (f *File) Key() string { return fmt.Sprint(f.used) }
+
 func describeChange(before, after []string) string {
 	var changes []string
 	for _, item := range after {
@@ -173,7 +189,7 @@ func (f *File) Finish() error {
 	text := bytes.NewBufferString(heading)
 	encoder := yaml.NewEncoder(text)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(document{formatVersion, f.used}); err != nil {
+	if err := encoder.Encode(document{formatVersion, f.host, f.used}); err != nil {
 		return err
 	}
 	return renameio.WriteFile(f.path, text.Bytes(), 0o644)

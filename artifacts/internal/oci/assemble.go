@@ -3,7 +3,7 @@ package oci
 import (
 	"context"
 	"encoding/json"
-	"io"
+	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -33,12 +33,12 @@ func Assemble(ctx context.Context, store *cache.Store, ref imageref.Ref, run v1.
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Digest)
 		image.Layers = append(image.Layers, Layer{blob, blob.Digest})
 	}
-	configBlob, err := storeJSON(store, config)
+	configBlob, err := storeJSON(ctx, store, config)
 	if err != nil {
 		return Image{}, err
 	}
 	listing.Config = describe(configBlob, types.OCIConfigJSON)
-	manifestBlob, err := storeJSON(store, listing)
+	manifestBlob, err := storeJSON(ctx, store, listing)
 	if err != nil {
 		return Image{}, err
 	}
@@ -46,6 +46,10 @@ func Assemble(ctx context.Context, store *cache.Store, ref imageref.Ref, run v1.
 	return image, nil
 }
 
-func storeJSON[T v1.ConfigFile | v1.Manifest](store *cache.Store, value T) (cache.Blob, error) {
-	return store.Write("", func(w io.Writer) error { return json.NewEncoder(w).Encode(value) })
+func storeJSON[T v1.ConfigFile | v1.Manifest](ctx context.Context, store *cache.Store, value T) (cache.Blob, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	return store.Derive(ctx, cache.Step{Inputs: []string{"text", string(data)}, Make: func(out string) error { return os.WriteFile(out, append(data, '\n'), 0o644) }})
 }

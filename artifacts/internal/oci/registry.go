@@ -29,6 +29,10 @@ type registry struct {
 // Registry reads ref from a repository, which may start with http:// or
 // https://. Credentials come from Docker's and Podman's files.
 func Registry(repository string, ref imageref.Ref) (Source, error) {
+	return openRegistry(repository, ref)
+}
+
+func openRegistry(repository string, ref imageref.Ref) (registry, error) {
 	var options []name.Option
 	repository, plain := strings.CutPrefix(strings.TrimPrefix(repository, "https://"), "http://")
 	if plain {
@@ -36,7 +40,7 @@ func Registry(repository string, ref imageref.Ref) (Source, error) {
 	}
 	parsed, err := name.NewRepository(repository, options...)
 	if err != nil {
-		return nil, fault.Inputf("image %s: %v; check `mirrors`", ref, err)
+		return registry{}, fault.Inputf("image %s: %v; check `mirrors`", ref, err)
 	}
 	puller, err := remote.NewPuller(
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),

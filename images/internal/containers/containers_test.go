@@ -2,6 +2,7 @@ package containers
 
 import (
 	"archive/tar"
+	"bytes"
 	"io"
 	"testing"
 
@@ -17,10 +18,7 @@ import (
 
 func zstdLayer(t *testing.T, store *cache.Store, archive []byte) artifacts.Layer {
 	t.Helper()
-	blob, err := store.Write("", func(w io.Writer) error {
-		_, err := w.Write(zstd.EncodeTo(nil, archive))
-		return err
-	})
+	blob, err := store.Fetch("", func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(zstd.EncodeTo(nil, archive))), nil })
 	require.NoError(t, err)
 	return artifacts.Layer{Blob: blob, DiffID: digest.FromBytes(archive)}
 }

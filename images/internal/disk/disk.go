@@ -11,10 +11,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/diskfs/go-diskfs/backend"
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"github.com/diskfs/go-diskfs/partition/gpt"
 	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
 
 	"imgbuild/internal/fstree"
 	"imgbuild/internal/node"
@@ -24,6 +26,7 @@ import (
 const (
 	KernelImagePath = "/EFI/BOOT/BOOTX64.EFI"
 	ManifestPath    = "/imgbuild/manifest.json"
+	ListingPath     = "/imgbuild/files.zst"
 )
 
 // ConfigName is that of the partition for a node config.
@@ -38,9 +41,9 @@ const (
 // Contents is what goes on a disk.
 type Contents struct {
 	// ID seeds every identifier on the disk.
-	ID          string
-	KernelImage []byte
-	Manifest    []byte
+	ID                string
+	KernelImage       []byte
+	Manifest, Listing []byte
 	// RootFile holds the file system, and HashTree follows it in the same partition.
 	RootFile string
 	HashTree []byte
@@ -53,7 +56,7 @@ func RootUUID(id string) string { return derive(id, "imgbuild-root") }
 
 // Write fills an empty file. What is zero stays a hole.
 func Write(out *os.File, c Contents) error {
-	if 2*len(c.KernelImage)+len(c.Manifest) > espSize-4*mebibyte {
+	if 2*len(c.KernelImage)+len(c.Manifest)+len(c.Listing) > espSize-4*mebibyte {
 		return fmt.Errorf("the kernel image takes %d MiB, and the ESP must hold two in %d MiB; embed smaller files in the config",
 			len(c.KernelImage)/mebibyte, espSize/mebibyte)
 	}
@@ -65,7 +68,7 @@ func Write(out *os.File, c Contents) error {
 	if _, err := out.Seek(node.RootStart, io.SeekStart); err != nil {
 		return err
 	}
-	rootSize, err := io.Copy(out, root)
+	rootSize, err := copyAndWriteBack(out, root)
 	if err != nil {
 		return err
 	}
@@ -77,7 +80,7 @@ func Write(out *os.File, c Contents) error {
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
-	if err := writeFAT(out, node.ESPStart, espSize, espFile{KernelImagePath, c.KernelImage}, espFile{ManifestPath, c.Manifest}); err != nil {
+	if err := writeFAT(out, node.ESPStart, espSize, espFile{KernelImagePath, c.KernelImage}, espFile{ManifestPath, c.Manifest}, espFile{ListingPath, c.Listing}); err != nil {
 		return fmt.Errorf("write the ESP: %w", err)
 	}
 
@@ -95,13 +98,29 @@ func Write(out *os.File, c Contents) error {
 			partition(node.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, node.RootStart, rootSize),
 		},
 	}
-	return table.Write(out, size)
+	// Without the file's Sync, which go-diskfs would wait for here, while nothing else goes on.
+	return table.Write(struct{ backend.WritableFile }{out}, size)
+}
+
+// copyAndWriteBack sets the disk to work at once, so that the sync at the end finds little left.
+func copyAndWriteBack(out, from *os.File) (size int64, err error) {
+	const stretch = 16 * mebibyte
+	for {
+		copied, err := io.CopyN(out, from, stretch)
+		_ = unix.SyncFileRange(int(out.Fd()), node.RootStart+size, copied, unix.SYNC_FILE_RANGE_WRITE) // it is only a head start
+		if size += copied; errors.Is(err, io.EOF) {
+			return size, nil
+		} else if err != nil {
+			return 0, err
+		}
+	}
 }
 
 // WriteESP fills an empty file with a partition that holds a kernel image alone.
 func WriteESP(out *os.File, kernelImage []byte) error {
-	// FAT32 needs 65,525 clusters, and firmware checks.
-	size := int64(max(64*mebibyte, (len(kernelImage)/mebibyte+4)*mebibyte))
+	// Enough for the 65,525 clusters of FAT32. At some other sizes, go-diskfs makes the FAT two entries short.
+	const unit = 65 * mebibyte
+	size := int64((len(kernelImage)+4*mebibyte)/unit+1) * unit
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
@@ -118,7 +137,8 @@ func writeFAT(out *os.File, start, size int64, files ...espFile) error {
 	if err := os.Setenv("SOURCE_DATE_EPOCH", strconv.FormatInt(fstree.Epoch.Unix(), 10)); err != nil {
 		return err
 	}
-	esp, err := fat32.Create(file.New(out, false), size, start, sector, "ESP", true)
+	batched := &batchingFile{File: out}
+	esp, err := fat32.Create(file.New(batched, false), size, start, sector, "ESP", true)
 	if err != nil {
 		return err
 	}
@@ -135,7 +155,7 @@ func writeFAT(out *os.File, start, size int64, files ...espFile) error {
 			return err
 		}
 	}
-	return nil
+	return batched.flush()
 }
 
 // Partition is an entry of the table, in bytes.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/google/uuid"
 	"github.com/opencontainers/go-digest"
@@ -27,8 +28,8 @@ func format(name string, options ...string) Format {
 		"-U"+uuid.NewSHA1(uuid.Nil, []byte(name)).String())
 }
 
-// Root is made anew when anything in it changes, so it takes the fast compressor.
-func Root() Format { return format("root", "-zlz4") }
+// Root is made anew when anything in it changes, so it takes the level that costs little more time than plain LZ4.
+func Root() Format { return format("root", "-zlz4hc,2") }
 
 // Layer is made once per layer. It turns OCI whiteouts into overlayfs ones.
 func Layer(diffID digest.Digest) Format {
@@ -45,7 +46,9 @@ func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, options F
 	if err := os.WriteFile(hints, []byte(leaveLayers), 0o644); err != nil {
 		return err
 	}
-	args := append([]string{"--tar=f", "--quiet", "--compress-hints=" + hints}, options...)
+	// Any number of workers above one gives the same bytes. One alone does not cut files into segments.
+	workers := fmt.Sprintf("--workers=%d", max(2, runtime.GOMAXPROCS(0)))
+	args := append([]string{"--tar=f", "--quiet", workers, "--compress-hints=" + hints}, options...)
 	cmd := tools.Command(ctx, scratch, "/usr/bin/mkfs.erofs", append(args, out)...)
 	archive, feed := io.Pipe()
 	defer archive.Close()

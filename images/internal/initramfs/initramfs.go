@@ -77,7 +77,11 @@ func Assemble(root *fstree.Tree, set *artifacts.Set) (*fstree.Tree, error) {
 
 // Compress writes a tree as one archive. The kernel unpacks any number, one after another.
 func Compress(tree *fstree.Tree, out io.Writer) error {
-	compressor, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
+	return compress(tree, out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
+}
+
+func compress(tree *fstree.Tree, out io.Writer, options ...zstd.EOption) error {
+	compressor, err := zstd.NewWriter(out, options...)
 	if err != nil {
 		return err
 	}
@@ -87,11 +91,12 @@ func Compress(tree *fstree.Tree, out io.Writer) error {
 	return compressor.Close()
 }
 
-// WithConfig appends the embedded config to a compressed initramfs.
-func WithConfig(initramfs, config []byte) ([]byte, error) {
+// ConfigArchive follows the other, and holds the embedded config.
+func ConfigArchive(config []byte) ([]byte, error) {
 	tree := fstree.New()
 	tree.Put(node.BaseConfig, fstree.File(0o600, fstree.Bytes(config)))
-	out := bytes.NewBuffer(initramfs)
-	err := Compress(tree, out)
+	var out bytes.Buffer
+	// Setting up the usual window would take longer than all the rest.
+	err := compress(tree, &out, zstd.WithWindowSize(1<<17), zstd.WithEncoderConcurrency(1))
 	return out.Bytes(), err
 }

@@ -46,7 +46,11 @@ func Assemble(stub []byte, sections ...Section) ([]byte, error) {
 		return nil, errors.New("the EFI stub has no room for more sections")
 	}
 
-	image := bytes.Clone(stub)
+	room := len(stub) + 64<<10 // for padding and a signature
+	for _, section := range sections {
+		room += len(section.Data)
+	}
+	image := append(make([]byte, 0, room), stub...)
 	padImage := func() {
 		image = append(image, make([]byte, int(alignUp(uint32(len(image)), optional.FileAlignment))-len(image))...)
 	}

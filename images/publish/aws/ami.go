@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"imgbuild/images/publish"
 	"imgbuild/internal/fault"
+	"imgbuild/internal/secureboot"
 )
 
 const rootDevice = "/dev/xvda"
@@ -81,6 +83,7 @@ func (p *publisher) register(ctx context.Context, snapshot string, madeSnapshot 
 	registered, err := p.ec2(p.Region).RegisterImage(context.WithoutCancel(ctx), &ec2.RegisterImageInput{
 		Name: &p.Name, Description: p.description(), Architecture: types.ArchitectureValuesX8664, VirtualizationType: new("hvm"),
 		BootMode: types.BootModeValuesUefi, EnaSupport: new(true), ImdsSupport: types.ImdsSupportValuesV20, RootDeviceName: new(rootDevice),
+		UefiData: p.uefiData(),
 		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: new(rootDevice), Ebs: &types.EbsBlockDevice{
 			SnapshotId: &snapshot, DeleteOnTermination: new(true), VolumeType: types.VolumeTypeGp3, VolumeSize: &p.diskGiB,
 		}}},
@@ -112,6 +115,13 @@ func (p *publisher) register(ctx context.Context, snapshot string, madeSnapshot 
 	}
 	made.Name = "the AMI " + id + " in " + p.Region
 	return id, nil
+}
+
+func (p *publisher) uefiData() *string {
+	if p.source.Manifest.SecureBoot == nil {
+		return nil
+	}
+	return new(base64.StdEncoding.EncodeToString(secureboot.ForEC2(p.source.Manifest.SecureBoot.Certificate)))
 }
 
 func (p *publisher) awaitName(ctx context.Context) (image *types.Image, err error) {

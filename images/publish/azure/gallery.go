@@ -37,7 +37,7 @@ func (p *publisher) createGallery(ctx context.Context) error {
 	return err
 }
 
-const diskControllers = "DiskControllerTypes"
+const diskControllers, securityType = "DiskControllerTypes", "SecurityType"
 
 func (p *publisher) wantedDefinition() *armcompute.GalleryImageProperties {
 	feature := func(name, value string) *armcompute.GalleryImageFeature {
@@ -52,7 +52,7 @@ func (p *publisher) wantedDefinition() *armcompute.GalleryImageProperties {
 		OSType: new(armcompute.OperatingSystemTypesLinux), OSState: new(armcompute.OperatingSystemStateTypesGeneralized),
 		HyperVGeneration: new(armcompute.HyperVGenerationV2), Architecture: new(armcompute.ArchitectureX64),
 		Features: []*armcompute.GalleryImageFeature{
-			feature(diskControllers, "SCSI, NVMe"), feature("IsAcceleratedNetworkSupported", "True"), feature("SecurityType", "TrustedLaunchSupported"),
+			feature(diskControllers, "SCSI, NVMe"), feature("IsAcceleratedNetworkSupported", "True"), feature(securityType, "TrustedLaunchSupported"),
 		},
 	}
 }
@@ -82,12 +82,19 @@ func (p *publisher) checkDefinition(ctx context.Context) (exists bool, err error
 	if differences != nil {
 		return true, fault.Inputf("the definition %s has %s; none of that can be changed, so name another with --definition", p.Definition, strings.Join(differences, "; "))
 	}
-	if !slices.ContainsFunc(has.Features, func(f *armcompute.GalleryImageFeature) bool {
-		return text(f.Name) == diskControllers && strings.Contains(strings.ToLower(text(f.Value)), "nvme")
-	}) {
+	if p.source.Manifest.SecureBoot != nil && !hasFeature(has, securityType, "trustedlaunch") {
+		return true, fault.Inputf("the definition %s does not support Trusted Launch, so it cannot take the image's certificate; name another with --definition", p.Definition)
+	}
+	if !hasFeature(has, diskControllers, "nvme") {
 		p.Log.Warnf("the definition %s does not list NVMe under %s, so the newest VM sizes will refuse it", p.Definition, diskControllers)
 	}
 	return true, nil
+}
+
+func hasFeature(definition *armcompute.GalleryImageProperties, name, value string) bool {
+	return slices.ContainsFunc(definition.Features, func(f *armcompute.GalleryImageFeature) bool {
+		return text(f.Name) == name && strings.Contains(strings.ToLower(text(f.Value)), value)
+	})
 }
 
 func (p *publisher) createDefinition(ctx context.Context) error {

@@ -3,6 +3,7 @@ package azure
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -71,6 +72,7 @@ func (p *publisher) createVersion(ctx context.Context) error {
 				OSDiskImage: &armcompute.GalleryOSDiskImage{Source: &armcompute.GalleryDiskImageSource{ID: new(p.diskID())}},
 			},
 			PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: p.withRegions(nil), ReplicationMode: new(armcompute.ReplicationModeFull)},
+			SecurityProfile:   p.securityProfile(),
 		},
 	}, nil)
 	if hasStatus(err, http.StatusConflict) {
@@ -83,6 +85,19 @@ func (p *publisher) createVersion(ctx context.Context) error {
 	}
 	p.made.Drop(made)
 	return nil
+}
+
+// securityProfile adds the image's certificate to Microsoft's, for VMs with Trusted Launch.
+func (p *publisher) securityProfile() *armcompute.ImageVersionSecurityProfile {
+	if p.source.Manifest.SecureBoot == nil {
+		return nil
+	}
+	return &armcompute.ImageVersionSecurityProfile{UefiSettings: &armcompute.GalleryImageVersionUefiSettings{
+		SignatureTemplateNames: []*armcompute.UefiSignatureTemplateName{new(armcompute.UefiSignatureTemplateNameMicrosoftUefiCertificateAuthorityTemplate)},
+		AdditionalSignatures: &armcompute.UefiKeySignatures{Db: []*armcompute.UefiKey{{
+			Type: new(armcompute.UefiKeyTypeX509), Value: []*string{new(base64.StdEncoding.EncodeToString(p.source.Manifest.SecureBoot.Certificate))},
+		}}},
+	}}
 }
 
 // awaitVersion is for work that this run has no operation for.

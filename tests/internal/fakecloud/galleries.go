@@ -133,6 +133,8 @@ func (a *Azure) createVersion(id string, version *Version) reply {
 		return armError(404, "SourceImageNotFound")
 	case disk.state() != "Unattached" || *disk.Location != *version.Location || !is(disk.Properties.OSType, string(*definition.OSType)):
 		return armError(400, "InvalidParameter")
+	case version.Properties.SecurityProfile != nil && !slices.ContainsFunc(definition.Features, func(f *armcompute.GalleryImageFeature) bool { return *f.Name == "SecurityType" }):
+		return armError(400, "InvalidParameter")
 	case *cmp.Or(disk.Properties.HyperVGeneration, new(armcompute.HyperVGenerationV1)) != *definition.HyperVGeneration:
 		return armError(409, "Conflict")
 	}

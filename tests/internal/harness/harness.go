@@ -70,14 +70,14 @@ func NewProject(tb testing.TB, spec string) Project {
 }
 
 // Lock runs `imgbuild lock`, starting from this run's last lock so as not to resolve Debian again.
-func (p Project) Lock(t *testing.T) {
-	t.Helper()
+func (p Project) Lock(tb testing.TB) {
+	tb.Helper()
 	last := filepath.Join(filepath.Dir(Binary), "last.lock")
 	if data, err := os.ReadFile(last); err == nil {
-		p.Write(t, "imgbuild.lock", string(data))
+		p.Write(tb, "imgbuild.lock", string(data))
 	}
-	p.Succeed(t, "lock")
-	testkit.Write(t, last, "", p.Read(t, "imgbuild.lock"))
+	p.Succeed(tb, "lock")
+	testkit.Write(tb, last, "", p.Read(tb, "imgbuild.lock"))
 }
 
 // Path is that of a file in the project.
@@ -90,9 +90,9 @@ func (p Project) Write(tb testing.TB, name, text string) {
 }
 
 // Read returns a file of the project.
-func (p Project) Read(t *testing.T, name string) string {
-	t.Helper()
-	return testkit.Read(t, p.Dir, name)
+func (p Project) Read(tb testing.TB, name string) string {
+	tb.Helper()
+	return testkit.Read(tb, p.Dir, name)
 }
 
 // Command prepares any program to run in the project.
@@ -139,8 +139,8 @@ func (r Result) Message(t *testing.T, code int) string {
 }
 
 // Decode parses JSON output.
-func Decode[T any](t *testing.T, text string) (value T) {
-	t.Helper()
-	require.NoError(t, json.Unmarshal([]byte(text), &value), text)
+func Decode[T any](tb testing.TB, text string) (value T) {
+	tb.Helper()
+	require.NoError(tb, json.Unmarshal([]byte(text), &value), text)
 	return value
 }

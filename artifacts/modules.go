@@ -1,0 +1,51 @@
+package artifacts
+
+import (
+	"cmp"
+	"debug/buildinfo"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"slices"
+
+	"golang.org/x/mod/semver"
+
+	"imgbuild/artifacts/internal/lock"
+	"imgbuild/internal/fstree"
+)
+
+// Pin is a package or a module, with its hash.
+type Pin = lock.Pin
+
+// linkedModules asks the programs themselves, so that it also covers those that their makers compiled.
+func linkedModules(cluster programs, others ...*fstree.Node) (modules []Pin, err error) {
+	all := cluster.host.Clone()
+	all.Merge(cluster.kubernetes)
+	for i, program := range append(others, cluster.etcd, cluster.coreDNS, cluster.flannel, cluster.pause) {
+		if program != nil {
+			all.Put(fmt.Sprint(i), program)
+		}
+	}
+	err = all.EachFile(func(_ string, program *io.SectionReader) error {
+		if info, err := buildinfo.Read(program); err == nil { // or else it is no Go program
+			modules = append(modules, modulesOf(info)...)
+		}
+		return nil
+	})
+	slices.SortFunc(modules, func(a, b Pin) int { return cmp.Compare(b.String(), a.String()) })
+	// Of two that differ only in that one has no hash, the other comes first and stays.
+	modules = slices.CompactFunc(modules, func(a, b Pin) bool { return a.Name == b.Name && a.Version == b.Version })
+	slices.Reverse(modules)
+	return modules, err
+}
+
+func modulesOf(info *debug.BuildInfo) []Pin {
+	modules := []Pin{{Name: "stdlib", Version: info.GoVersion}}
+	for _, module := range append(info.Deps, &info.Main) {
+		// A module that was replaced by a folder is part of the one that holds it.
+		if module = cmp.Or(module.Replace, module); semver.IsValid(module.Version) {
+			modules = append(modules, Pin{Name: module.Path, Version: module.Version, Hash: module.Sum})
+		}
+	}
+	return modules
+}

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/images"
+)
+
+func (a *app) diffCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "diff OLD NEW", Short: "Show which packages, images, files and config differ between two images", Args: cobra.ExactArgs(2),
+		Example: "  imgbuild diff old/node.raw out/node.raw",
+		RunE: func(command *cobra.Command, args []string) error {
+			difference, err := images.Diff(command.Context(), args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return show(a, difference, func() {
+				if difference.Same {
+					a.printf("the images are the same")
+				}
+				a.printChanges("settings", difference.Settings)
+				a.printChanges("components", difference.Components)
+				a.printChanges("packages", difference.Packages)
+				a.printChanges("container images", difference.Images)
+				a.printChanges("config", difference.Config)
+				a.printChanges("files", difference.Files)
+				a.printChanges("files in the initramfs", difference.Initramfs)
+			})
+		},
+	}
+}
+
+var longDigest = regexp.MustCompile(`(sha256:[0-9a-f]{12})[0-9a-f]{52}`)
+
+func (a *app) printChanges(title string, changes []images.Change) {
+	if len(changes) > 0 {
+		a.printf("%s:", title)
+	}
+	for _, change := range changes {
+		before, after := longDigest.ReplaceAllString(change.Old, "$1"), longDigest.ReplaceAllString(change.New, "$1")
+		switch {
+		case before == "":
+			a.printf("  + %s: %s", change.Name, after)
+		case after == "":
+			a.printf("  - %s: %s", change.Name, before)
+		default:
+			a.printf("  ~ %s: %s -> %s", change.Name, before, after)
+		}
+	}
+}

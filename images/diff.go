@@ -1,0 +1,118 @@
+package images
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"imgbuild/artifacts"
+	"imgbuild/images/internal/listing"
+	"imgbuild/internal/fault"
+)
+
+// Change is something that was added, removed or replaced. The side that lacks it is empty.
+type Change struct {
+	Name string `json:"name"`
+	Old  string `json:"old,omitempty"`
+	New  string `json:"new,omitempty"`
+}
+
+// Difference is what tells one image from another, whatever their formats.
+type Difference struct {
+	Same       bool     `json:"same"`
+	Settings   []Change `json:"settings"`
+	Components []Change `json:"components"`
+	Packages   []Change `json:"packages"`
+	Images     []Change `json:"images"`
+	Files      []Change `json:"files"`
+	Initramfs  []Change `json:"initramfs"`
+	Config     []Change `json:"config"`
+}
+
+// Diff compares two image files.
+func Diff(ctx context.Context, oldFile, newFile string) (*Difference, error) {
+	a, oldAreas, err := inspectListed(ctx, oldFile)
+	if err != nil {
+		return nil, err
+	}
+	b, newAreas, err := inspectListed(ctx, newFile)
+	if err != nil {
+		return nil, err
+	}
+	d := &Difference{
+		Settings:   compare(a.settings(), b.settings()),
+		Components: compare(versions(a.Components), versions(b.Components)),
+		Packages:   compare(versions(a.Packages), versions(b.Packages)),
+		Images:     compare(a.imageDigests(), b.imageDigests()),
+		Files:      compare(oldAreas[listing.Root], newAreas[listing.Root]),
+		Initramfs:  compare(oldAreas[listing.Initramfs], newAreas[listing.Initramfs]),
+		Config:     compare(oldAreas[listing.Config], newAreas[listing.Config]),
+	}
+	d.Same = a.ID == b.ID && len(d.Settings) == 0
+	return d, nil
+}
+
+func inspectListed(ctx context.Context, file string) (*Inspection, map[listing.Area]map[string]string, error) {
+	image, err := Inspect(ctx, file)
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case !image.RootIntact:
+		return nil, nil, fault.Inputf("the root of %s does not match its hash; build or copy the image again", file)
+	case image.listing == nil:
+		return nil, nil, fault.Inputf("%s has no list of its files; build it again from its spec and lock", file)
+	}
+	areas, err := listing.Read(image.listing)
+	if err != nil {
+		return nil, nil, fault.Inputf("the list of files in %s is damaged: %v", file, err)
+	}
+	return image, areas, nil
+}
+
+func compare(before, after map[string]string) []Change {
+	changes, either := []Change{}, maps.Clone(before)
+	maps.Copy(either, after)
+	for _, name := range slices.Sorted(maps.Keys(either)) {
+		if before[name] != after[name] {
+			changes = append(changes, Change{name, before[name], after[name]})
+		}
+	}
+	return changes
+}
+
+func (i *Inspection) settings() map[string]string {
+	// The others follow from what the image holds.
+	arguments := slices.DeleteFunc(strings.Fields(i.CommandLine), func(argument string) bool { return slices.Contains(i.boot.Arguments(), argument) })
+	settings := map[string]string{
+		"name": i.Name, "sources": string(i.Sources), "network": string(i.Network), "encapsulation": string(i.Encapsulation), "domain": i.Domain,
+		"several nodes": strconv.FormatBool(i.MultiNode), "etcd's disk": i.EtcdDisk, "kernel": i.Kernel, "kernel arguments": strings.Join(arguments, " "),
+		"platform": string(i.stamp.Platform),
+	}
+	if i.HasNodeConfig {
+		settings["node config"] = digest.FromBytes(i.stamp.Config).String()
+	}
+	if i.SecureBoot != nil {
+		settings["Secure Boot certificate"] = digest.FromBytes(i.SecureBoot.Certificate).String()
+	}
+	return settings
+}
+
+func versions(components []artifacts.Component) map[string]string {
+	byName := map[string]string{}
+	for _, component := range components {
+		byName[component.Name] = component.Version
+	}
+	return byName
+}
+
+func (m Manifest) imageDigests() map[string]string {
+	byName := map[string]string{}
+	for _, image := range m.Images {
+		byName[image.Name.String()] = image.Digest.String()
+	}
+	return byName
+}

@@ -1,0 +1,96 @@
+package images
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+
+	"imgbuild/artifacts"
+	"imgbuild/images/internal/containers"
+	"imgbuild/images/internal/erofs"
+	"imgbuild/images/internal/initramfs"
+	"imgbuild/images/internal/listing"
+	"imgbuild/internal/cache"
+	"imgbuild/internal/fstree"
+	"imgbuild/internal/imageref"
+	"imgbuild/internal/secretscan"
+	"imgbuild/internal/spec"
+	"imgbuild/internal/verity"
+)
+
+// The two large parts of a disk. Neither depends on the config, so a change to that makes neither again.
+type (
+	rootPartition struct {
+		files             cache.Blob
+		hashTree, listing []byte
+	}
+	earlyBoot struct {
+		archive cache.Blob
+		listing []byte
+	}
+)
+
+func list(ctx context.Context, store *cache.Store, area listing.Area, tree *fstree.Tree, fingerprint string) ([]byte, error) {
+	return store.DeriveBytes(ctx, []string{"list", string(area), fingerprint}, func() ([]byte, error) { return listing.OfTree(area, tree) })
+}
+
+func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, system *fstree.Tree) (root rootPartition, err error) {
+	fingerprint := system.Fingerprint()
+	secrets, err := secretscan.Tree(ctx, store, fingerprint, func() (*fstree.Tree, error) { return system, nil })
+	if err = cmp.Or(err, secretscan.Refuse(s, imageref.Ref{}, secrets).Err()); err != nil {
+		return root, err
+	}
+	if root.listing, err = list(ctx, store, listing.Root, system, fingerprint); err != nil {
+		return root, err
+	}
+	baked, err := containers.Bake(ctx, store, s, set.Tools, set.Images)
+	if err != nil {
+		return root, err
+	}
+	root.files, err = store.Derive(ctx, cache.Step{
+		Title:  "compress the root",
+		Inputs: append([]string{"root", fingerprint, baked.Fingerprint(), set.Tools.ID}, erofs.Root()...),
+		Make: func(out string) error {
+			whole := system.Clone()
+			whole.Merge(baked)
+			return erofs.Write(ctx, set.Tools, whole, erofs.Root(), out)
+		},
+	})
+	if err != nil {
+		return root, err
+	}
+	root.hashTree, err = store.DeriveBytes(ctx, []string{"hash tree", root.files.Digest.String()}, func() ([]byte, error) {
+		file, err := os.Open(root.files.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		tree, _, err := verity.Tree(file, root.files.Size)
+		return tree, err
+	})
+	return root, err
+}
+
+func buildInitramfs(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree) (early earlyBoot, err error) {
+	tree, err := initramfs.Assemble(system, set)
+	if err != nil {
+		return early, err
+	}
+	fingerprint := tree.Fingerprint()
+	if early.listing, err = list(ctx, store, listing.Initramfs, tree, fingerprint); err != nil {
+		return early, err
+	}
+	early.archive, err = store.Derive(ctx, cache.Step{
+		Title:  "pack the initramfs",
+		Inputs: []string{"initramfs", fingerprint},
+		Make: func(out string) error {
+			file, err := os.Create(out)
+			if err != nil {
+				return err
+			}
+			return errors.Join(initramfs.Compress(tree, file), file.Close())
+		},
+	})
+	return early, err
+}

@@ -1,0 +1,119 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// Amount is so many entries of so many bytes in all.
+type Amount struct {
+	Entries int   `json:"entries"`
+	Bytes   int64 `json:"bytes"`
+}
+
+// Usage is sorted by what it takes to get an entry back.
+type Usage struct {
+	Downloads Amount `json:"downloads"`
+	Compiled  Amount `json:"compiled"`
+	// Derived is made from the other two, in about a minute and without the network.
+	Derived Amount `json:"derived"`
+}
+
+type storedEntry struct {
+	digest   digest.Digest
+	size     int64
+	lastUsed time.Time
+	// folder is that of its records. A download has none.
+	folder  string
+	records []string
+}
+
+func (u *Usage) add(entry *storedEntry) {
+	amount := map[string]*Amount{"": &u.Downloads, compiledDir: &u.Compiled, stepsDir: &u.Derived}[entry.folder]
+	amount.Entries++
+	amount.Bytes += entry.size
+}
+
+func (s *Store) survey() (map[digest.Digest]*storedEntry, error) {
+	blobs, err := os.ReadDir(filepath.Join(s.dir, blobsDir))
+	if err != nil {
+		return nil, err
+	}
+	entries := map[digest.Digest]*storedEntry{}
+	for _, blob := range blobs {
+		info, err := blob.Info()
+		if err != nil {
+			continue // a build has just dropped it as damaged
+		}
+		entry := &storedEntry{digest: digest.NewDigestFromEncoded(digest.SHA256, blob.Name()), size: info.Size(), lastUsed: info.ModTime()}
+		if seal, err := os.Stat(s.sealPath(entry.digest)); err == nil {
+			entry.lastUsed = seal.ModTime()
+		}
+		entries[entry.digest] = entry
+	}
+	for _, folder := range []string{stepsDir, compiledDir} {
+		records, err := os.ReadDir(filepath.Join(s.dir, folder))
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range records {
+			file := filepath.Join(s.dir, folder, record.Name())
+			result, _ := os.ReadFile(file) // one that cannot be read names nothing
+			if entry := entries[digest.Digest(result)]; entry != nil && !strings.HasSuffix(file, lockSuffix) {
+				entry.folder, entry.records = folder, append(entry.records, file)
+			}
+		}
+	}
+	return entries, nil
+}
+
+// Usage adds up what the cache holds.
+func (s *Store) Usage() (usage Usage, err error) {
+	entries, err := s.survey()
+	for _, entry := range entries {
+		usage.add(entry)
+	}
+	return usage, err
+}
+
+// Prune removes the derived entries that were last used before a time, and with inputs the others too.
+// It first waits until no build is using the cache.
+func (s *Store) Prune(ctx context.Context, before time.Time, inputs bool) (removed Usage, err error) {
+	if err := s.inUse.Unlock(); err != nil {
+		return removed, err
+	}
+	if alone, _ := s.inUse.TryLock(); !alone {
+		s.log.Printf("waiting for the builds that use the cache")
+		if _, err := s.inUse.TryLockContext(ctx, lockPoll); err != nil {
+			return removed, err
+		}
+	}
+	entries, err := s.survey()
+	if err != nil {
+		return removed, err
+	}
+	for _, entry := range entries {
+		if !entry.lastUsed.Before(before) || entry.folder != stepsDir && !inputs {
+			continue
+		}
+		files := []string{s.blobPath(entry.digest), s.sealPath(entry.digest)}
+		for _, record := range entry.records {
+			files = append(files, record, record+lockSuffix)
+		}
+		for _, file := range files {
+			if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return removed, err
+			}
+		}
+		removed.add(entry)
+	}
+	notes := filepath.Join(s.dir, notesDir)
+	return removed, errors.Join(os.RemoveAll(notes), os.Mkdir(notes, 0o755))
+}

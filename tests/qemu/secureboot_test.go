@@ -1,0 +1,35 @@
+//go:build qemu
+
+package qemu
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/node"
+	"imgbuild/internal/testkit"
+	"imgbuild/internal/vm"
+	"imgbuild/tests/internal/harness"
+)
+
+func TestSecureBootTakesOnlyTheSignedKernelImage(t *testing.T) {
+	p := harness.NewProject(t, "")
+	p.Write(t, "imgbuild.yaml", example(t, "quickstart")+testkit.SigningKey(t, p.Dir, "own"))
+	p.Lock(t)
+	p.Succeed(t, "build")
+	boot := powerOn(t, newMachine(t, p.Path(quickstartImage), vm.Options{}))
+	boot.await(t, node.StepIgnition, node.Done)
+	boot.awaitSuccess(t, "dmesg | grep 'Secure boot enabled'")
+	boot.CutPower()
+
+	file, err := os.OpenFile(p.Path(quickstartImage), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = file.WriteAt([]byte("panic=31"), int64(strings.Index(p.Read(t, quickstartImage), " panic=30")+1))
+	require.NoError(t, err)
+	require.NoError(t, file.Close())
+	require.Contains(t, p.Succeed(t, "inspect", "--json", quickstartImage), "panic=31")
+	require.Contains(t, p.Fail(t, 1, "test", quickstartImage), "Secure Boot refused the kernel image")
+}
