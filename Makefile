@@ -1,4 +1,4 @@
-.PHONY: build demo lint test test-qemu test-long bench
+.PHONY: dist build demo lint test test-qemu test-long bench
 
 # Tests wait on conditions, so these limits only end a run that hangs. -count=1 because
 # the test cache cannot see what the installed command reads.
@@ -6,6 +6,14 @@ BOOT_TESTS = go test -count=1 -p 1 -v -artifacts -outputdir bin -timeout 3h
 
 build:
 	go build -o bin/imgbuild ./cmd/imgbuild
+
+# One static program with the manual and the examples.
+dist:
+	rm -rf dist && mkdir -p dist/imgbuild
+	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -trimpath -ldflags=-s -o dist/imgbuild ./cmd/imgbuild
+	cp -r README.md docs dist/imgbuild
+	cp --parents examples/*/*.yaml scripts/install-host-packages dist/imgbuild
+	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner --mtime=2026-01-01Z --mode=u=rwX,go=rX -czf dist/imgbuild-linux-amd64.tar.gz imgbuild
 
 demo:
 	scripts/install-host-packages

@@ -97,7 +97,11 @@ func (p *Plan) pullImages(ctx context.Context) (images []Image, err error) {
 		if err != nil {
 			return nil, err
 		}
-		p.log.Printf("image %s: verified", pinned.ref)
+		if image.Fetched {
+			p.log.Printf("image %s: fetched and verified", pinned.ref)
+		} else {
+			p.log.Printf("image %s: cached", pinned.ref)
+		}
 		images = append(images, image)
 	}
 	return images, nil

@@ -31,11 +31,11 @@ func (p *Plan) pinRuntime(ctx context.Context) (err error) {
 }
 
 func (p *Plan) download(ctx context.Context, file pinnedFile) (cache.Blob, error) {
-	blob, err := p.downloads.Fetch(ctx, file.url, file.digest)
-	if err == nil {
-		p.log.Printf("file %s: verified", path.Base(file.url))
+	if blob, found := p.store.Lookup(file.digest); found {
+		p.log.Printf("download %s: cached", path.Base(file.url))
+		return blob, nil
 	}
-	return blob, err
+	return p.downloads.Fetch(ctx, file.url, file.digest)
 }
 
 func (p *Plan) downloadRuntime(ctx context.Context, into *programs) error {

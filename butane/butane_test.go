@@ -70,12 +70,12 @@ func TestUsersFilesAreMergedWithTheirLocalFilesAndTrees(t *testing.T) {
 func TestWhatThisOSCannotHonourIsRefusedByName(t *testing.T) {
 	for butane, want := range map[string]string{
 		"#cloud-config\nusers: []":           "this is a cloud-init file",
-		`{"ignition": {"version": "2.2.0"}}`: "this is an Ignition config",
+		`{"ignition": {"version": "2.2.0"}}`: "site.bu:1:1: this is an Ignition 2 config",
 		"variant: openshift\nversion: 4.1.0": `the variant "openshift" is not supported`,
 
 		"variant: fcos\nversion: 1.7.0-experimental": "use a stable Butane version",
 
-		fcos + "storage: {fils: []}":                                  "site.bu:3:11: storage.fils: unused key fils",
+		fcos + "storage: {fils: []}":                                  "site.bu:3:11: storage.fils: unknown key; did you mean files?",
 		fcos + "boot_device: {mirror: {devices: [/dev/a, /dev/b]}}":   "boot_device is not supported",
 		fcos + "grub: {users: [{name: a, password_hash: b}]}":         "grub is not supported",
 		fcos + "kernel_arguments: {should_exist: [a]}":                "kernel_arguments is not supported",

@@ -2,6 +2,7 @@
 package butane
 
 import (
+	"cmp"
 	"fmt"
 
 	clarketm "github.com/clarketm/json"
@@ -31,13 +32,11 @@ type Config struct {
 // the makers' manifest for the addon; without it, the result serves only to validate.
 func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	config := &Config{}
-	var problems fault.Problems
-	if config.users, problems = loadUserFiles(s); problems != nil {
-		return nil, problems
-	}
+	var inUserFiles fault.Problems
+	config.users, inUserFiles = loadUserFiles(s)
 	own, err := renderOwn(s, networkManifest)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(inUserFiles.Err(), err)
 	}
 	source, err := own.butane(nil)
 	if err != nil {
@@ -46,6 +45,9 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	translated, problems := userconfig.Translate("imgbuild's own config", source)
 	if problems != nil {
 		return nil, fmt.Errorf("a bug in imgbuild: %s", problems.Error())
+	}
+	if problems = append(inUserFiles, collisions(translated, config.users)...); problems != nil {
+		return nil, problems
 	}
 	if config.merged, problems = merge(translated, config.users); problems != nil {
 		return nil, problems

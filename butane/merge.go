@@ -36,8 +36,8 @@ func claims(config types.Config) (paths, written []string) {
 	return paths, written
 }
 
-// merge refuses what Ignition's own merging would settle silently, for the later file.
-func merge(own types.Config, files []userconfig.File) (merged types.Config, problems fault.Problems) {
+// collisions are what Ignition's own merging would settle silently, for the later file.
+func collisions(own types.Config, files []userconfig.File) (problems fault.Problems) {
 	owners := map[string]string{}
 	ownPaths, _ := claims(own)
 	for _, component := range node.ControlPlane {
@@ -46,7 +46,6 @@ func merge(own types.Config, files []userconfig.File) (merged types.Config, prob
 	for _, name := range append(ownPaths, node.MembershipFile) {
 		owners[name] = "imgbuild; choose another name, or change a unit with a drop-in"
 	}
-	merged = own
 	for _, file := range files {
 		paths, written := claims(file.Config)
 		for i, name := range paths {
@@ -55,6 +54,13 @@ func merge(own types.Config, files []userconfig.File) (merged types.Config, prob
 			}
 			owners[name] = file.Name
 		}
+	}
+	return problems
+}
+
+func merge(own types.Config, files []userconfig.File) (merged types.Config, problems fault.Problems) {
+	merged = own
+	for _, file := range files {
 		merged = ignition.Merge(merged, file.Config)
 		if report := validate.ValidateWithContext(merged, nil); report.IsFatal() {
 			problems.Addf(fault.Position{File: file.Name}, "does not merge with the files before it: %s", report)

@@ -21,6 +21,7 @@ import (
 	"imgbuild/internal/fault"
 	"imgbuild/internal/node"
 	"imgbuild/internal/spec"
+	"imgbuild/internal/textfile"
 )
 
 // addCluster comes after the addons, whose hash it holds.
@@ -154,7 +155,7 @@ func readCertificates(file string) (bundle []byte, err error) {
 	if _, err := x509.ParseCertificate(data); err == nil {
 		data = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: data})
 	}
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(textfile.Normalize(data)); block != nil; block, rest = pem.Decode(rest) {
 		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
 			return nil, fmt.Errorf("%s holds a %s that is no certificate; give certificates only", file, block.Type)
 		}

@@ -99,7 +99,7 @@ items:
 func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 	const policy = "{apiVersion: policy/v1beta1, kind: PodSecurityPolicy, metadata: {name: own}}"
 	for _, c := range []struct{ spec, manifest, want string }{
-		{"manifests: [m.yaml]", policy, "m.yaml: PodSecurityPolicy own: Kubernetes v1.36.3 has no such kind; Pod Security Admission replaces it"},
+		{"manifests: [m.yaml]", policy, "m.yaml:1:1: PodSecurityPolicy own: Kubernetes v1.36.3 has no such kind; Pod Security Admission replaces it"},
 		{"kubernetes: {policies: [m.yaml]}", policy, "Pod Security Admission replaces it"},
 		{"manifests: [m.yaml]", "kind: Pod", "needs apiVersion, kind and metadata.name"},
 		{"manifests: [m.yaml]", "# nothing", "m.yaml: holds no object"},

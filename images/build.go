@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
@@ -45,8 +46,16 @@ type Disk struct {
 	bootLoaders func(context.Context) (artifacts.BootLoaders, error)
 }
 
-// Assemble puts the inputs and the config together. signer may be nil.
-func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, config *butane.Config, signer *secureboot.Signer) (*Disk, error) {
+// Imprint is what a build takes from neither the spec nor the lock.
+type Imprint struct {
+	// Date is that of the root's files and of the SBOM.
+	Date time.Time
+	// Signer may be nil.
+	Signer *secureboot.Signer
+}
+
+// Assemble puts the inputs and the config together.
+func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, config *butane.Config, imprint Imprint) (*Disk, error) {
 	system, err := osroot.Assemble(set)
 	if err != nil {
 		return nil, err
@@ -58,7 +67,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	var early earlyBoot
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		root, err = buildRoot(groupCtx, store, s, set, system)
+		root, err = buildRoot(groupCtx, store, s, set, system, imprint.Date)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -70,20 +79,20 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 		return nil, err
 	}
 
-	d := &Disk{Manifest: describe(s, set, config.Ignition, signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
+	d := &Disk{Manifest: describe(s, set, config.Ignition, imprint.Signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
 	d.Manifest.RootHash = verity.RootHash(root.hashTree)
 	arguments := slices.Concat(kernelArguments, s.OS.KernelArguments)
 	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot)).Encoded()[:32]
 	d.Manifest.ID = id
 	d.contents = disk.Contents{ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}
 	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size}
-	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), signer); err != nil {
+	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), imprint.Signer); err != nil {
 		return nil, err
 	}
 	if d.contents.KernelImage, err = d.boot.kernelImage(strings.Join(d.boot.arguments, " ")); err != nil {
 		return nil, err
 	}
-	if d.sbom, err = sbom.Write(s.Name, id, set); err != nil {
+	if d.sbom, err = sbom.Write(s.Name, id, imprint.Date, set); err != nil {
 		return nil, err
 	}
 	d.contents.Manifest, err = json.Marshal(d.Manifest)

@@ -37,6 +37,14 @@ const (
 
 var allFormats = []Format{Raw, QCOW2, VHD, PXE, ISO}
 
+// FormatNames lists them all.
+func FormatNames() (names []string) {
+	for _, format := range allFormats {
+		names = append(names, string(format))
+	}
+	return names
+}
+
 // QEMUName is what QEMU calls the format.
 func (f Format) QEMUName() string {
 	if f == VHD {
@@ -52,7 +60,7 @@ func BootSize(imageSize int64) int64 { return 16<<30 + 2*node.RootSlot(imageSize
 func ParseFormats(names []string) (formats []Format, err error) {
 	for _, name := range names {
 		if !slices.Contains(allFormats, Format(name)) {
-			return nil, fault.Inputf("%q is no format; use %v", name, allFormats)
+			return nil, fault.Inputf("%q is no format; %s", name, fault.Suggest(name, FormatNames()))
 		}
 	}
 	for _, format := range allFormats {

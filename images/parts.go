@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"imgbuild/artifacts"
 	"imgbuild/images/internal/containers"
@@ -35,7 +36,7 @@ func list(ctx context.Context, store *cache.Store, area listing.Area, tree *fstr
 	return store.DeriveBytes(ctx, []string{"list", string(area), fingerprint}, func() ([]byte, error) { return listing.OfTree(area, tree) })
 }
 
-func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, system *fstree.Tree) (root rootPartition, err error) {
+func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, system *fstree.Tree, date time.Time) (root rootPartition, err error) {
 	fingerprint := system.Fingerprint()
 	secrets, err := secretscan.Tree(ctx, store, fingerprint, func() (*fstree.Tree, error) { return system, nil })
 	if err = cmp.Or(err, secretscan.Refuse(s, imageref.Ref{}, secrets).Err()); err != nil {
@@ -50,10 +51,11 @@ func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artif
 	}
 	root.files, err = store.Derive(ctx, cache.Step{
 		Title:  "compress the root",
-		Inputs: append([]string{"root", fingerprint, baked.Fingerprint(), set.Tools.ID}, erofs.Root()...),
+		Inputs: append([]string{"root", fingerprint, baked.Fingerprint(), date.String(), set.Tools.ID}, erofs.Root()...),
 		Make: func(out string) error {
 			whole := system.Clone()
 			whole.Merge(baked)
+			whole.Stamp(date)
 			return erofs.Write(ctx, set.Tools, whole, erofs.Root(), out)
 		},
 	})

@@ -2,26 +2,23 @@ package nodeconfig
 
 import (
 	"bytes"
-	"os"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_5"
 
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/fault"
-	"imgbuild/internal/textfile"
 	"imgbuild/internal/yamlfile"
 )
 
 // Read takes a node config as Ignition or as Butane. No error quotes its contents.
 func Read(file string) (*Config, error) {
-	data, err := os.ReadFile(file)
+	data, err := yamlfile.Read(file)
 	if err != nil {
 		return nil, fault.Inputf("%v", err)
 	}
-	data = textfile.Normalize(data)
 	root, problems := yamlfile.ParseOne(file, data)
 	if problems == nil && yamlfile.Lookup(root, "variant") != nil {
-		config, problems := userconfig.Translate(file, data)
+		config, problems := userconfig.TranslateTree(file, root)
 		return &Config{config}, problems.Err()
 	}
 	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {

@@ -51,12 +51,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	root.PersistentFlags().StringVarP(&a.specFile, "file", "f", "imgbuild.yaml", "the spec")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.AddCommand(a.initCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
+	root.AddCommand(a.initCommand(), a.schemaCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
 		a.inspectCommand(), a.diffCommand(), a.secretsCommand(), a.configCommand(), a.kubeconfigCommand(), a.embedCommand(),
 		a.publishCommand(), a.serveCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.cacheCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	addCompletion(root)
 
 	command, err := root.ExecuteContextC(ctx)
 	switch {

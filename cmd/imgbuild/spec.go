@@ -36,6 +36,20 @@ func (a *app) initCommand() *cobra.Command {
 	}
 }
 
+func (a *app) schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "schema", Short: "Print the spec's JSON Schema, for an editor", Args: cobra.NoArgs,
+		Example: "  imgbuild schema > imgbuild.schema.json",
+		RunE: func(*cobra.Command, []string) error {
+			schema, err := spec.Schema()
+			if err == nil {
+				_, err = a.stdout.Write(schema)
+			}
+			return err
+		},
+	}
+}
+
 func (a *app) validateCommand() *cobra.Command {
 	type verdict struct {
 		Valid    bool           `json:"valid"`

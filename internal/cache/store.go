@@ -51,6 +51,13 @@ type Blob struct {
 	Size   int64
 }
 
+// Download is a source for Fetch whose progress is worth showing.
+type Download struct {
+	io.ReadCloser
+	Name string
+	Size int64
+}
+
 // MismatchError is content that does not have the hash it was pinned to.
 type MismatchError struct{ Want, Got digest.Digest }
 
@@ -165,6 +172,11 @@ func (s *Store) Fetch(want digest.Digest, open func() (io.ReadCloser, error)) (B
 	}
 	defer source.Close()
 	blob, err := s.write(want, func(w io.Writer) error {
+		if download, is := source.(Download); is && download.Size >= 1<<20 {
+			meter := s.log.Meter("download "+download.Name, download.Size)
+			defer meter.Close()
+			w = io.MultiWriter(w, meter)
+		}
 		_, err := io.Copy(w, source)
 		return err
 	})

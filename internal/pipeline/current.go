@@ -12,7 +12,6 @@ import (
 	"imgbuild/artifacts"
 	"imgbuild/images"
 	"imgbuild/internal/cache"
-	"imgbuild/internal/secureboot"
 )
 
 // output is a folder, and all that decides what a build writes into it.
@@ -22,15 +21,15 @@ type output struct {
 	store  *cache.Store
 }
 
-func (w work) output(dir string, plan *artifacts.Plan, formats []images.Format, signer *secureboot.Signer) (output, error) {
+func (w work) output(dir string, plan *artifacts.Plan, formats []images.Format, imprint images.Imprint) (output, error) {
 	dir, dirErr := filepath.Abs(dir)
 	self, selfErr := cache.Seal("/proc/self/exe")
 	settings, settingsErr := json.Marshal(w.spec)
 	var certificate []byte
-	if signer != nil {
-		certificate = signer.Certificate.Raw
+	if imprint.Signer != nil {
+		certificate = imprint.Signer.Certificate.Raw
 	}
-	inputs := digest.FromString(fmt.Sprintf("%q %q %q %q %q %q", self, settings, plan.Key(), digest.FromBytes(w.config.Ignition), formats, certificate))
+	inputs := digest.FromString(fmt.Sprintf("%q %q %q %q %q %q %q", self, settings, plan.Key(), digest.FromBytes(w.config.Ignition), formats, certificate, imprint.Date))
 	return output{dir, inputs, w.store}, errors.Join(dirErr, selfErr, settingsErr)
 }
 

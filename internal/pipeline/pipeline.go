@@ -11,6 +11,7 @@ import (
 	"imgbuild/internal/cache"
 	"imgbuild/internal/doctor"
 	"imgbuild/internal/fault"
+	"imgbuild/internal/fstree"
 	"imgbuild/internal/progress"
 	"imgbuild/internal/secureboot"
 	"imgbuild/internal/spec"
@@ -100,7 +101,7 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		needs = append(needs, tool.QEMUImg)
 	}
 	err = with(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
-		signer, err := loadSigner(w.spec)
+		imprint, err := loadImprint(w.spec)
 		if err != nil {
 			return err
 		}
@@ -108,7 +109,7 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err != nil {
 			return err
 		}
-		out, err := w.output(dir, plan, formats, signer)
+		out, err := w.output(dir, plan, formats, imprint)
 		if err != nil {
 			return err
 		}
@@ -121,7 +122,7 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err != nil {
 			return err
 		}
-		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, signer)
+		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, imprint)
 		if err != nil {
 			return err
 		}
@@ -135,16 +136,14 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 	return manifest, err
 }
 
-// loadSigner is nil for an image that is not signed. Only a build needs the key.
-func loadSigner(s *spec.Spec) (*secureboot.Signer, error) {
-	if s.SecureBoot.Key == "" {
-		return nil, nil
+// loadImprint is the only reader of the signing key, so no other command needs it.
+func loadImprint(s *spec.Spec) (imprint images.Imprint, err error) {
+	if imprint.Date, err = fstree.SourceDate(); err != nil || s.SecureBoot.Key == "" {
+		return imprint, err
 	}
-	signer, err := secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate))
-	if err != nil {
-		var problems fault.Problems
+	var problems fault.Problems
+	if imprint.Signer, err = secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate)); err != nil {
 		problems.Addf(s.At("secureBoot"), "secureBoot: %v", err)
-		return nil, problems
 	}
-	return signer, nil
+	return imprint, problems.Err()
 }

@@ -51,8 +51,14 @@ func (m *Meter) Add(bytes int64) {
 		fmt.Fprintf(m.log.out, "%s: %s\n", m.name, state)
 		return
 	}
-	const width = 20
-	m.log.showBar(fmt.Sprintf("[%-*s] %s", width, strings.Repeat("=", int(share*width)), state))
+	const width = 12
+	m.log.showBar(fmt.Sprintf("[%-*s] %s, %.24s", width, strings.Repeat("=", int(share*width)), state, m.name))
+}
+
+// Write counts data as done.
+func (m *Meter) Write(data []byte) (int, error) {
+	m.Add(int64(len(data)))
+	return len(data), nil
 }
 
 // Close takes the bar away, and says so if all was done.

@@ -39,13 +39,15 @@ func item(list string, index int) string { return fmt.Sprintf("%s.%d", list, ind
 
 // oneOf accepts any letter case and leaves the listed spelling in value.
 func oneOf[T ~string](c *checker, key string, value *T, choices ...T) {
+	var known []string
 	for _, choice := range choices {
+		known = append(known, string(choice))
 		if strings.EqualFold(string(*value), string(choice)) {
 			*value = choice
 			return
 		}
 	}
-	c.failf(key, "%q is not one of %v", *value, choices)
+	c.failf(key, "%q is not known; %s", *value, fault.Suggest(string(*value), known))
 }
 
 func (c *checker) check() {

@@ -27,6 +27,13 @@ type decoder struct {
 	unreadable []string // keys already reported, which the checks pass over
 }
 
+const (
+	// longestList is as many nodes as a Kubernetes cluster can have.
+	longestList = 5000
+	// mostProblems is far more than anyone reads. A file with as many is no spec.
+	mostProblems = 200
+)
+
 // shorthand is a mapping that may be written as the value of one of its keys.
 type shorthand interface{ shorthandKey() string }
 
@@ -34,6 +41,11 @@ func (d *decoder) failf(key string, node *yaml.Node, format string, args ...any)
 	message := fmt.Sprintf(format, args...)
 	if key != "" {
 		message = key + ": " + message
+	}
+	if len(d.problems) == mostProblems {
+		d.unreadable, message = []string{""}, "and more mistakes from here on"
+	} else if len(d.problems) > mostProblems {
+		return
 	}
 	d.unreadable = append(d.unreadable, key)
 	d.problems.Addf(yamlfile.At(d.spec.File, node), "%s", message)
@@ -110,6 +122,10 @@ func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
 		d.failf(key, node, "expected a list, such as [a, b]")
 		return
 	}
+	if len(node.Content) > longestList {
+		d.failf(key, node, "has %d entries, and the limit is %d", len(node.Content), longestList)
+		return
+	}
 	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
 	for i, item := range node.Content {
 		d.decode(join(key, strconv.Itoa(i)), item, into.Index(i))
@@ -141,39 +157,19 @@ func (d *decoder) decodeStruct(key string, node *yaml.Node, into reflect.Value) 
 	d.eachEntry(key, node, func(name, value *yaml.Node) {
 		field, known := fields[name.Value]
 		if !known {
-			d.failf(join(key, name.Value), name, "unknown key; the keys here are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+			d.failf(join(key, name.Value), name, "unknown key; %s", fault.Suggest(name.Value, slices.Collect(maps.Keys(fields))))
 			return
 		}
 		d.decode(join(key, name.Value), value, field)
 	})
 }
 
-// eachEntry visits a mapping's entries, those merged in with << first.
 func (d *decoder) eachEntry(key string, node *yaml.Node, visit func(name, value *yaml.Node)) {
 	if node.Kind != yaml.MappingNode {
 		d.failf(key, node, "expected keys with values")
 		return
 	}
-	if merged := yamlfile.Lookup(node, "<<"); merged != nil {
-		sources := []*yaml.Node{merged}
-		if merged.Kind == yaml.SequenceNode {
-			sources = merged.Content
-		}
-		for _, source := range slices.Backward(sources) {
-			d.eachEntry(key, yamlfile.Follow(source), visit)
-		}
-	}
-	seen := map[string]int{}
-	for entry := range slices.Chunk(node.Content, 2) {
-		name := entry[0]
-		if line, repeated := seen[name.Value]; repeated {
-			d.failf(join(key, name.Value), name, "already set on line %d; keep one", line)
-			continue
-		}
-		if seen[name.Value] = name.Line; name.Value != "<<" {
-			visit(name, entry[1])
-		}
-	}
+	yamlfile.EachEntry(node, visit, func(name *yaml.Node, problem string) { d.failf(join(key, name.Value), name, "%s", problem) })
 }
 
 func fieldsOf(value reflect.Value) map[string]reflect.Value {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"net/netip"
-	"os"
 	"reflect"
 	"time"
 
@@ -35,7 +34,7 @@ func defaults(file string) *Spec {
 func Load(file string) (*Spec, fault.Problems) {
 	s := defaults(file)
 	var problems fault.Problems
-	data, err := os.ReadFile(file)
+	data, err := yamlfile.Read(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		problems.Addf(fault.Position{File: file}, "no such spec; write one with `imgbuild init`, or name it with -f")
 		return s, problems

@@ -61,10 +61,15 @@ func (n Network) ManifestName() string {
 
 var addressDetection = regexp.MustCompile(`^(kubernetes-internal-ip|first-found|(can-reach|interface|skip-interface|cidr)=\S+)$`)
 
+var (
+	providers      = []Provider{Calico, Canal, Flannel, NoAddon}
+	encapsulations = []Encapsulation{VXLAN, IPIP, Unencapsulated}
+)
+
 func (c *checker) checkNetwork() {
 	n := &c.Network
-	oneOf(c, "network.provider", &n.Provider, Calico, Canal, Flannel, NoAddon)
-	oneOf(c, "network.encapsulation", &n.Encapsulation, VXLAN, IPIP, Unencapsulated)
+	oneOf(c, "network.provider", &n.Provider, providers...)
+	oneOf(c, "network.encapsulation", &n.Encapsulation, encapsulations...)
 	for _, setting := range []struct {
 		key     string
 		applies bool

@@ -2,7 +2,6 @@
 package spec
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 	"imgbuild/internal/fault"
 	"imgbuild/internal/imageref"
 	"imgbuild/internal/node"
+	"imgbuild/internal/yamlfile"
 )
 
 // FormatVersion is the only spec format so far.
@@ -104,17 +104,7 @@ func (s *Spec) FindMirror(name string) (best Mirror, rest string, found bool) {
 }
 
 // Path resolves a path written in the spec.
-func (s *Spec) Path(written string) string {
-	if rest, is := strings.CutPrefix(written, "~/"); is {
-		if home, err := os.UserHomeDir(); err == nil {
-			return filepath.Join(home, rest)
-		}
-	}
-	if filepath.IsAbs(written) {
-		return written
-	}
-	return filepath.Join(filepath.Dir(s.File), written)
-}
+func (s *Spec) Path(written string) string { return yamlfile.PathIn(s.File, written) }
 
 // LockFile is the spec's path with .lock for its extension.
 func (s *Spec) LockFile() string { return strings.TrimSuffix(s.File, filepath.Ext(s.File)) + ".lock" }

@@ -65,13 +65,13 @@ func TestRefusals(t *testing.T) {
 		"name: a":             "version: missing",
 		"version: 2\nname: a": "reads version 1, not 2",
 		"version: 1":          "name: needs 1 to 50",
-		"a:\n\tb: c":          "s.yaml:2: found character that cannot start any token; if it is a tab, indent with spaces",
-		"a: &a [*a]":          "nests too deeply",
+		"a:\n\tb: c":          "s.yaml:2:1: YAML takes no tab here; indent with spaces",
+		"a: &a [*a]":          "nests deeper than 200 levels",
 	} {
 		require.Contains(t, problemsIn(t, text), want)
 	}
 	for rest, want := range map[string]string{
-		"sources: git":                                 `"git" is not one of [build release]`,
+		"sources: git":                                 `"git" is not known; use one of build, release`,
 		"butane: a.bu":                                 "expected a list",
 		"os: {packages: ['-o x']}":                     "is no Debian package name",
 		"images: [a, docker.io/library/a]":             "listed twice",

@@ -11,7 +11,8 @@ import (
 	"imgbuild/internal/fault"
 )
 
-const starter = `version: %d
+const starter = `# yaml-language-server: $schema=%s
+version: %d
 name: node
 
 # release takes the makers' binaries and images. build compiles them, and needs no registry.
@@ -31,7 +32,9 @@ network:
 # butane: [site.bu]
 `
 
-// WriteStarter writes a new spec, and never over an old one.
+const schemaFile = "imgbuild.schema.json"
+
+// WriteStarter writes a new spec, never over an old one, and the schema beside it.
 func WriteStarter(file string) error {
 	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return err
@@ -43,9 +46,13 @@ func WriteStarter(file string) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(out, starter, FormatVersion, catalog.DefaultKubernetes)
+	_, err = fmt.Fprintf(out, starter, schemaFile, FormatVersion, catalog.DefaultKubernetes)
 	if err = errors.Join(err, out.Close()); err != nil {
 		return errors.Join(err, os.Remove(file))
 	}
-	return nil
+	schema, err := Schema()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(filepath.Dir(file), schemaFile), schema, 0o644)
 }

@@ -29,17 +29,17 @@ type Entry struct {
 func File(name, text string) Entry { return Entry{tar.Header{Name: name, Mode: 0o755}, text} }
 
 // Tar packs entries in the order given.
-func Tar(t *testing.T, entries ...Entry) []byte {
-	t.Helper()
+func Tar(tb testing.TB, entries ...Entry) []byte {
+	tb.Helper()
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, entry := range entries {
 		entry.Size = int64(len(entry.Text))
-		require.NoError(t, archive.WriteHeader(&entry.Header))
+		require.NoError(tb, archive.WriteHeader(&entry.Header))
 		_, err := io.WriteString(archive, entry.Text)
-		require.NoError(t, err)
+		require.NoError(tb, err)
 	}
-	require.NoError(t, archive.Close())
+	require.NoError(tb, archive.Close())
 	return out.Bytes()
 }
 

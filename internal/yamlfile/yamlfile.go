@@ -14,14 +14,17 @@ import (
 	"imgbuild/internal/fault"
 )
 
-// maxNodes bounds a document with its aliases expanded.
-const maxNodes = 1_000_000
+// These bound a file with its aliases expanded.
+const (
+	maxNodes = 1_000_000
+	maxDepth = 200
+)
 
 var errorLine = regexp.MustCompile(`line (\d+): (.*)`)
 
 // Parse returns the documents that are not empty.
 func Parse(file string, data []byte) (documents []*yaml.Node, problems fault.Problems) {
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), maxNodes
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -29,11 +32,11 @@ func Parse(file string, data []byte) (documents []*yaml.Node, problems fault.Pro
 			return documents, nil
 		}
 		if err != nil {
-			return nil, fault.Problems{Problem(file, err)}
+			return nil, fault.Problems{syntaxProblem(file, data, err)}
 		}
-		root, budget := document.Content[0], maxNodes
+		root := document.Content[0]
 		if !fits(root, &budget, 0) {
-			problems.Addf(At(file, root), "the document nests too deeply, or its aliases expand to more than %d values", maxNodes)
+			problems.Addf(At(file, root), "the file nests deeper than %d levels, or has more than %d values with its aliases expanded; simplify it", maxDepth, maxNodes)
 			return nil, problems
 		}
 		if !IsNull(root) {
@@ -58,7 +61,6 @@ func ParseOne(file string, data []byte) (*yaml.Node, fault.Problems) {
 }
 
 func fits(node *yaml.Node, budget *int, depth int) bool {
-	const maxDepth = 200
 	if *budget--; *budget < 0 || depth > maxDepth {
 		return false
 	}
@@ -70,15 +72,32 @@ func fits(node *yaml.Node, budget *int, depth int) bool {
 	return true
 }
 
-// Problem takes the position out of a YAML library's error text.
-func Problem(file string, err error) fault.Problem {
-	problem := fault.Problem{Position: fault.Position{File: file}, Message: strings.TrimPrefix(err.Error(), "yaml: ")}
-	if parts := errorLine.FindStringSubmatch(problem.Message); parts != nil {
-		problem.Line, _ = strconv.Atoi(parts[1])
-		problem.Message = parts[2]
+// Problems takes the positions out of a YAML library's error text, which has lines and no columns.
+func Problems(file string, err error) (problems fault.Problems) {
+	for _, parts := range errorLine.FindAllStringSubmatch(err.Error(), -1) {
+		line, _ := strconv.Atoi(parts[1]) // it is digits
+		problems.Addf(fault.Position{File: file, Line: line}, "%s", parts[2])
 	}
-	if strings.Contains(problem.Message, "cannot start any token") {
-		problem.Message += "; if it is a tab, indent with spaces"
+	if problems == nil {
+		problems.Addf(fault.Position{File: file}, "%s", strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	return problems
+}
+
+// syntaxProblem looks for the tab itself, since the library may name the line on which the value before it began.
+func syntaxProblem(file string, data []byte, err error) fault.Problem {
+	problem := Problems(file, err)[0]
+	for i, line := range strings.Split(string(data), "\n") {
+		rest := strings.TrimLeft(line, " ")
+		isTab := strings.Contains(problem.Message, "tab character") && i+1 >= problem.Line || strings.Contains(problem.Message, "cannot start any token") && i+1 == max(1, problem.Line)
+		if isTab && strings.HasPrefix(rest, "\t") {
+			return fault.Problem{Position: fault.Position{File: file, Line: i + 1, Column: len(line) - len(rest) + 1}, Message: "YAML takes no tab here; indent with spaces"}
+		}
+	}
+	if strings.Contains(problem.Message, "UTF-8") || strings.Contains(problem.Message, "control characters") {
+		problem.Message += "; save the file as UTF-8"
+	} else {
+		problem.Message += "; check the indentation and quotes from here on"
 	}
 	return problem
 }

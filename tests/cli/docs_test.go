@@ -3,6 +3,7 @@ package cli
 import (
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,13 +15,18 @@ import (
 func TestSpecsInTheManualAreValid(t *testing.T) {
 	pages, err := filepath.Glob(harness.Checkout() + "/docs/*.md")
 	require.NoError(t, err)
-	var manual string
+	manual := testkit.Read(t, harness.Checkout(), "README.md")
 	for _, page := range pages {
 		manual += testkit.Read(t, page)
 	}
-	shown := regexp.MustCompile("(?s)```yaml\n(version: 1\n.*?)```").FindAllStringSubmatch(manual, -1)
+	shown := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(manual, -1)
 	require.NotEmpty(t, shown)
-	for _, spec := range shown {
-		harness.NewProject(t, spec[1]).Succeed(t, "validate")
+	for _, block := range shown {
+		p := harness.NewProject(t, block[1])
+		if strings.HasPrefix(block[1], "variant:") {
+			p.Write(t, "imgbuild.yaml", testkit.SpecHead+"butane: [shown.bu]")
+			p.Write(t, "shown.bu", block[1])
+		}
+		p.Succeed(t, "validate")
 	}
 }

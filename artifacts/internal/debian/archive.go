@@ -62,6 +62,12 @@ func (a *Archive) run(ctx context.Context, dir string, args ...string) ([]byte, 
 	go stopWhenFull(ctx, dir, stop)
 	cmd := tool.AptGet.Command(ctx, append(slices.Clone(a.options), args...)...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C")
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		// Go reads either spelling, the capitals first, and apt only this one.
+		if value := os.Getenv(strings.ToUpper(name)); value != "" {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
 	out, err := tool.Run(cmd)
 	if err != nil && isFull(dir) {
 		return nil, &os.PathError{Op: "write", Path: dir, Err: syscall.ENOSPC}
@@ -215,6 +221,7 @@ func (a *Archive) Fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, err
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
+	a.Log.Printf("download %d Debian packages, with %d cached ...", len(missing), len(pins)-len(missing))
 	if _, err := a.apt(ctx, dir, append([]string{"download", "-qq"}, missing...)...); err != nil {
 		if a.indexErr != nil {
 			return nil, err

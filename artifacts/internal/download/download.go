@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"strings"
 	"time"
 
@@ -95,5 +96,5 @@ func get(ctx context.Context, address string) (io.ReadCloser, error) {
 		response.Body.Close()
 		return nil, &url.Error{Op: "Get", URL: request.URL.Redacted(), Err: fmt.Errorf("the server answered %s", response.Status)}
 	}
-	return response.Body, nil
+	return cache.Download{ReadCloser: response.Body, Name: path.Base(request.URL.Path), Size: response.ContentLength}, nil
 }

@@ -26,6 +26,8 @@ type Image struct {
 	// Metadata holds Root and what leads from it to the layers, byte for byte.
 	Metadata []cache.Blob
 	Layers   []Layer
+	// Fetched is false if the cache had every layer.
+	Fetched bool
 }
 
 // Layer is a layer as it was published.
@@ -162,7 +164,11 @@ func (p *puller) pullLayers(ctx context.Context, m manifest) error {
 	}
 	for i, layer := range m.Layers {
 		want := toDigest(layer.Digest)
-		blob, err := p.store.Fetch(want, func() (io.ReadCloser, error) { return p.source.Blob(ctx, want) })
+		blob, err := p.store.Fetch(want, func() (io.ReadCloser, error) {
+			p.image.Fetched = true
+			body, err := p.source.Blob(ctx, want)
+			return cache.Download{ReadCloser: body, Name: fmt.Sprintf("layer %d of %s", i+1, p.image.Ref), Size: layer.Size}, err
+		})
 		if err != nil {
 			return fmt.Errorf("layer %d: %w", i+1, err)
 		}

@@ -1,17 +1,23 @@
 package oci_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/compression"
 	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/require"
 
@@ -64,6 +70,8 @@ func TestIndexKeepsItsDigestAndNeedsNoRegistryOnceCached(t *testing.T) {
 	registry.Close()
 	again, err := oci.Pull(t.Context(), store, source, app, image.Digest())
 	require.NoError(t, err)
+	require.True(t, image.Fetched && !again.Fetched)
+	again.Fetched = true
 	require.Equal(t, image, again)
 }
 
@@ -75,6 +83,31 @@ func TestOtherPlatformsAreListed(t *testing.T) {
 	registry.Push(t, "app:1", testkit.Image(t, "riscv64"))
 	_, err = pullFrom(t, registry)
 	require.ErrorContains(t, err, "only: linux/riscv64")
+}
+
+func TestEitherDialectWithAttestationsAndZstdLayers(t *testing.T) {
+	archive := testkit.Tar(t, testkit.File("app", "app"))
+	for _, c := range []struct {
+		index, manifest, layer types.MediaType
+		compression            compression.Compression
+	}{
+		{types.DockerManifestList, types.DockerManifestSchema2, types.DockerLayer, compression.GZip},
+		{types.OCIImageIndex, types.OCIManifestSchema1, types.OCILayerZStd, compression.ZStd},
+	} {
+		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil },
+			tarball.WithCompression(c.compression), tarball.WithMediaType(c.layer))
+		require.NoError(t, err)
+		app, err := mutate.AppendLayers(mutate.MediaType(testkit.Image(t, "amd64"), c.manifest), layer)
+		require.NoError(t, err)
+		registry := testkit.NewRegistry(t)
+		registry.Push(t, "app:1", mutate.AppendManifests(mutate.IndexMediaType(empty.Index, c.index),
+			mutate.IndexAddendum{Add: testkit.Image(t, "unknown"), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "unknown", Architecture: "unknown"}}},
+			mutate.IndexAddendum{Add: app, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "amd64"}}}))
+		image, err := pullFrom(t, registry)
+		require.NoError(t, err)
+		require.Equal(t, c.index, image.Root.MediaType)
+		require.Equal(t, digest.FromBytes(archive), image.Layers[0].DiffID)
+	}
 }
 
 func TestCredentialsComeFromDockersFile(t *testing.T) {

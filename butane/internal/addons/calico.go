@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,6 +15,7 @@ import (
 	"imgbuild/internal/fault"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/spec"
+	"imgbuild/internal/yamlfile"
 )
 
 func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {
@@ -25,7 +25,7 @@ func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {
 	name := fmt.Sprintf("%s of Calico %s", s.Network.ManifestName(), s.Calico.Version)
 	if s.Network.Manifest != "" {
 		name = s.Path(s.Network.Manifest)
-		if text, err = os.ReadFile(name); err != nil {
+		if text, err = yamlfile.Read(name); err != nil {
 			return nil, fault.Inputf("network.manifest: %v", err)
 		}
 	}

@@ -8,10 +8,13 @@ import (
 	"path/filepath"
 	"slices"
 
+	"go.yaml.in/yaml/v3"
+
 	"imgbuild/internal/fault"
 	"imgbuild/internal/kube"
 	"imgbuild/internal/node"
 	"imgbuild/internal/spec"
+	"imgbuild/internal/yamlfile"
 )
 
 // UserObjects reads the spec's policies and manifests.
@@ -54,25 +57,42 @@ func manifestFiles(path string) (files []string, err error) {
 }
 
 func loadFile(s *spec.Spec, file string, problems *fault.Problems) (objects []*kube.Object) {
-	data, err := os.ReadFile(file)
-	if err == nil {
-		objects, err = kube.Decode(data)
+	data, err := yamlfile.Read(file)
+	if err != nil {
+		problems.Addf(fault.Position{}, "%v", err)
+		return nil
+	}
+	documents, found := yamlfile.Parse(file, data)
+	for _, document := range documents {
+		inDocument, err := decodeDocument(yamlfile.Flatten(file, document, &found))
+		if err != nil {
+			found.Addf(yamlfile.At(file, document), "%v", err)
+		}
+		for _, object := range inDocument {
+			_, err := Images(object)
+			// On a copy, so that the user's object is applied as written.
+			if err = cmp.Or(err, refuseRemovedKind(s, object), kube.EditPodSpec(object.DeepCopy(), refuseWritesToUsr)); err != nil {
+				found.Addf(yamlfile.At(file, document), "%v", err)
+			}
+		}
+		objects = append(objects, inDocument...)
 	}
 	// Passing over it would remove from the cluster all that it used to hold.
-	if err == nil && objects == nil {
-		err = errors.New("holds no object; remove it if that is meant")
+	if found == nil && objects == nil {
+		found.Addf(fault.Position{File: file}, "holds no object; remove it if that is meant")
 	}
-	if err != nil {
-		problems.Addf(fault.Position{File: file}, "%v", err)
-	}
-	for _, object := range objects {
-		_, err := Images(object)
-		// On a copy, so that the user's object is applied as written.
-		if err = cmp.Or(err, refuseRemovedKind(s, object), kube.EditPodSpec(object.DeepCopy(), refuseWritesToUsr)); err != nil {
-			problems.Addf(fault.Position{File: file}, "%v", err)
-		}
-	}
+	*problems = append(*problems, found...)
 	return objects
+}
+
+// decodeDocument goes through text, so that values mean what they do to kubectl.
+func decodeDocument(document *yaml.Node) ([]*kube.Object, error) {
+	text, err := yaml.Marshal(document)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := kube.Decode(text)
+	return objects, cmp.Or(errors.Unwrap(err), err) // less the document's number
 }
 
 func refuseRemovedKind(s *spec.Spec, o *kube.Object) error {

@@ -25,9 +25,9 @@ var unsupportedSections = []struct{ key, why string }{
 	{"ignition.timeouts", onlyInNodeConfig},
 }
 
-func (f File) refusedSections() (problems fault.Problems) {
+func (f File) removeRefusedSections() (problems fault.Problems) {
 	for _, section := range unsupportedSections {
-		if found := yamlfile.Lookup(f.root, strings.Split(section.key, ".")...); found != nil && len(found.Content) > 0 {
+		if found := yamlfile.Remove(f.root, strings.Split(section.key, ".")...); found != nil && len(found.Content) > 0 {
 			problems.Addf(f.at(found), "%s is not supported: %s", section.key, section.why)
 		}
 	}

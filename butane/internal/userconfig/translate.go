@@ -2,10 +2,12 @@
 package userconfig
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	butane "github.com/coreos/butane/config"
@@ -26,6 +28,7 @@ type File struct {
 }
 
 // Translate is strict: a warning is a mistake. Local files are read from the file's own folder.
+// After mere warnings there is a config too, in which further mistakes can be looked for.
 func Translate(name string, source []byte) (types.Config, fault.Problems) {
 	// Uncompressed, because gzip's output changes with the Go release.
 	options := common.TranslateOptions{FilesDir: filepath.Dir(name), NoResourceAutoCompression: true}
@@ -36,13 +39,15 @@ func Translate(name string, source []byte) (types.Config, fault.Problems) {
 		if start := entry.Marker.StartP; start != nil {
 			at.Line, at.Column = int(start.Line), int(start.Column)
 		}
-		problems.Addf(at, "%s: %s", strings.TrimPrefix(entry.Context.String(), "$."), entry.Message)
+		if !strings.HasPrefix(entry.Message, "Did you mean") { // describeEntry has said so
+			problems.Addf(at, "%s", describeEntry(entry))
+		}
 	}
-	if problems != nil {
-		return types.Config{}, problems
+	if err != nil && problems == nil {
+		problems = yamlfile.Problems(name, err)
 	}
 	if err != nil {
-		return types.Config{}, fault.Problems{yamlfile.Problem(name, err)}
+		return types.Config{}, problems
 	}
 	config, report, err := ignition.ParseCompatibleVersion(translated)
 	if err != nil {
@@ -51,39 +56,64 @@ func Translate(name string, source []byte) (types.Config, fault.Problems) {
 	return config, problems
 }
 
+// TranslateTree is Translate for a file as a user wrote it. Butane gets it tidied, and its findings are led back.
+func TranslateTree(name string, root *yaml.Node) (types.Config, fault.Problems) {
+	var problems fault.Problems
+	file := File{Name: name, root: yamlfile.Flatten(name, root, &problems)}
+	yamlfile.DropEmpty(file.root)
+	problems = append(problems, file.tidySSHKeys()...)
+	source, err := yaml.Marshal(file.root)
+	if err != nil {
+		return types.Config{}, append(problems, yamlfile.Problems(name, err)...)
+	}
+	config, found := Translate(name, source)
+	from := origins{}
+	if given, _ := yamlfile.ParseOne(name, source); given != nil {
+		from.add(name, given, file.root)
+	}
+	for _, problem := range found {
+		problems.Addf(cmp.Or(from[problem.Position], from[fault.Position{File: name, Line: problem.Line}], file.atKey("version")), "%s", problem.Message)
+	}
+	return config, problems
+}
+
 // Load reads a user's file and reports every mistake in it.
 func Load(name string, listedAt fault.Position) (file File, problems fault.Problems) {
 	file.Name = name
-	source, err := os.ReadFile(name)
+	source, err := yamlfile.Read(name)
 	if err != nil {
 		problems.Addf(listedAt, "butane: %v; paths are relative to the spec", err)
 		return file, problems
 	}
-	if file.root, problems = yamlfile.ParseOne(name, source); problems != nil {
+	if bytes.Contains(source[:min(len(source), 64)], []byte("#cloud-config")) {
+		problems.Addf(fault.Position{File: name, Line: 1, Column: 1}, "this is a cloud-init file; write it as Butane, and %s", howToStart)
 		return file, problems
 	}
-	if err := checkVariant(file.root, source); err != nil {
-		problems.Addf(file.atKey("variant"), "%v", err)
+	written, problems := yamlfile.ParseOne(name, source)
+	if problems != nil {
 		return file, problems
 	}
-	if problems = file.refusedSections(); problems != nil {
+	file.root = yamlfile.Flatten(name, written, &problems)
+	if err := checkVariant(file.root); err != nil {
+		problems.Addf(file.at(cmp.Or(yamlfile.Lookup(file.root, "variant"), file.root)), "%v", err)
 		return file, problems
 	}
-	if file.Config, problems = Translate(name, source); problems != nil {
-		return file, problems
-	}
-	return file, file.refusedEntries()
+	problems = append(problems, file.removeRefusedSections()...)
+	var found fault.Problems
+	file.Config, found = TranslateTree(name, file.root)
+	return file, slices.Concat(problems, found, file.refusedEntries())
 }
 
-func checkVariant(root *yaml.Node, source []byte) error {
-	const start = "start it with `variant: fcos` and `version: 1.6.0`"
-	switch variant := yamlfile.Lookup(root, "variant"); {
-	case strings.Contains(string(source[:min(len(source), 32)]), "#cloud-config"):
-		return errors.New("this is a cloud-init file; write it as Butane, and " + start)
-	case variant == nil && yamlfile.Lookup(root, "ignition", "version") != nil:
+const howToStart = "start it with `variant: fcos` and `version: 1.6.0`"
+
+func checkVariant(root *yaml.Node) error {
+	switch variant, version := yamlfile.Lookup(root, "variant"), yamlfile.Lookup(root, "ignition", "version"); {
+	case variant == nil && version != nil && strings.HasPrefix(version.Value, "2."):
+		return errors.New("this is an Ignition 2 config, as Container Linux took; write it as Butane, and " + howToStart)
+	case variant == nil && version != nil:
 		return errors.New("this is an Ignition config; give the Butane file that it came from")
 	case variant == nil:
-		return errors.New("this is no Butane file; " + start)
+		return errors.New("this is no Butane file; " + howToStart)
 	case variant.Value != "fcos" && variant.Value != "flatcar":
 		return fmt.Errorf("the variant %q is not supported; use fcos or flatcar", variant.Value)
 	}

@@ -19,7 +19,9 @@ import (
 	"imgbuild/artifacts"
 	"imgbuild/images/internal/erofs"
 	"imgbuild/internal/cache"
+	"imgbuild/internal/fault"
 	"imgbuild/internal/fstree"
+	"imgbuild/internal/progress"
 	"imgbuild/internal/secretscan"
 	"imgbuild/internal/toolbox"
 )
@@ -62,7 +64,7 @@ func prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer 
 func unpack(layer artifacts.Layer, scratch string) (tree *fstree.Tree, err error) {
 	plain := layer.Blob
 	if plain.Digest != layer.DiffID {
-		if plain, err = decompress(layer.Blob, scratch+"/layer.tar"); err != nil {
+		if plain, err = decompress(layer.Blob, scratch+"/layer.tar", maxLayerSize); err != nil {
 			return nil, err
 		}
 	}
@@ -94,7 +96,7 @@ func settleReplacements(tree *fstree.Tree) {
 }
 
 // decompress goes by the content, since media types are often wrong.
-func decompress(blob cache.Blob, to string) (cache.Blob, error) {
+func decompress(blob cache.Blob, to string, limit int64) (cache.Blob, error) {
 	file, err := os.Open(blob.Path)
 	if err != nil {
 		return cache.Blob{}, err
@@ -123,9 +125,9 @@ func decompress(blob cache.Blob, to string) (cache.Blob, error) {
 		return cache.Blob{}, err
 	}
 	digester := digest.SHA256.Digester()
-	size, err := io.Copy(io.MultiWriter(dest, digester.Hash()), io.LimitReader(plain, maxLayerSize+1))
-	if size > maxLayerSize {
-		err = fmt.Errorf("the layer unpacks to more than %d GiB", maxLayerSize>>30)
+	size, err := io.Copy(io.MultiWriter(dest, digester.Hash()), io.LimitReader(plain, limit+1))
+	if size > limit {
+		err = fault.Inputf("the layer unpacks to more than the limit of %s; let the node pull this image instead", progress.Size(limit))
 	}
 	return cache.Blob{Digest: digester.Digest(), Path: to, Size: size}, errors.Join(err, dest.Close())
 }

@@ -15,19 +15,18 @@ import (
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/catalog"
-	"imgbuild/internal/fstree"
 )
 
 const whole common.ElementID = "Image"
 
 type document struct{ spdx.Document }
 
-// Write describes the image with that name and id. Like the image, it holds no time of building.
-func Write(name, id string, set *artifacts.Set) ([]byte, error) {
+// Write describes the image with that name and id.
+func Write(name, id string, date time.Time, set *artifacts.Set) ([]byte, error) {
 	d := document{spdx.Document{
 		SPDXVersion: spdx.Version, DataLicense: spdx.DataLicense, SPDXIdentifier: "DOCUMENT", DocumentName: name,
 		DocumentNamespace: uuid.NewSHA1(uuid.Nil, []byte(name+id)).URN(),
-		CreationInfo:      &spdx.CreationInfo{Creators: []common.Creator{{CreatorType: "Tool", Creator: "imgbuild"}}, Created: fstree.Epoch.Format(time.RFC3339)},
+		CreationInfo:      &spdx.CreationInfo{Creators: []common.Creator{{CreatorType: "Tool", Creator: "imgbuild"}}, Created: date.Format(time.RFC3339)},
 		Packages: []*spdx.Package{{
 			PackageName: name, PackageVersion: id, PackageSPDXIdentifier: whole, PackageDownloadLocation: "NOASSERTION", PrimaryPackagePurpose: "OPERATING-SYSTEM",
 		}},
