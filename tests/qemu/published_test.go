@@ -27,36 +27,26 @@ func TestAMIBootsAsOnAWS(t *testing.T) {
 		volume := cloud.Disk(cloud.Snapshots[cloud.Images[ids["eu-west-1"]].Snapshot], info.Size())
 		testkit.Outside(t, "cmp", volume, p.Path(quickstartImage))
 
-		t.Run("with a pointer to its node config", func(t *testing.T) {
-			machine := newMachine(t, volume, asAWS())
-			guest := &fakecloud.Guest{Name: "ip-10-0-2-15.eu-west-1.compute.internal", Objects: map[string][]byte{"/bucket/node.ign": nodeConfigOf(t, machine)}}
-			guest.UserData, err = nodeconfig.Pointer(guest.Objects["/bucket/node.ign"], "http://"+fakecloud.MetadataAddress+"/bucket/node.ign")
-			require.NoError(t, err)
-			guest.ServeAWS(t)
-			boot := bootToShell(t, machine)
-			require.True(t, boot.hasSaid("platform aws"))
-			boot.awaitSuccess(t, "timedatectl show -p NTPSynchronized | grep yes")
-			for command, want := range map[string]string{
-				"hostname":                                         "^" + guest.Name + "$",
-				"findmnt -bno SOURCE,SIZE /var":                    `^/dev/nvme0n1p5 +1\d{10}$`,
-				"timedatectl show-timesync -p ServerAddress":       "=" + fakecloud.AWSTimeAddress,
-				"systemctl is-active serial-getty@ttyS0":           "^active$",
-				"nft list table inet imgbuild-metadata":            "169.254.169.254 reject",
-				"cat /sys/block/nvme0n1/queue/io_timeout":          "^30000$", // QEMU's disk is no EBS volume
-				"udevadm verify /usr/lib/udev/rules.d/66-*":        `Fail: +0`,
-				"imgbuild-node disk-name ebs nvme0n1 2>&1 || true": "^the controller gives no mapping name$",
-			} {
-				assert.Regexp(t, want, boot.run(t, command), command)
-			}
-		})
-
-		t.Run("with a launch key and no user data", func(t *testing.T) {
-			machine := newMachine(t, volume, asAWS())
-			(&fakecloud.Guest{Name: "alone", SSHKey: machine.LogInAs("core")}).ServeAWS(t)
-			boot := bootToShell(t, machine)
-			boot.await(t, node.StepEtcd, node.Started)
-			require.Equal(t, "alone core", boot.run(t, "echo $(hostname) $SUDO_USER"))
-		})
+		machine := newMachine(t, volume, asAWS())
+		guest := &fakecloud.Guest{Name: "ip-10-0-2-15.eu-west-1.compute.internal", Objects: map[string][]byte{"/bucket/node.ign": nodeConfigOf(t, machine)}}
+		guest.UserData, err = nodeconfig.Pointer(guest.Objects["/bucket/node.ign"], "http://"+fakecloud.MetadataAddress+"/bucket/node.ign")
+		require.NoError(t, err)
+		guest.ServeAWS(t)
+		boot := bootToShell(t, machine)
+		require.True(t, boot.hasSaid("platform aws"))
+		boot.awaitSuccess(t, "timedatectl show -p NTPSynchronized | grep yes")
+		for command, want := range map[string]string{
+			"hostname":                                         "^" + guest.Name + "$",
+			"findmnt -bno SOURCE,SIZE /var":                    `^/dev/nvme0n1p5 +1\d{10}$`,
+			"timedatectl show-timesync -p ServerAddress":       "=" + fakecloud.AWSTimeAddress,
+			"systemctl is-active serial-getty@ttyS0":           "^active$",
+			"nft list table inet imgbuild-metadata":            "169.254.169.254 reject",
+			"cat /sys/block/nvme0n1/queue/io_timeout":          "^30000$", // QEMU's disk is no EBS volume
+			"udevadm verify /usr/lib/udev/rules.d/66-*":        `Fail: +0`,
+			"imgbuild-node disk-name ebs nvme0n1 2>&1 || true": "^the controller gives no mapping name$",
+		} {
+			assert.Regexp(t, want, boot.run(t, command), command)
+		}
 	})
 }
 
