@@ -3,6 +3,7 @@ package vm
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -47,7 +48,7 @@ func (m *Machine) arguments() []string {
 		id := dataSerial(i)
 		args = append(args, "-drive", "if=none,id="+id+",format=raw,file="+escape(disk), "-device", "virtio-blk-pci,drive="+id+",serial="+id)
 	}
-	args = append(args, m.options.Hardware.Arguments...)
+	args = slices.Concat(m.options.Hardware.Arguments, args) // first, since they may make the boot disk's bus
 	if m.KVM {
 		return append(args, "-accel", "kvm", "-cpu", "host")
 	}
