@@ -26,7 +26,7 @@ func TestReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
 	inRack(t, func() string { return buildRack(t, "", "pxe", "1") }, func(p harness.Project, card []string) {
 		server, byPXE := p.Serve(t, "--interface", lan.Interface), testkit.Write(t, t.TempDir(), "pxe", "y")
 		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: withoutROM(card,
-			"-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,file="+byPXE, "-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n")}})
+			"-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,file="+byPXE)}})
 		boot := powerOn(t, machine)
 		boot.await(t, node.StepReady, node.Done)
 		boot.awaitSuccess(t, "kubectl create configmap before --from-literal=written=before")

@@ -54,7 +54,8 @@ func inRack(t *testing.T, prepare func() string, body func(p harness.Project, ca
 func withoutROM(card []string, more ...string) []string {
 	arguments := slices.Clone(card)
 	arguments[len(arguments)-1] += ",romfile="
-	return append(arguments, more...)
+	// A minute less to wait, each time that the firmware goes on to the disk.
+	return slices.Concat(arguments, []string{"-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n"}, more)
 }
 
 // blankMachine has a blank boot disk with the serial number system.
