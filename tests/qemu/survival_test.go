@@ -1,4 +1,4 @@
-//go:build qemu || long
+//go:build long
 
 package qemu
 
@@ -132,4 +132,42 @@ func (s *survivor) reimage(t *testing.T, version string, until node.Step) shell 
 	s.requireEveryWrite(t, boot)
 	require.Equal(t, "generation\nsecond", boot.run(t, "ls /etc/site; cat /etc/site/generation"))
 	return boot
+}
+
+func TestNodeOutlivesPowerCutsAndAReimage(t *testing.T) {
+	s := newSurvivor(t)
+	s.cutDuringIgnition(t)
+
+	boot := powerOn(t, s.machine)
+	require.Contains(t, boot.await(t, node.StepEtcdDisk, node.Done).Detail, "formatted")
+	boot.await(t, node.StepNetwork, node.Started)
+	boot.CutPower()
+	require.False(t, boot.hasSaid("dns: done"))
+
+	boot = powerOn(t, s.machine)
+	boot.await(t, node.StepReady, node.Done)
+	boot.awaitSuccess(t, "grep seeded /var/mnt/mine/seed && ls "+node.SnapshotDir+"/*.db")
+	s.cutDuringWrites(t, boot)
+
+	boot = powerOn(t, s.machine)
+	boot.await(t, node.StepReady, node.Done)
+	s.requireEveryWrite(t, boot)
+	checkGarbageCollection(t, boot)
+	boot.CutPower()
+
+	s.reimage(t, "1.36", node.StepAPIServer)
+}
+
+// One image loses its pin, to show that the kubelet really collected.
+func checkGarbageCollection(t *testing.T, boot shell) {
+	t.Helper()
+	const ctr, list = "ctr -n k8s.io ", "ctr -n k8s.io images list --quiet | grep -v ^sha256: "
+	before := boot.run(t, list+"| grep -v unpinned")
+	boot.run(t, "for name in $("+ctr+"images list | grep $("+ctr+"images list name==example.test/unpinned:1 | grep -o 'sha256:[0-9a-f]*') | cut -d' ' -f1); do "+
+		ctr+"images label $name io.cri-containerd.pinned= || exit; done")
+	// The kubelet takes the disk for full, and so removes every image that it may.
+	boot.run(t, `sed -i 's/^{/{"evictionHard": {"imagefs.available": "99%"}, "imageMinimumGCAge": "1s", /' `+node.ActiveKubeletConfig+" && systemctl restart kubelet")
+	boot.awaitSuccess(t, "! "+list+"| grep unpinned")
+	require.Equal(t, before, boot.run(t, list))
+	require.Equal(t, "unused", boot.run(t, "mkdir /run/m && "+ctr+"images mount --snapshotter erofs example.test/unused:1 /run/m >&2 && cat /run/m/name"))
 }
