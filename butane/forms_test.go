@@ -122,6 +122,8 @@ storage:
 		{"site.bu", fcos + "storage: {files: [{path: /etc/x, mode: rw}, {path: /etc/y, overwrite: 3}]}", []string{"site.bu:3:40: cannot unmarshal", "site.bu:3:71: cannot unmarshal"}},
 		{"site.bu", fcos + "storage:\n  files:\n    - path: etc/x\n", []string{"site.bu:5:13: storage.files.0.path: path not absolute"}},
 		{"site.bu", fcos + "storage:\n  files:\n  \t- path: /etc/x\n", []string{"site.bu:5:3: YAML takes no tab here"}},
+		{"site.bu", "variant:\u00a0fcos\nversion: 1.6.0", []string{"site.bu:1:9: this is a no-break space"}},
+		{"site.bu", fcos + "passwd: {users: [{name: Zoë M}]}", []string{`site.bu:3:25: "Zoë M" is no name for a user`}},
 		{"site.bu", "#cloud-config\nruncmd: [a: b: c", []string{"site.bu:1:1: this is a cloud-init file"}},
 		{"key.pub", "-----BEGIN OPENSSH PRIVATE KEY-----\nhush\n", []string{"site.bu:6:35: ssh_authorized_keys_local: line 1 of"}},
 		{"app.yaml", "kind: Pod\n---\napiVersion: v1\nkind: Pod\nkind: Pod\nmetadata: {name: a}", []string{"app.yaml:1:1: an object needs", "app.yaml:5:1: kind: already set on line 4"}},

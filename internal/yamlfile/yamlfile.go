@@ -84,24 +84,6 @@ func Problems(file string, err error) (problems fault.Problems) {
 	return problems
 }
 
-// syntaxProblem looks for the tab itself, since the library may name the line on which the value before it began.
-func syntaxProblem(file string, data []byte, err error) fault.Problem {
-	problem := Problems(file, err)[0]
-	for i, line := range strings.Split(string(data), "\n") {
-		rest := strings.TrimLeft(line, " ")
-		isTab := strings.Contains(problem.Message, "tab character") && i+1 >= problem.Line || strings.Contains(problem.Message, "cannot start any token") && i+1 == max(1, problem.Line)
-		if isTab && strings.HasPrefix(rest, "\t") {
-			return fault.Problem{Position: fault.Position{File: file, Line: i + 1, Column: len(line) - len(rest) + 1}, Message: "YAML takes no tab here; indent with spaces"}
-		}
-	}
-	if strings.Contains(problem.Message, "UTF-8") || strings.Contains(problem.Message, "control characters") {
-		problem.Message += "; save the file as UTF-8"
-	} else {
-		problem.Message += "; check the indentation and quotes from here on"
-	}
-	return problem
-}
-
 // At is where a node was written.
 func At(file string, node *yaml.Node) fault.Position {
 	return fault.Position{File: file, Line: node.Line, Column: node.Column}

@@ -1,6 +1,7 @@
 package userconfig
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -52,6 +53,12 @@ func (f File) refusedEntries() (problems fault.Problems) {
 			}
 		}
 	}
+	for _, user := range f.Config.Passwd.Users {
+		f.refuseAccountName(&problems, user.Name)
+	}
+	for _, group := range f.Config.Passwd.Groups {
+		f.refuseAccountName(&problems, group.Name)
+	}
 	for _, disk := range storage.Disks {
 		f.refuseBootDisk(&problems, disk.Device)
 	}
@@ -60,6 +67,15 @@ func (f File) refusedEntries() (problems fault.Problems) {
 		f.refuseFilesystem(&problems, filesystem)
 	}
 	return problems
+}
+
+// accountName is what useradd takes, which would otherwise fail the boot.
+var accountName = regexp.MustCompile(`^[\w.][\w.-]{0,30}[\w.$-]?$`)
+
+func (f File) refuseAccountName(problems *fault.Problems, name string) {
+	if !accountName.MatchString(name) || strings.Trim(name, "0123456789") == "" {
+		problems.Addf(f.At(name), "%q is no name for a user or group; use up to 32 ASCII letters, digits, dots, dashes and underscores", name)
+	}
 }
 
 func (f File) refuseBootDisk(problems *fault.Problems, device string) {
