@@ -4,6 +4,7 @@ package butane
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	clarketm "github.com/clarketm/json"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
@@ -46,7 +47,7 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	if problems != nil {
 		return nil, fmt.Errorf("a bug in imgbuild: %s", problems.Error())
 	}
-	if problems = append(inUserFiles, collisions(translated, config.users)...); problems != nil {
+	if problems = slices.Concat(inUserFiles, collisions(translated, config.users)); problems != nil {
 		return nil, problems
 	}
 	if config.merged, problems = merge(translated, config.users); problems != nil {

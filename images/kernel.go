@@ -26,10 +26,10 @@ func gatherBootParts(set *artifacts.Set, earlyArchive cache.Blob, config []byte,
 	kernel, kernelErr := set.Kernel.Image.ReadAll()
 	configArchive, configErr := initramfs.ConfigArchive(config)
 	file, fileErr := os.Open(earlyArchive.Path)
-	defer file.Close()
 	if err := errors.Join(stubErr, releaseErr, kernelErr, configErr, fileErr); err != nil {
 		return bootParts{}, err
 	}
+	defer file.Close()
 	early := make([]byte, earlyArchive.Size, int(earlyArchive.Size)+len(configArchive))
 	_, err := io.ReadFull(file, early)
 	early = append(early, configArchive...)

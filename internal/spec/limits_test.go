@@ -87,7 +87,7 @@ func TestSchemaTakesTheExamplesAndNoUnknownKey(t *testing.T) {
 	for _, text := range append(examples(t), []byte(starter), []byte(withNodes(2)+"- w9\nimages: [nginx]\nos:")) {
 		require.NoError(t, validate(string(text)), "%s", text)
 	}
-	for _, rest := range []string{"colour: red", "network: {mtu: high}", "nodes: [{nmae: a}]", "butane: a.bu"} {
+	for _, rest := range []string{"colour: red", "network: {mtu: high}", "nodes: [{rack: a}]", "butane: a.bu"} {
 		require.Error(t, validate(testkit.SpecHead+rest), rest)
 	}
 	require.Contains(t, schema.Properties["network"].Properties["provider"].Examples, "calico")

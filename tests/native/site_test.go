@@ -82,12 +82,6 @@ func awaitAll(text string, machines ...*machine) {
 	}
 }
 
-func (s *site) cutPower() {
-	for _, m := range s.all {
-		m.cutPower()
-	}
-}
-
 // admin goes straight to one controller, with a kubeconfig from the real command.
 func (s *site) admin(via *machine) cluster {
 	s.t.Helper()

@@ -25,7 +25,8 @@ func BenchmarkFirstBuild(b *testing.B) {
 		m, err := Hyperkube(quickstart.Release).layOut(b.Context(), filepath.Join(caches, "module"))
 		require.NoError(b, err)
 		cmd := exec.CommandContext(b.Context(), args[0], args[1:]...)
-		cmd.Dir, cmd.Env = m.dir, append(m.env, "GOCACHE="+caches+"/go", "GOMODCACHE="+caches+"/modules", "IMGBUILD_CACHE="+caches+"/imgbuild")
+		m.env = append(m.env, "GOCACHE="+caches+"/go", "GOMODCACHE="+caches+"/modules", "IMGBUILD_CACHE="+caches+"/imgbuild")
+		cmd.Dir, cmd.Env = m.dir, m.env
 		figures.Time(name, func() {
 			said, err := cmd.CombinedOutput()
 			require.NoError(b, err, "%s", said)

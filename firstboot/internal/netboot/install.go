@@ -105,13 +105,19 @@ func writeAt(device *os.File, offset int64, data io.Reader) error {
 // writeImage can be cut off anywhere. The table goes first, so the next boot knows the
 // disk for ours, and the start of the ESP last, so the firmware never boots half a system.
 func (m *machine) writeImage(ctx context.Context, t target, device *os.File, stamp node.Stamp) error {
-	root, rootErr := os.Open(memoryDir + "/" + node.RootFile)
+	root, err := os.Open(memoryDir + "/" + node.RootFile)
+	if err != nil {
+		return err
+	}
 	defer root.Close()
-	packed, frameErr := os.Open(memoryDir + "/" + node.FrameFile)
+	packed, err := os.Open(memoryDir + "/" + node.FrameFile)
+	if err != nil {
+		return err
+	}
 	defer packed.Close()
 	info, statErr := root.Stat()
 	frame, zstdErr := zstd.NewReader(packed, zstd.WithDecoderConcurrency(1))
-	if err := errors.Join(rootErr, frameErr, statErr, zstdErr); err != nil {
+	if err := errors.Join(statErr, zstdErr); err != nil {
 		return err
 	}
 	defer frame.Close()
