@@ -103,12 +103,12 @@ func newMkosi(b *testing.B, p project) mkosi {
 	for name, settings := range mkosiPartitions {
 		m.Write(b, "mkosi.repart/"+name+".conf", "[Partition]\n"+settings+"\n")
 	}
-	m.Write(b, "mkosi.sandbox/etc/apt/sources.list.d/trixie.sources", hostsSources(b))
+	m.Write(b, "mkosi.sandbox/etc/apt/sources.list.d/mkosi.sources", hostsSources(b))
 	m.build(b)
 	return m
 }
 
-// hostsSources has Debian 13 from the mirrors that this host uses.
+// hostsSources has Debian 13 from the mirrors that this host uses, in place of the list that mkosi would write.
 func hostsSources(b *testing.B) (sources string) {
 	b.Helper()
 	for line := range strings.Lines(testkit.Outside(b, "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)", "Identifier: Packages", "Component: main")) {
