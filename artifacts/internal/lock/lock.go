@@ -108,7 +108,9 @@ func Open(path string, mode Mode) (*File, error) {
 		return nil, fault.Inputf("%s is damaged (%v); restore it, or write it anew with `imgbuild lock --update`", path, err)
 	}
 	f.stored, f.frozen = stored.Inputs, mode == Frozen
-	maps.Copy(f.host, stored.Host)
+	if f.frozen {
+		maps.Copy(f.host, stored.Host)
+	}
 	return f, nil
 }
 
@@ -146,7 +148,7 @@ func (f *File) Pin(name string, request []string, resolve func() (Pin, error)) (
 	return pins[0], nil
 }
 
-// HostVersion returns the version that the lock has for a program, which is this one if it had none.
+// HostVersion returns the version that a frozen lock has for a program. Any other takes this one.
 func (f *File) HostVersion(program, version string) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
