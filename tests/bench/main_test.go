@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -29,7 +30,7 @@ const (
 	site  = "variant: fcos\nversion: 1.6.0\nstorage: {files: [{path: /etc/site, contents: {inline: '%d'}}]}\n"
 )
 
-// project is the quickstart with a cache of its own, which starts with the downloads and the compiled programs.
+// project is the quickstart with a cache of its own, in which it has been built.
 type project struct {
 	harness.Project
 	spec string
@@ -41,9 +42,15 @@ func newProject(b *testing.B) project {
 	p := project{harness.NewProject(b, spec), spec}
 	p.Write(b, "site.bu", fmt.Sprintf(site, 0))
 	p.Lock(b)
-	p.Succeed(b, "cache", "export", "inputs")
+	built := filepath.Join(filepath.Dir(harness.Binary), "cache") // once for all benchmarks
+	if _, err := os.Stat(built); err != nil {
+		p.Succeed(b, "cache", "export", "inputs")
+		p.Env = []string{"IMGBUILD_CACHE=" + built}
+		p.Succeed(b, "cache", "import", "inputs")
+		p.Succeed(b, "build")
+	}
+	testkit.Outside(b, "cp", "-a", built, p.Path("cache"))
 	p.Env = []string{"IMGBUILD_CACHE=" + p.Path("cache")}
-	p.Succeed(b, "cache", "import", "inputs")
 	return p
 }
 

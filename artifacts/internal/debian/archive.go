@@ -221,7 +221,7 @@ func (a *Archive) Fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, err
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	a.Log.Printf("download %d Debian packages, with %d cached ...", len(missing), len(pins)-len(missing))
+	a.Log.Printf("download the %d of %d Debian packages that the cache lacks ...", len(missing), len(pins))
 	if _, err := a.apt(ctx, dir, append([]string{"download", "-qq"}, missing...)...); err != nil {
 		if a.indexErr != nil {
 			return nil, err
