@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"imgbuild/internal/kube"
@@ -233,16 +235,22 @@ func checkFailover(s *site, worker *machine) {
 	t.Log("one client on a worker goes on writing when the controller that it was using loses power")
 	client := s.as(func(c *rest.Config) { c.Host, c.Dial = node.ProxiedAPI, dialFrom(worker) })
 	client.write("before")
-	connections := testkit.Outside(t, "nsenter", "--net", "--target", worker.pid(), "ss", "--tcp", "--numeric", "--no-header", "dport = 6443")
-	inUse := s.controllers[0]
-	for _, m := range s.controllers {
-		// Each has one connection for the health check.
-		if strings.Count(connections, m.address+":") > strings.Count(connections, inUse.address+":") {
-			inUse = m
-		}
-	}
-	require.Greater(t, strings.Count(connections, inUse.address+":"), 2, connections)
-	inUse.cutPower()
+	inUse := client.answeredBy()
+	i := slices.IndexFunc(s.controllers, func(m *machine) bool { return m.address == inUse })
+	require.NotEqual(t, -1, i, inUse)
+	s.controllers[i].cutPower()
 	client.write("after")
 	require.True(t, client.has("before"))
+	require.NotEqual(t, inUse, client.answeredBy())
+}
+
+// answeredBy is the address of the API server at the far end of the client's connection.
+func (c cluster) answeredBy() (address string) {
+	c.t.Helper()
+	c.eventually(func(t *assert.CollectT) {
+		api, err := kube.Get[metav1.APIVersions](c.t.Context(), c.Client, "/api")
+		require.NoError(t, err)
+		address, _, _ = strings.Cut(api.ServerAddressByClientCIDRs[0].ServerAddress, ":")
+	})
+	return address
 }
