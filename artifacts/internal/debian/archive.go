@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -14,8 +13,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/opencontainers/go-digest"
 
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/cache"
@@ -201,54 +198,4 @@ func splitFileName(file string) (name, version string) {
 		version = unescaped
 	}
 	return name, version
-}
-
-// Fetch returns the packages in the order of pins, downloading those that the cache lacks.
-func (a *Archive) Fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, error) {
-	blobs := make([]cache.Blob, len(pins))
-	var missing []string
-	for i, pin := range pins {
-		var found bool
-		if blobs[i], found = a.Store.Lookup(digest.Digest(pin.Hash)); !found {
-			missing = append(missing, pin.Name+"="+pin.Version)
-		}
-	}
-	if missing == nil {
-		return blobs, nil
-	}
-	dir, err := a.Store.TempDir()
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	a.Log.Printf("download the %d of %d Debian packages that the cache lacks ...", len(missing), len(pins))
-	if _, err := a.apt(ctx, dir, append([]string{"download", "-qq"}, missing...)...); err != nil {
-		if a.indexErr != nil {
-			return nil, err
-		}
-		return nil, fmt.Errorf("%w\nif the mirror has dropped these versions, run `imgbuild lock --update`", err)
-	}
-	for i, pin := range pins {
-		if blobs[i].Path != "" {
-			continue
-		}
-		blobs[i], err = a.Store.Fetch(digest.Digest(pin.Hash), func() (io.ReadCloser, error) { return openPackage(dir, pin.Name) })
-		if err != nil {
-			return nil, fmt.Errorf("package %s %s: %w", pin.Name, pin.Version, err)
-		}
-	}
-	return blobs, nil
-}
-
-func openPackage(dir, name string) (*os.File, error) {
-	files, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, file := range files {
-		if found, _ := splitFileName(file.Name()); found == name {
-			return os.Open(filepath.Join(dir, file.Name()))
-		}
-	}
-	return nil, errors.New("apt did not download it")
 }
