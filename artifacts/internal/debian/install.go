@@ -16,10 +16,12 @@ import (
 var installOptions = []string{
 	"--mode=unshare", "--variant=custom", "--format=tar", "--architectures=amd64",
 	"--skip=output/dev", "--skip=check/signed-by", `--aptopt=Acquire::Languages "none"`,
-	"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/info/*",
-	"--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*",
+	// With "=" for the space, mmdebstrap would also start a Python filter for each package, which doubles its time.
+	"--dpkgopt=path-exclude /usr/share/man/*", "--dpkgopt=path-exclude /usr/share/info/*",
+	"--dpkgopt=path-exclude /usr/share/locale/*", "--dpkgopt=path-exclude /usr/share/doc/*",
+	`--extract-hook=cd "$1/usr/share" && rm -rf man/* info/* locale/* doc/*`,
 	// Licences stay: an image is a redistribution.
-	"--dpkgopt=path-include=/usr/share/doc/*/copyright",
+	"--dpkgopt=path-include /usr/share/doc/*/copyright",
 }
 
 // Install returns a root with exactly the pinned packages, their scripts run.
