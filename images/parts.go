@@ -49,14 +49,26 @@ func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artif
 	if err != nil {
 		return root, err
 	}
-	root.files, err = store.Derive(ctx, cache.Step{
-		Title:  "compress the root",
-		Inputs: append([]string{"root", fingerprint, baked.Fingerprint(), date.String(), set.Tools.ID}, erofs.Root()...),
+	// The system is compressed by itself, so that a change to the container images does not do that again.
+	compressSystem := cache.Step{
+		Title:  "compress the system",
+		Inputs: append([]string{"system", fingerprint, date.String(), set.Tools.ID}, erofs.Root()...),
 		Make: func(out string) error {
-			whole := system.Clone()
-			whole.Merge(baked)
-			whole.Stamp(date)
-			return erofs.Write(ctx, set.Tools, whole, erofs.Root(), out)
+			dated := system.Clone()
+			dated.Stamp(date)
+			return erofs.Write(ctx, set.Tools, dated, erofs.Root(), out)
+		},
+	}
+	root.files, err = store.Derive(ctx, cache.Step{
+		Title:  "write the root",
+		Inputs: append([]string{"root", baked.Fingerprint()}, compressSystem.Inputs...),
+		Make: func(out string) error {
+			base, err := store.Derive(ctx, compressSystem)
+			if err != nil {
+				return err
+			}
+			baked.Stamp(date)
+			return erofs.Extend(ctx, set.Tools, base, baked, erofs.Root(), out)
 		},
 	})
 	if err != nil {

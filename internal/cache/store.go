@@ -51,6 +51,21 @@ type Blob struct {
 	Size   int64
 }
 
+// CopyTo makes a file that anyone can read, whatever the umask.
+func (b Blob) CopyTo(path string) error {
+	source, err := os.Open(b.Path)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	dest, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(dest, source)
+	return errors.Join(err, dest.Chmod(0o644), dest.Close())
+}
+
 // Download is a source for Fetch whose progress is worth showing.
 type Download struct {
 	io.ReadCloser

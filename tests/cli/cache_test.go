@@ -110,7 +110,7 @@ func TestOneLockGivesTheSameBytes(t *testing.T) {
 
 	t.Run("elsewhere, offline, and killed at random points", func(t *testing.T) {
 		other.run(t, "cache", "import", p.Path("inputs"))
-		for _, line := range []string{"Debian packages", "convert layer", "pack the initramfs", "compress the root", "write out", "write out"} {
+		for _, line := range []string{"Debian packages", "convert layer", "pack the initramfs", "compress the system", "write the root", "write out", "write out"} {
 			other.killAfter(t, line, rand.N(1500*time.Millisecond))
 		}
 		other.run(t, "build", everyFormat)
@@ -140,7 +140,7 @@ func TestOneLockGivesTheSameBytes(t *testing.T) {
 		}
 		builds.Wait()
 		require.Equal(t, 1, strings.Count(string(said[0])+string(said[1]), "is damaged and will be replaced"))
-		require.Equal(t, 1, strings.Count(string(said[0])+string(said[1]), "compress the root: done"))
+		require.Equal(t, 1, strings.Count(string(said[0])+string(said[1]), "write the root: done"))
 		requireSame(t, "out0")
 		requireSame(t, "out1")
 	})

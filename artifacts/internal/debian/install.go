@@ -83,7 +83,7 @@ func writeRepository(ctx context.Context, dir string, pins []lock.Pin, packages 
 			return err
 		}
 		file := deb.Digest.Encoded() + ".deb"
-		if err := copyFile(deb.Path, filepath.Join(dir, file)); err != nil {
+		if err := deb.CopyTo(filepath.Join(dir, file)); err != nil {
 			return fmt.Errorf("stage %s: %w", pins[i].Name, err)
 		}
 		fmt.Fprintf(&index, "%sFilename: ./%s\nSize: %d\nSHA256: %s\n\n", control, file, deb.Size, deb.Digest.Encoded())

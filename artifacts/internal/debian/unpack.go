@@ -2,7 +2,6 @@ package debian
 
 import (
 	"context"
-	"io"
 	"os"
 
 	"imgbuild/artifacts/internal/lock"
@@ -53,21 +52,4 @@ func readPackage(ctx context.Context, deb cache.Blob, spool string) (*fstree.Tre
 		return nil, err
 	}
 	return fstree.FromTar(cache.Blob{Digest: deb.Digest, Path: spool})
-}
-
-func copyFile(from, to string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	dest, err := os.Create(to)
-	if err != nil {
-		return err
-	}
-	defer dest.Close()
-	if _, err := io.Copy(dest, source); err != nil {
-		return err
-	}
-	return dest.Chmod(0o644)
 }

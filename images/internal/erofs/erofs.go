@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/opencontainers/go-digest"
 
+	"imgbuild/internal/cache"
 	"imgbuild/internal/fstree"
 	"imgbuild/internal/tool"
 	"imgbuild/internal/toolbox"
@@ -28,7 +29,7 @@ func format(name string, options ...string) Format {
 		"-U"+uuid.NewSHA1(uuid.Nil, []byte(name)).String())
 }
 
-// Root is made anew when anything in it changes, so it takes the level that costs little more time than plain LZ4.
+// Root is made anew when any of the system changes, so it takes the level that costs little more time than plain LZ4.
 func Root() Format { return format("root", "-zlz4hc,2") }
 
 // Layer is made once per layer. It turns OCI whiteouts into overlayfs ones.
@@ -38,6 +39,15 @@ func Layer(diffID digest.Digest) Format {
 
 // leaveLayers keeps mkfs.erofs from compressing again the layers inside a root.
 const leaveLayers = `0 \.erofs$` + "\n"
+
+// Extend makes the file out from a copy of base, with the tree laid over it. mkfs.erofs calls this mode
+// experimental: the lock pins its version, and a test holds the result against one written at once.
+func Extend(ctx context.Context, tools *toolbox.Box, base cache.Blob, tree *fstree.Tree, options Format, out string) error {
+	if err := base.CopyTo(out); err != nil {
+		return err
+	}
+	return Write(ctx, tools, tree, append(options, "--incremental=data"), out)
+}
 
 // Write makes the file out. The same files and options give the same bytes.
 func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, options Format, out string) error {
