@@ -19,8 +19,8 @@ import (
 )
 
 // smallDisk is a whole image, with a root of two blocks and a kernel image of headers alone.
-func smallDisk(f *testing.F) *os.File {
-	f.Helper()
+func smallDisk(tb testing.TB) *os.File {
+	tb.Helper()
 	stub := make([]byte, 1024)
 	copy(stub, "MZ")
 	stub[0x3c] = 0x80
@@ -30,20 +30,40 @@ func smallDisk(f *testing.F) *os.File {
 		pe.FileHeader
 		pe.OptionalHeader64
 	}{pe.FileHeader{Machine: pe.IMAGE_FILE_MACHINE_AMD64, SizeOfOptionalHeader: uint16(binary.Size(optional))}, optional})
-	require.NoError(f, err)
+	require.NoError(tb, err)
 	root, id := strings.Repeat("root", verity.BlockSize/2), strings.Repeat("1", 32)
 	tree, hash, err := verity.Tree(strings.NewReader(root), int64(len(root)))
-	require.NoError(f, err)
+	require.NoError(tb, err)
 	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: hash, HashOffset: int64(len(root))}
 	kernelImage, err := uki.Assemble(stub, uki.Section{Name: uki.CommandLine, Data: []byte(strings.Join(boot.Arguments(), " "))})
-	require.NoError(f, err)
-	out, err := os.Create(f.TempDir() + "/disk")
-	require.NoError(f, err)
-	f.Cleanup(func() { out.Close() })
-	require.NoError(f, disk.Write(out, disk.Contents{
-		ID: id, KernelImage: kernelImage, Manifest: []byte(`{"version": 1}`), Listing: []byte("files"), RootFile: testkit.Write(f, f.TempDir(), "root", root), HashTree: tree,
+	require.NoError(tb, err)
+	out, err := os.Create(tb.TempDir() + "/disk")
+	require.NoError(tb, err)
+	tb.Cleanup(func() { out.Close() })
+	require.NoError(tb, disk.Write(out, disk.Contents{
+		ID: id, KernelImage: kernelImage, Manifest: []byte(`{"version": 1}`), Listing: []byte("files"), RootFile: testkit.Write(tb, tb.TempDir(), "root", root), HashTree: tree,
 	}))
 	return out
+}
+
+func TestDamagedESPIsNamed(t *testing.T) {
+	const table = node.ESPStart + 32*512
+	for cause, spoil := range map[string]func(disk []byte){
+		"its table has": func(disk []byte) { disk[node.ESPStart+39] = 0x7f },
+		"a chain of clusters loops": func(disk []byte) {
+			size := int(binary.LittleEndian.Uint32(disk[node.ESPStart+36:])) * 512
+			for _, start := range []int{table, table + size} {
+				binary.LittleEndian.PutUint32(disk[start+2*4:], 2) // the root folder's cluster follows itself
+			}
+		},
+	} {
+		file := smallDisk(t)
+		whole := []byte(testkit.Read(t, file.Name()))
+		spoil(whole)
+		_, err := file.WriteAt(whole, 0)
+		require.NoError(t, err)
+		require.ErrorContains(t, new(Inspection).read(file), "the ESP is damaged: "+cause)
+	}
 }
 
 // The input is edits of three bytes each: which of the disk's bytes, and its new value. The reader

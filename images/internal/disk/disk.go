@@ -2,14 +2,12 @@
 package disk
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
 	"strconv"
-	"strings"
 
 	"github.com/diskfs/go-diskfs/backend"
 	"github.com/diskfs/go-diskfs/backend/file"
@@ -156,45 +154,4 @@ func writeFAT(out *os.File, start, size int64, files ...espFile) error {
 		}
 	}
 	return batched.flush()
-}
-
-// Partition is an entry of the table, in bytes.
-type Partition struct {
-	Number int    `json:"number"`
-	Name   string `json:"name"`
-	UUID   string `json:"uuid"`
-	Start  int64  `json:"start"`
-	Size   int64  `json:"size"`
-}
-
-// End is the size of a built disk with that root. The backup table is in its last mebibyte.
-func End(root Partition) int64 { return root.Start + root.Size + mebibyte }
-
-// Partitions reads a disk's table.
-func Partitions(disk *os.File) (partitions []Partition, err error) {
-	table, err := gpt.Read(disk, sector, sector)
-	if err != nil {
-		return nil, err
-	}
-	for _, p := range table.Partitions {
-		partitions = append(partitions, Partition{p.Index, p.Name, strings.ToLower(p.GUID), int64(p.Start) * sector, int64(p.Size)})
-	}
-	return partitions, nil
-}
-
-// ReadESP reads a file from the partition.
-func ReadESP(disk *os.File, esp Partition, name string) ([]byte, error) {
-	files, err := fat32.Read(file.New(disk, true), esp.Size, esp.Start, sector)
-	if err != nil {
-		return nil, err
-	}
-	source, err := files.OpenFile(name, os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer source.Close()
-	// In large reads, since each one walks the file's chain of clusters.
-	data := bytes.NewBuffer(make([]byte, 0, espSize/2))
-	_, err = data.ReadFrom(io.LimitReader(source, espSize))
-	return data.Bytes(), err
 }

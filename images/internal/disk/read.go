@@ -1,0 +1,97 @@
+package disk
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/fat32"
+	"github.com/diskfs/go-diskfs/partition/gpt"
+)
+
+// Partition is an entry of the table, in bytes.
+type Partition struct {
+	Number int    `json:"number"`
+	Name   string `json:"name"`
+	UUID   string `json:"uuid"`
+	Start  int64  `json:"start"`
+	Size   int64  `json:"size"`
+}
+
+// End is the size of a built disk with that root. The backup table is in its last mebibyte.
+func End(root Partition) int64 { return root.Start + root.Size + mebibyte }
+
+// panicAsDamage is deferred around go-diskfs, which indexes by whatever numbers it reads.
+func panicAsDamage(part string, err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%s is damaged: %v", part, cause)
+	}
+}
+
+// Partitions reads a disk's table.
+func Partitions(disk *os.File) (partitions []Partition, err error) {
+	defer panicAsDamage("the partition table", &err)
+	table, err := gpt.Read(disk, sector, sector)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range table.Partitions {
+		partitions = append(partitions, Partition{p.Index, p.Name, strings.ToLower(p.GUID), int64(p.Start) * sector, int64(p.Size)})
+	}
+	return partitions, nil
+}
+
+// ReadESP reads a file from the partition.
+func ReadESP(disk *os.File, esp Partition, name string) (_ []byte, err error) {
+	defer panicAsDamage("the ESP", &err)
+	if err := checkFAT(io.NewSectionReader(disk, esp.Start, esp.Size)); err != nil {
+		return nil, fmt.Errorf("the ESP is damaged: %w", err)
+	}
+	files, err := fat32.Read(file.New(disk, true), esp.Size, esp.Start, sector)
+	if err != nil {
+		return nil, err
+	}
+	source, err := files.OpenFile(name, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	// In large reads, since each one walks the file's chain of clusters.
+	data := bytes.NewBuffer(make([]byte, 0, espSize/2))
+	_, err = data.ReadFrom(io.LimitReader(source, espSize))
+	return data.Bytes(), err
+}
+
+// checkFAT refuses the two things for which go-diskfs would take memory without end: a huge table, and a chain that loops.
+func checkFAT(esp io.ReaderAt) error {
+	boot := make([]byte, sector)
+	if _, err := esp.ReadAt(boot, 0); err != nil {
+		return err
+	}
+	sectorSize, reserved, tableSectors := binary.LittleEndian.Uint16(boot[11:]), binary.LittleEndian.Uint16(boot[14:]), binary.LittleEndian.Uint32(boot[36:])
+	if sectorSize != sector || tableSectors > espSize/sector/16 {
+		return fmt.Errorf("its table has %d sectors of %d bytes", tableSectors, sectorSize)
+	}
+	next := make([]uint32, tableSectors*sector/4)
+	if err := binary.Read(io.NewSectionReader(esp, int64(reserved)*sector, espSize), binary.LittleEndian, next); err != nil {
+		return err
+	}
+	const firstCluster = 2
+	reachedFrom, clusters := make([]uint32, len(next)), uint32(len(next))
+	for start := uint32(firstCluster); start < clusters; start++ {
+		for at := start; at >= firstCluster && at < clusters; at = next[at] {
+			if reachedFrom[at] == start {
+				return errors.New("a chain of clusters loops")
+			} else if reachedFrom[at] != 0 {
+				break
+			}
+			reachedFrom[at] = start
+		}
+	}
+	return nil
+}
