@@ -102,6 +102,15 @@ func TestFilesAsPeopleSaveThemGiveTheSameConfig(t *testing.T) {
 	}
 }
 
+func TestUnknownKeysAreListedInTheFilesOrder(t *testing.T) {
+	text, want := fcos, "^"
+	for _, key := range strings.Fields("q w e r t z u i o p a s d f g h") {
+		text, want = text+key+": 1\n", want+".*: "+key+": unknown key.*\n?"
+	}
+	_, err := renderFiles(t, "site.bu", text)
+	require.Regexp(t, want+"$", err)
+}
+
 func TestMistakesPointIntoTheirFile(t *testing.T) {
 	for _, c := range []struct {
 		name, text string

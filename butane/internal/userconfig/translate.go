@@ -43,6 +43,8 @@ func Translate(name string, source []byte) (types.Config, fault.Problems) {
 			problems.Addf(at, "%s", describeEntry(entry))
 		}
 	}
+	// Butane finds unknown keys in the order of a map.
+	slices.SortStableFunc(problems, func(a, b fault.Problem) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
 	if err != nil && problems == nil {
 		problems = yamlfile.Problems(name, err)
 	}
