@@ -4,6 +4,13 @@
 # the test cache cannot see what the installed command reads.
 BOOT_TESTS = go test -count=1 -p 1 -v -artifacts -outputdir bin -timeout 3h
 
+# With the flags that programs for the node get, the linters, the tests and the builds in them compile each package once.
+lint test test-qemu test-long: export CGO_ENABLED = 0
+lint test test-qemu test-long: export GOFLAGS += -trimpath -gcflags=all=-dwarf=false
+# The linters go first and so do most of the compiling, a fifth of which would be garbage collection.
+lint: export GOGC ?= 400
+lint: export GOMEMLIMIT ?= 4GiB
+
 build:
 	go build -o bin/imgbuild ./cmd/imgbuild
 

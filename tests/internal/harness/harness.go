@@ -9,8 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,11 +21,10 @@ import (
 // Binary is the installed command, once Main has started.
 var Binary string
 
-// Checkout is the project's root.
-func Checkout() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "../../..")
-}
+var startDir, _ = os.Getwd() // if that is gone, so is the checkout, and Main says so
+
+// Checkout is the project's root, for a package directly under tests.
+func Checkout() string { return filepath.Join(startDir, "../..") }
 
 // Main installs the command as a user would, and runs the tests.
 func Main(m *testing.M) int {
@@ -69,9 +68,13 @@ func NewProject(tb testing.TB, spec string) Project {
 	return p
 }
 
+var locking sync.Mutex
+
 // Lock runs `imgbuild lock`, starting from this run's last lock so as not to resolve Debian again.
 func (p Project) Lock(tb testing.TB) {
 	tb.Helper()
+	locking.Lock()
+	defer locking.Unlock()
 	last := filepath.Join(filepath.Dir(Binary), "last.lock")
 	if data, err := os.ReadFile(last); err == nil {
 		p.Write(tb, "imgbuild.lock", string(data))
