@@ -37,6 +37,7 @@ func extractRoot(t *testing.T, image images.Inspection) string {
 
 // The spec is the one that `init` writes: the makers' releases, and Calico's real manifest.
 func TestReleaseBuild(t *testing.T) {
+	t.Parallel()
 	manifests, makers := testkit.CalicoManifests(t), newMakers(t)
 	p := harness.NewProject(t, "")
 	require.NoError(t, os.Remove(p.Path("imgbuild.yaml")))

@@ -12,6 +12,7 @@ import (
 )
 
 func TestNetworkBootFilesAndISO(t *testing.T) {
+	t.Parallel()
 	p := harness.NewProject(t, flannelSpec+"netboot: {install: {minGB: 100}}\n"+newMakers(t).mirrors())
 	p.Lock(t)
 	p.Succeed(t, "build", "--format", "raw,pxe,iso")

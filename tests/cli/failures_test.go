@@ -20,6 +20,7 @@ func onSmallDisk(t *testing.T, p harness.Project, size, script string) harness.R
 }
 
 func TestFailedBuildSaysWhatToDoAndKeepsThePreviousOutput(t *testing.T) {
+	t.Parallel()
 	makers := newMakers(t)
 	spec := flannelSpec + makers.mirrors()
 	p := harness.NewProject(t, spec)

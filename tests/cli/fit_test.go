@@ -88,6 +88,7 @@ func TestProxyVariablesReachEveryClient(t *testing.T) {
 }
 
 func TestSourceDateEpoch(t *testing.T) {
+	t.Parallel()
 	p := harness.NewProject(t, flannelSpec+newMakers(t).mirrors())
 	p.Lock(t)
 	p.Env = []string{"SOURCE_DATE_EPOCH=yesterday"}

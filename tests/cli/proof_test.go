@@ -50,6 +50,7 @@ func names(changes []images.Change) (names []string) {
 }
 
 func TestDiffNamesWhatChanged(t *testing.T) {
+	t.Parallel()
 	const site = "variant: fcos\nversion: 1.6.0\nstorage: {files: [{path: /etc/kept}, {path: /etc/changed, contents: {inline: one}}, {path: /etc/dropped}]}\n"
 	spec := flannelSpec + "butane: [site.bu]\n" + newMakers(t).mirrors()
 	p := harness.NewProject(t, spec)
@@ -78,6 +79,7 @@ func TestDiffNamesWhatChanged(t *testing.T) {
 }
 
 func TestSignedKernelImages(t *testing.T) {
+	t.Parallel()
 	p := harness.NewProject(t, "")
 	spec, own := flannelSpec+newMakers(t).mirrors(), testkit.SigningKey(t, p.Dir, "own")
 	testkit.SigningKey(t, p.Dir, "other")

@@ -25,6 +25,7 @@ publish:
 `
 
 func TestPublishing(t *testing.T) {
+	t.Parallel()
 	aws, az := fakecloud.NewAWS(t), fakecloud.NewAzure(t)
 	p := harness.NewProject(t, flannelSpec+newMakers(t).mirrors()+fmt.Sprintf(publishSettings, az.URL))
 	p.Lock(t)

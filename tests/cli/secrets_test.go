@@ -85,6 +85,7 @@ func unpackedImage(t *testing.T, p harness.Project, name string) (parts [][]byte
 }
 
 func TestSecretsReachOnlyWhoNeedsThem(t *testing.T) {
+	t.Parallel()
 	p := harness.NewProject(t, flannelSpec+fiveControllers()+newMakers(t).mirrors())
 	p.Succeed(t, "secrets", "init")
 	p.Lock(t)
@@ -211,6 +212,7 @@ func TestPointerHoldsOnlyTheHashOfTheConfig(t *testing.T) {
 }
 
 func TestBuildRefusesKeysAndIdentitiesUnlessThatFileIsAllowed(t *testing.T) {
+	t.Parallel()
 	key, err := pki.NewKey()
 	require.NoError(t, err)
 	makers := newMakers(t)

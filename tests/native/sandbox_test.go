@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -48,15 +49,20 @@ func (r release) with(rest string) string {
 }
 
 // inSandbox calls body in namespaces where the node's own paths and ports are free to use.
+// A cluster mostly waits, so another runs beside it.
 func inSandbox(t *testing.T, r release, body func()) {
 	t.Helper()
+	t.Parallel()
 	harness.Closed(t, func() string { return programs(t, r) }, func() {
 		furnish(t)
 		body()
 	})
 }
 
-var unpacked = map[release]string{}
+var (
+	unpacked  = map[release]string{}
+	unpacking sync.Mutex
+)
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(machineVariable); dir != "" {
@@ -72,6 +78,8 @@ func TestMain(m *testing.M) {
 // programs unpacks the very agent, etcd and Kubernetes that an image of the release would hold.
 func programs(t *testing.T, r release) string {
 	t.Helper()
+	unpacking.Lock()
+	defer unpacking.Unlock()
 	if unpacked[r] != "" {
 		return unpacked[r]
 	}

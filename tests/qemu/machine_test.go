@@ -31,11 +31,17 @@ func newMachine(t *testing.T, file string, options vm.Options) *vm.Machine {
 	require.NoError(t, err)
 	console, err := os.CreateTemp(t.ArtifactDir(), "console-*.log")
 	require.NoError(t, err)
-	options.CPUs, options.MemoryMiB, options.Console = 2, cmp.Or(options.MemoryMiB, 4096), console
+	options.CPUs, options.MemoryMiB, options.Console = cmp.Or(options.CPUs, 2), cmp.Or(options.MemoryMiB, 4096), console
 	machine, err := vm.New(t.Context(), image, options, progress.New(t.Output()))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, machine.Close(), console.Close()) })
 	return machine
+}
+
+// oneCPU is for parallel tests. A boot that stops before Kubernetes has little use for a second one.
+func oneCPU(options vm.Options) vm.Options {
+	options.CPUs = 1
+	return options
 }
 
 func blankDisk(t *testing.T, p harness.Project, name string, size int64) string {

@@ -46,6 +46,7 @@ func TestTwoBuildsFromOneLockAreTheSame(t *testing.T) {
 }
 
 func TestAlteredRootFails(t *testing.T) {
+	t.Parallel()
 	p := build(t, example(t, "quickstart"))
 	image := harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", quickstartImage))
 	file, err := os.OpenFile(image.Path, os.O_WRONLY, 0)
@@ -55,16 +56,17 @@ func TestAlteredRootFails(t *testing.T) {
 	require.NoError(t, file.Close())
 
 	require.Contains(t, p.Fail(t, 1, "inspect", quickstartImage), "does not match its hash")
-	require.Regexp(t, `the check root-verified failed: dm-verity .*data block \d+ is corrupted`, p.Fail(t, 1, "test", quickstartImage))
+	require.Regexp(t, `the check root-verified failed: dm-verity .*data block \d+ is corrupted`, p.Fail(t, 1, "test", quickstartImage, "--cpus=1"))
 	require.False(t, harness.Decode[acceptance.Report](t, p.Read(t, quickstartImage+".test-report/report.json")).Passed)
 	require.Contains(t, p.Read(t, quickstartImage+".test-report/junit.xml"), `failures="1"`)
 	require.Contains(t, p.Read(t, quickstartImage+".test-report/journal.log"), "is corrupted")
 }
 
 func TestConfigThatIgnitionCannotApplyFails(t *testing.T) {
+	t.Parallel()
 	p := build(t, example(t, "quickstart"))
 	p.Write(t, "node.ign", `{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/usr/bin/x", "contents": {"source": "data:,hush"}}]}}`)
-	message := p.Fail(t, 1, "test", quickstartImage, "--config", "node.ign")
+	message := p.Fail(t, 1, "test", quickstartImage, "--cpus=1", "--config", "node.ign")
 	require.Regexp(t, `the step ignition failed: Ignition's files stage: .*/usr/bin.*read-only file system`, message)
 	console := p.Read(t, quickstartImage+".test-report/console.log")
 	require.Contains(t, console, "ignition: failed")
@@ -72,6 +74,7 @@ func TestConfigThatIgnitionCannotApplyFails(t *testing.T) {
 }
 
 func TestNoProcessOutlivesTheCommand(t *testing.T) {
+	t.Parallel()
 	p := build(t, example(t, "quickstart"))
 	for _, c := range []struct {
 		command string
@@ -79,7 +82,7 @@ func TestNoProcessOutlivesTheCommand(t *testing.T) {
 	}{{"run", syscall.SIGINT}, {"test", syscall.SIGINT}, {"run", syscall.SIGKILL}} {
 		temp := t.TempDir()
 		p.Env = []string{"TMPDIR=" + temp}
-		cmd := p.Command(t, harness.Binary, c.command, quickstartImage)
+		cmd := p.Command(t, harness.Binary, c.command, quickstartImage, "--cpus=1")
 		stderr, err := cmd.StderrPipe()
 		require.NoError(t, err)
 		require.NoError(t, cmd.Start())
