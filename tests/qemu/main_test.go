@@ -5,8 +5,6 @@ package qemu
 
 import (
 	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -62,17 +60,4 @@ func requireReport(t *testing.T, p harness.Project, result harness.Result, repor
 	require.Contains(t, testkit.Read(t, reports, "junit.xml"), report.Digest.String())
 	require.Contains(t, testkit.Read(t, reports, "report.html"), "Boot 2 of the controller")
 	require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code, "the test wrote to the image")
-}
-
-// processesUsing lists the command lines that mention a folder.
-func processesUsing(t *testing.T, dir string) (found []string) {
-	t.Helper()
-	files, err := filepath.Glob("/proc/[0-9]*/cmdline")
-	require.NoError(t, err)
-	for _, file := range files {
-		if line, err := os.ReadFile(file); err == nil && strings.Contains(string(line), dir) {
-			found = append(found, string(line))
-		}
-	}
-	return found
 }
