@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 	"imgbuild/internal/fault"
 	"imgbuild/internal/spec"
 )
+
+// publishMemory is a soft limit. Without one, garbage piles up on top of the blocks in flight when the host is busy.
+const publishMemory = 150 << 20
 
 // publishFlags lays the flags that were given over the spec's settings.
 type publishFlags struct {
@@ -60,6 +64,9 @@ func (a *app) newPublisher(command *cobra.Command, run func(context.Context, *pu
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		if err := a.settlePublishing(p); err != nil {
 			return err
+		}
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(publishMemory)
 		}
 		source, err := publish.Open(command.Context(), args[0], p.gate)
 		if err != nil {
