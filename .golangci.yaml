@@ -3,8 +3,57 @@ run:
   build-tags: [qemu, long, lint]
 linters:
   default: standard
-  enable: [bodyclose, containedctx, copyloopvar, errorlint, gocritic, misspell, noctx, nolintlint, revive, thelper, unconvert, usetesting]
+  enable: [bodyclose, containedctx, copyloopvar, depguard, errorlint, gocritic, misspell, noctx, nolintlint, revive, thelper, unconvert, usetesting]
   settings:
+    depguard:
+      # One rule a floor. Each lists all of imgbuild that the floor may import.
+      rules:
+        command:
+          files: ["${base-path}/cmd/**", "!$test"]
+          list-mode: lax
+          deny: &upwards
+            - {pkg: imgbuild, desc: "imports point down the floors in docs/architecture.md"}
+          allow: [imgbuild/internal/app/, imgbuild/images, imgbuild/butane, imgbuild/artifacts, imgbuild/internal/config/, imgbuild/internal/build/, imgbuild/internal/contract/]
+        app:
+          files: ["${base-path}/internal/app/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/internal/app/, imgbuild/images, imgbuild/butane, imgbuild/artifacts, imgbuild/internal/config/, imgbuild/internal/build/, imgbuild/internal/contract/]
+        images:
+          files: ["${base-path}/images/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/images, imgbuild/butane, imgbuild/artifacts, imgbuild/internal/config/, imgbuild/internal/build/, imgbuild/internal/contract/]
+        butane:
+          files: ["${base-path}/butane/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/butane, imgbuild/internal/config/, imgbuild/internal/build/, imgbuild/internal/contract/]
+        artifacts:
+          files: ["${base-path}/artifacts/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild$, imgbuild/artifacts, imgbuild/internal/config/, imgbuild/internal/build/, imgbuild/internal/contract/]
+        config:
+          files: ["${base-path}/internal/config/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/internal/config/, imgbuild/internal/build/, imgbuild/internal/contract/]
+        build:
+          files: ["${base-path}/internal/build/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/internal/build/, imgbuild/internal/contract/]
+        contract:
+          files: ["${base-path}/internal/contract/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/internal/contract/]
+        agent:
+          files: ["${base-path}/firstboot/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [imgbuild/firstboot/, imgbuild/internal/contract/]
     staticcheck:
       # Messages may start with a proper name, such as Ignition.
       checks: [all, -ST1005]

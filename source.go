@@ -6,5 +6,5 @@ import "embed"
 
 // AgentSource holds the module files and every package that the agent imports.
 //
-//go:embed go.mod go.sum firstboot internal/join internal/kube internal/node internal/pki internal/verity
+//go:embed go.mod go.sum firstboot internal/contract
 var AgentSource embed.FS

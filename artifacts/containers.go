@@ -12,11 +12,11 @@ import (
 
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/artifacts/internal/oci"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
 )
 
 // Image is a container image as the cache holds it.

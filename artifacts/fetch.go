@@ -11,12 +11,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/artifacts/internal/gobuild"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/toolbox"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/paths"
 )
 
 // Set is everything that an image is made of.
@@ -69,7 +69,7 @@ func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
 	if err := p.installCompiled(built, &cluster); err != nil {
 		return nil, err
 	}
-	set.Ignition, set.Agent = built[gobuild.Ignition().Name].Get(gobuild.IgnitionBinary), built[gobuild.Agent().Name].Get(path.Base(node.Agent))
+	set.Ignition, set.Agent = built[gobuild.Ignition().Name].Get(gobuild.IgnitionBinary), built[gobuild.Agent().Name].Get(path.Base(paths.Agent))
 	if set.Modules, err = linkedModules(cluster, set.Ignition, set.Agent); err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 
 	"imgbuild/artifacts/internal/debian"
 	"imgbuild/artifacts/internal/gobuild"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/tool"
 )
 
 // CheckKeyring is nil if the host can verify Debian's archive.

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/tool"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/build/toolbox"
 )
 
 // Kernel is Debian's, less the drivers that no server has a use for.

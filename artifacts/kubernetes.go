@@ -12,11 +12,11 @@ import (
 	"strings"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/config/catalog"
 )
 
 // pinnedProgram is one of Kubernetes' programs as a file of its own.

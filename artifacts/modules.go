@@ -11,7 +11,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/fstree"
 )
 
 // Pin is a package or a module, with its hash.

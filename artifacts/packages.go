@@ -7,9 +7,9 @@ import (
 
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/tool"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/build/toolbox"
 )
 
 var (

@@ -8,9 +8,9 @@ import (
 
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
 )
 
 // Plan is every input of an image, pinned and not yet fetched.

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/artifacts/internal/gobuild"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/paths"
 )
 
 var (
@@ -86,7 +86,7 @@ func (into *programs) installRuntime(containerd *fstree.Tree, containerdDir stri
 		errs = append(errs, install(containerd, path.Join(containerdDir, name), "/usr/bin"))
 	}
 	for _, plugin := range gobuild.CNIPlugins {
-		errs = append(errs, install(cni, path.Base(plugin), node.CNIPluginDir))
+		errs = append(errs, install(cni, path.Base(plugin), paths.CNIPluginDir))
 	}
 	return errors.Join(errs...)
 }

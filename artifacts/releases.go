@@ -10,10 +10,10 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
 )
 
 // releasedFiles are the makers' downloads, for `sources: release`.

@@ -12,10 +12,10 @@ import (
 	"imgbuild/artifacts/internal/debian"
 	"imgbuild/artifacts/internal/download"
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/progress"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
 )
 
 // LockMode says what a session may change in the lock.

@@ -8,8 +8,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
 )
 
 // CheckAgainst refuses what would stop a boot on this root: groups, owners,

@@ -11,8 +11,8 @@ import (
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/testkit"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/config/spec"
 )
 
 // Config is an image's embedded config.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	sigsyaml "sigs.k8s.io/yaml"
 
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
 )
 

@@ -10,11 +10,11 @@ import (
 
 	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 )
 
 // namedImages gathers the sandbox image and those of all pods, the user's static pods included.
@@ -27,7 +27,7 @@ func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]image
 	for _, user := range users {
 		for _, file := range user.Config.Storage.Files {
 			// The kubelet passes over names that start with a dot.
-			if path.Dir(file.Path) != node.StaticPodDir || strings.HasPrefix(path.Base(file.Path), ".") {
+			if path.Dir(file.Path) != paths.StaticPodDir || strings.HasPrefix(path.Base(file.Path), ".") {
 				continue
 			}
 			found, err := staticPodImages(file.Contents)

@@ -8,8 +8,9 @@ import (
 	"github.com/coreos/ignition/v2/config/validate"
 
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/paths"
 )
 
 const unitDir = "/etc/systemd/system"
@@ -40,10 +41,10 @@ func claims(config types.Config) (paths, written []string) {
 func collisions(own types.Config, files []userconfig.File) (problems fault.Problems) {
 	owners := map[string]string{}
 	ownPaths, _ := claims(own)
-	for _, component := range node.ControlPlane {
-		ownPaths = append(ownPaths, path.Join(node.StaticPodDir, string(component)+".yaml"))
+	for _, component := range components.ControlPlane {
+		ownPaths = append(ownPaths, path.Join(paths.StaticPodDir, string(component)+".yaml"))
 	}
-	for _, name := range append(ownPaths, node.MembershipFile) {
+	for _, name := range append(ownPaths, paths.MembershipFile) {
 		owners[name] = "imgbuild; choose another name, or change a unit with a drop-in"
 	}
 	for _, file := range files {

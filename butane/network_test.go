@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 )
 
@@ -60,7 +60,7 @@ func TestEditsToCalicosManifests(t *testing.T) {
 			original := makersManifest(t, s)
 			config, err := Render(s, []byte(original))
 			require.NoError(t, err)
-			before, after := flatten(t, original), flatten(t, fileIn(t, config, node.StepNetwork.ObjectsFile()))
+			before, after := flatten(t, original), flatten(t, fileIn(t, config, status.StepNetwork.ObjectsFile()))
 
 			fmt.Fprintf(&edits, "# %s, from %s of %s\n", network, s.Network.ManifestName(), s.Calico.Version)
 			for _, path := range slices.Sorted(maps.Keys(after)) {
@@ -103,7 +103,7 @@ func TestOwnManifestIsFittedToTheModeAndTheHost(t *testing.T) {
 	own := strings.ReplaceAll(withBIRD, "path: /var/run/nodeagent", "path: /usr/libexec/kubernetes/kubelet-plugins/volume/exec/nodeagent~uds")
 	config, err := renderManifest(t, "network: {manifest: m.yaml}", own)
 	require.NoError(t, err)
-	network := fileIn(t, config, node.StepNetwork.ObjectsFile())
+	network := fileIn(t, config, status.StepNetwork.ObjectsFile())
 	require.Contains(t, network, "calico_backend: vxlan")
 	require.NotContains(t, network, "- -bird-")
 	require.Contains(t, network, "path: /var/lib/kubelet/volumeplugins/nodeagent~uds")
@@ -112,8 +112,8 @@ func TestOwnManifestIsFittedToTheModeAndTheHost(t *testing.T) {
 func TestKubeProxyAndDNSComeWithNoAddonToo(t *testing.T) {
 	config, err := Render(testkit.Spec(t, t.TempDir(), "network: {provider: none}"), nil)
 	require.NoError(t, err)
-	require.Empty(t, fileIn(t, config, node.StepNetwork.ObjectsFile()))
-	require.Contains(t, fileIn(t, config, node.StepKubeProxy.ObjectsFile()), "--cluster-cidr=10.244.0.0/16")
-	require.Contains(t, fileIn(t, config, node.StepDNS.ObjectsFile()), "kind: Deployment")
+	require.Empty(t, fileIn(t, config, status.StepNetwork.ObjectsFile()))
+	require.Contains(t, fileIn(t, config, status.StepKubeProxy.ObjectsFile()), "--cluster-cidr=10.244.0.0/16")
+	require.Contains(t, fileIn(t, config, status.StepDNS.ObjectsFile()), "kind: Deployment")
 	require.NotContains(t, string(config.Butane), "flannel")
 }

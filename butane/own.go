@@ -15,10 +15,11 @@ import (
 	"imgbuild/butane/internal/controlplane"
 	"imgbuild/butane/internal/textual"
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 //go:embed templates
@@ -67,7 +68,7 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 		if err != nil {
 			return nil, err
 		}
-		if _, err := own.addObjects(path.Join(node.ControlPlaneDir, pod.Name+".yaml"), object); err != nil {
+		if _, err := own.addObjects(path.Join(paths.ControlPlaneDir, pod.Name+".yaml"), object); err != nil {
 			return nil, err
 		}
 	}
@@ -76,7 +77,7 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 		return nil, err
 	}
 	hash := sha256.New()
-	for _, step := range node.AddonSteps {
+	for _, step := range status.AddonSteps {
 		data, err := own.addObjects(step.ObjectsFile(), steps[step]...)
 		if err != nil {
 			return nil, err

@@ -12,9 +12,9 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/vincent-petithory/dataurl"
 
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/secretscan"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/build/secretscan"
+	"imgbuild/internal/config/spec"
 )
 
 // refuseSecrets reads the files and units as they will be on the node.
@@ -49,7 +49,7 @@ func refuseSecrets(s *spec.Spec, config types.Config) error {
 			}
 		}
 	}
-	return secretscan.Refuse(s, imageref.Ref{}, findings).Err()
+	return secretscan.Refuse(s.AllowedSecrets(), imageref.Ref{}, findings).Err()
 }
 
 // open reads an inline resource. Any other kind has been refused.

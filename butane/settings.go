@@ -17,38 +17,40 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"imgbuild/butane/internal/textual"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/textfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/textfile"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/paths"
 )
 
 // addCluster comes after the addons, whose hash it holds.
 func (o *ownConfig) addCluster(s *spec.Spec, addonsHash string) error {
 	k := s.Kubernetes
-	cluster, err := json.MarshalIndent(node.Cluster{
-		Version: node.ConfigVersion, Name: s.Name, Domain: k.DNS.Domain, CNIVersion: catalog.CNIConfig,
+	cluster, err := json.MarshalIndent(clusterconf.Cluster{
+		Version: configfile.Version, Name: s.Name, Domain: k.DNS.Domain, CNIVersion: catalog.CNIConfig,
 		PodCIDR: k.PodCIDR, ServiceCIDR: k.ServiceCIDR, NodeCIDR: k.NodeCIDR, NodeLabels: k.NodeLabels,
-		Addons:    node.Edition{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
+		Addons:    clusterconf.AddonsVersion{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
 		MultiNode: s.IsMultiNode(), APIServerNames: k.APIServerNames, EtcdDisk: s.Etcd.Disk,
-		Snapshots: node.Retention{Latest: s.Etcd.Snapshots.Keep, Days: s.Etcd.Snapshots.KeepDays},
+		Snapshots: clusterconf.Retention{Latest: s.Etcd.Snapshots.Keep, Days: s.Etcd.Snapshots.KeepDays},
 	}, "", "  ")
-	o.addFile(node.ClusterFile, append(cluster, '\n'))
+	o.addFile(paths.ClusterFile, append(cluster, '\n'))
 	return err
 }
 
 func (o *ownConfig) addComponentFiles(s *spec.Spec) error {
 	k := s.Kubernetes
-	err := cmp.Or(o.addConfig(s, node.KubeletConfig, k.Kubelet.Config), o.addConfig(s, node.SchedulerConfig, k.Scheduler.Config))
+	err := cmp.Or(o.addConfig(s, paths.KubeletConfig, k.Kubelet.Config), o.addConfig(s, paths.SchedulerConfig, k.Scheduler.Config))
 	if !s.Release.HasPodSecurityPolicy() {
-		err = cmp.Or(err, o.addConfig(s, node.AdmissionConfig, nil))
+		err = cmp.Or(err, o.addConfig(s, paths.AdmissionConfig, nil))
 	}
 	if !s.Network.PodsReachMetadata {
 		err = cmp.Or(err, o.addConfig(s, "/etc/imgbuild/metadata.nft", nil))
 	}
 	if k.CloudProvider.Config != "" {
-		err = cmp.Or(err, o.addLocalFile(node.CloudConfig, s.Path(k.CloudProvider.Config)))
+		err = cmp.Or(err, o.addLocalFile(paths.CloudConfig, s.Path(k.CloudProvider.Config)))
 	}
 	for _, tuned := range k.Tuned() {
 		for _, file := range tuned.Files {
@@ -105,7 +107,7 @@ func (o *ownConfig) addOSFiles(s *spec.Spec) error {
 		bundle = append(bundle, certificates...)
 	}
 	if bundle != nil {
-		o.files = append(o.files, butaneFile{Path: node.CABundle, Append: []inline{{string(bundle)}}})
+		o.files = append(o.files, butaneFile{Path: paths.CABundle, Append: []inline{{string(bundle)}}})
 	}
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/pki"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/pki"
 	"imgbuild/internal/testkit"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/testkit"
 )
 

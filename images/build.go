@@ -19,11 +19,11 @@ import (
 	"imgbuild/images/internal/listing"
 	"imgbuild/images/internal/osroot"
 	"imgbuild/images/internal/sbom"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/node"
-	"imgbuild/internal/secureboot"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/verity"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/secureboot"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/verity"
 )
 
 var kernelArguments = []string{
@@ -42,7 +42,7 @@ type Disk struct {
 	boot     bootParts
 	sbom     []byte
 	// These are for the formats that start without a disk.
-	target      node.Target
+	target      cmdline.Target
 	bootLoaders func(context.Context) (artifacts.BootLoaders, error)
 }
 
@@ -85,7 +85,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot)).Encoded()[:32]
 	d.Manifest.ID = id
 	d.contents = disk.Contents{ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}
-	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size}
+	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size}
 	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), imprint.Signer); err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"imgbuild/images/internal/vhd"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/tool"
 )
 
 func writeVHD(raw, out, id string) error {

@@ -11,7 +11,7 @@ import (
 
 	"imgbuild/artifacts"
 	"imgbuild/images/internal/listing"
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 // Change is something that was added, removed or replaced. The side that lacks it is empty.

@@ -16,8 +16,9 @@ import (
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/iso"
 	"imgbuild/images/netboot"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
 )
 
 func writeFrom(name string, source io.Reader) error {
@@ -42,10 +43,10 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 		return nil, err
 	}
 	const backupTable = 1 << 20
-	if err := writeFrom(filepath.Join(dir, node.RootFile), io.NewSectionReader(raw, node.RootStart, size-backupTable-node.RootStart)); err != nil {
+	if err := writeFrom(filepath.Join(dir, disklayout.RootFile), io.NewSectionReader(raw, disklayout.RootStart, size-backupTable-disklayout.RootStart)); err != nil {
 		return nil, err
 	}
-	frame, err := os.Create(filepath.Join(dir, node.FrameFile))
+	frame, err := os.Create(filepath.Join(dir, disklayout.FrameFile))
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 	if err != nil {
 		return nil, err
 	}
-	_, err = io.Copy(packer, io.MultiReader(io.NewSectionReader(raw, 0, node.RootStart), io.NewSectionReader(raw, size-backupTable, backupTable)))
+	_, err = io.Copy(packer, io.MultiReader(io.NewSectionReader(raw, 0, disklayout.RootStart), io.NewSectionReader(raw, size-backupTable, backupTable)))
 	if err = errors.Join(err, packer.Close()); err != nil {
 		return nil, err
 	}
@@ -63,7 +64,7 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(d.boot.arguments, []string{node.FrameHashArgument + packed.Digest.Encoded()}), nil
+	return slices.Concat(d.boot.arguments, []string{cmdline.FrameHashArgument + packed.Digest.Encoded()}), nil
 }
 
 // writePXE returns the names of its files in dir.
@@ -80,7 +81,7 @@ func (d *Disk) writePXE(ctx context.Context, raw, dir string) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
-	names := []string{node.RootFile, node.FrameFile}
+	names := []string{disklayout.RootFile, disklayout.FrameFile}
 	for name, data := range map[string][]byte{
 		netboot.KernelFile: d.boot.kernel, netboot.InitramfsFile: d.boot.initramfs, netboot.UEFILoader: loaders.UEFI, netboot.BIOSLoader: loaders.BIOS,
 		netboot.ScriptFile: netboot.StaticScript(slices.Concat(arguments, d.target.Arguments())), netboot.DescriptionFile: append(description, '\n'),
@@ -100,7 +101,7 @@ func (d *Disk) writeISO(raw, out string) error {
 	if err != nil {
 		return err
 	}
-	kernelImage, err := d.boot.kernelImage(strings.Join(slices.Concat(arguments, []string{node.SourceArgument + node.FromISO}, d.target.Arguments()), " "))
+	kernelImage, err := d.boot.kernelImage(strings.Join(slices.Concat(arguments, []string{cmdline.SourceArgument + cmdline.FromISO}, d.target.Arguments()), " "))
 	if err != nil {
 		return err
 	}
@@ -111,12 +112,12 @@ func (d *Disk) writeISO(raw, out string) error {
 	if err := errors.Join(disk.WriteESP(esp, kernelImage), esp.Close()); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, node.StampFile), make([]byte, node.ConfigPartitionSize), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, disklayout.EmbeddedFile), make([]byte, disklayout.ConfigPartitionSize), 0o644); err != nil {
 		return err
 	}
 	disc, err := os.Create(out)
 	if err != nil {
 		return err
 	}
-	return errors.Join(iso.Write(disc, dir, node.ISOLabel(d.Manifest.ID)), disc.Close())
+	return errors.Join(iso.Write(disc, dir, disklayout.ISOLabel(d.Manifest.ID)), disc.Close())
 }

@@ -13,13 +13,14 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/iso"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 // Embed writes a copy of an image with a stamp in its config partition. The copy
 // holds secrets, so only its owner can read it. Nothing else in it differs.
-func Embed(ctx context.Context, name string, stamp node.Stamp, output string) error {
+func Embed(ctx context.Context, name string, stamp nodeconf.Embedded, output string) error {
 	partition, err := stamp.Encode()
 	if err != nil {
 		return fault.Inputf("%v", err)
@@ -75,11 +76,11 @@ func Embed(ctx context.Context, name string, stamp node.Stamp, output string) er
 
 func findStamp(raw *os.File) (offset int64, found bool) {
 	if iso.Is(raw) {
-		offset, err := iso.Find(raw, node.StampFile, node.ConfigPartitionSize)
+		offset, err := iso.Find(raw, disklayout.EmbeddedFile, disklayout.ConfigPartitionSize)
 		return offset, err == nil
 	}
 	partitions, _ := disk.Partitions(raw) // a file without a table has none
-	return node.ConfigStart, slices.ContainsFunc(partitions, func(p disk.Partition) bool { return p.Name == disk.ConfigName && p.Start == node.ConfigStart })
+	return disklayout.ConfigStart, slices.ContainsFunc(partitions, func(p disk.Partition) bool { return p.Name == disk.ConfigName && p.Start == disklayout.ConfigStart })
 }
 
 // copySparse leaves holes as holes, and the copying to the kernel.

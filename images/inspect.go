@@ -15,10 +15,12 @@ import (
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/iso"
 	"imgbuild/images/internal/uki"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/verity"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/verity"
 )
 
 // Inspection is what an image file says of itself.
@@ -35,13 +37,13 @@ type Inspection struct {
 	// HasNodeConfig is true of what `embed` wrote.
 	HasNodeConfig bool `json:"hasNodeConfig"`
 
-	boot    node.Boot
-	stamp   node.Stamp
+	boot    cmdline.Boot
+	stamp   nodeconf.Embedded
 	listing []byte
 }
 
 // Root is the root partition.
-func (i *Inspection) Root() disk.Partition { return i.partition(node.RootPartition) }
+func (i *Inspection) Root() disk.Partition { return i.partition(disklayout.RootPartition) }
 
 func (i *Inspection) partition(number int) disk.Partition {
 	if at := slices.IndexFunc(i.Partitions, func(p disk.Partition) bool { return p.Number == number }); at >= 0 {
@@ -79,7 +81,7 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Partitions, err = disk.Partitions(raw); err != nil {
 		return err
 	}
-	esp, root := i.partition(node.ESPPartition), i.Root()
+	esp, root := i.partition(disklayout.ESPPartition), i.Root()
 	if esp.Size == 0 || root.Size == 0 {
 		return errors.New("it lacks an ESP or a root partition")
 	}
@@ -93,8 +95,8 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Version != manifestVersion {
 		return fmt.Errorf("it has format version %d, and this imgbuild reads %d", i.Version, manifestVersion)
 	}
-	place := i.partition(node.ConfigPartition)
-	if i.stamp, err = node.ReadStamp(io.NewSectionReader(raw, place.Start, place.Size)); err != nil {
+	place := i.partition(disklayout.ConfigPartition)
+	if i.stamp, err = nodeconf.ReadEmbedded(io.NewSectionReader(raw, place.Start, place.Size)); err != nil {
 		return err
 	}
 	i.HasNodeConfig = i.stamp.Config != nil
@@ -108,7 +110,7 @@ func (i *Inspection) read(raw *os.File) (err error) {
 		return err
 	}
 	i.CommandLine = string(commandLine)
-	if i.boot, err = node.ParseBoot(i.CommandLine); err != nil {
+	if i.boot, err = cmdline.ParseBoot(i.CommandLine); err != nil {
 		return err
 	}
 	if i.RootIntact, err = verity.Verify(io.NewSectionReader(raw, root.Start, root.Size), i.boot.HashOffset, i.boot.RootHash); err != nil {

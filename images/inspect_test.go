@@ -13,9 +13,10 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/uki"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/verity"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/verity"
 )
 
 // smallDisk is a whole image, with a root of two blocks and a kernel image of headers alone.
@@ -34,7 +35,7 @@ func smallDisk(tb testing.TB) *os.File {
 	root, id := strings.Repeat("root", verity.BlockSize/2), strings.Repeat("1", 32)
 	tree, hash, err := verity.Tree(strings.NewReader(root), int64(len(root)))
 	require.NoError(tb, err)
-	boot := node.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: hash, HashOffset: int64(len(root))}
+	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: hash, HashOffset: int64(len(root))}
 	kernelImage, err := uki.Assemble(stub, uki.Section{Name: uki.CommandLine, Data: []byte(strings.Join(boot.Arguments(), " "))})
 	require.NoError(tb, err)
 	out, err := os.Create(tb.TempDir() + "/disk")
@@ -47,11 +48,11 @@ func smallDisk(tb testing.TB) *os.File {
 }
 
 func TestDamagedESPIsNamed(t *testing.T) {
-	const table = node.ESPStart + 32*512
+	const table = disklayout.ESPStart + 32*512
 	for cause, spoil := range map[string]func(disk []byte){
-		"its table has": func(disk []byte) { disk[node.ESPStart+39] = 0x7f },
+		"its table has": func(disk []byte) { disk[disklayout.ESPStart+39] = 0x7f },
 		"a chain of clusters loops": func(disk []byte) {
-			size := int(binary.LittleEndian.Uint32(disk[node.ESPStart+36:])) * 512
+			size := int(binary.LittleEndian.Uint32(disk[disklayout.ESPStart+36:])) * 512
 			for _, start := range []int{table, table + size} {
 				binary.LittleEndian.PutUint32(disk[start+2*4:], 2) // the root folder's cluster follows itself
 			}
@@ -74,7 +75,7 @@ func FuzzInspect(f *testing.F) {
 	require.NoError(f, err)
 	var places []int64 // every word of four bytes that is not zero, outside the root's data
 	for at := 0; at < len(whole); at += 4 {
-		if binary.LittleEndian.Uint32(whole[at:]) != 0 && (at <= node.RootStart || at >= node.RootStart+2*verity.BlockSize) {
+		if binary.LittleEndian.Uint32(whole[at:]) != 0 && (at <= disklayout.RootStart || at >= disklayout.RootStart+2*verity.BlockSize) {
 			places = append(places, int64(at), int64(at+1), int64(at+2), int64(at+3))
 		}
 	}
@@ -93,9 +94,9 @@ func FuzzInspect(f *testing.F) {
 			})
 		}
 		now := make([]byte, 4*verity.BlockSize)
-		_, err := file.ReadAt(now, node.RootStart)
+		_, err := file.ReadAt(now, disklayout.RootStart)
 		require.NoError(t, err)
-		rootEdited := !bytes.Equal(now, whole[node.RootStart:][:len(now)])
+		rootEdited := !bytes.Equal(now, whole[disklayout.RootStart:][:len(now)])
 		var image Inspection
 		require.False(t, image.read(file) == nil && image.RootIntact && rootEdited)
 	})

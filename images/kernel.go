@@ -8,8 +8,8 @@ import (
 	"imgbuild/artifacts"
 	"imgbuild/images/internal/initramfs"
 	"imgbuild/images/internal/uki"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/secureboot"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/secureboot"
 )
 
 // bootParts are what a kernel image is made of. A network boot takes them one by one.

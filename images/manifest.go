@@ -6,9 +6,9 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/secureboot"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/build/secureboot"
+	"imgbuild/internal/config/spec"
 )
 
 // manifestVersion is the format of Manifest, on the ESP and in manifest.json.

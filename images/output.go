@@ -17,9 +17,9 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/netboot"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/disklayout"
 )
 
 // Format is a kind of output file, and its extension.
@@ -54,7 +54,7 @@ func (f Format) QEMUName() string {
 }
 
 // BootSize is how large a disk qcow2 files and local VMs get. Unused space costs nothing.
-func BootSize(imageSize int64) int64 { return 16<<30 + 2*node.RootSlot(imageSize) }
+func BootSize(imageSize int64) int64 { return 16<<30 + 2*disklayout.RootSlot(imageSize) }
 
 // ParseFormats reads a list of names, in any order.
 func ParseFormats(names []string) (formats []Format, err error) {

@@ -12,12 +12,12 @@ import (
 	"imgbuild/images/internal/erofs"
 	"imgbuild/images/internal/initramfs"
 	"imgbuild/images/internal/listing"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/secretscan"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/verity"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/build/secretscan"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/verity"
 )
 
 // The two large parts of a disk. Neither depends on the config, so a change to that makes neither again.
@@ -39,7 +39,7 @@ func list(ctx context.Context, store *cache.Store, area listing.Area, tree *fstr
 func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, system *fstree.Tree, date time.Time) (root rootPartition, err error) {
 	fingerprint := system.Fingerprint()
 	secrets, err := secretscan.Tree(ctx, store, fingerprint, func() (*fstree.Tree, error) { return system, nil })
-	if err = cmp.Or(err, secretscan.Refuse(s, imageref.Ref{}, secrets).Err()); err != nil {
+	if err = cmp.Or(err, secretscan.Refuse(s.AllowedSecrets(), imageref.Ref{}, secrets).Err()); err != nil {
 		return root, err
 	}
 	if root.listing, err = list(ctx, store, listing.Root, system, fingerprint); err != nil {

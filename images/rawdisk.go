@@ -8,9 +8,9 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/vhd"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/disklayout"
 )
 
 // RawDisk is the disk in an image of any format, as the raw format has it.
@@ -21,7 +21,7 @@ type RawDisk struct {
 
 // OpenDisk refuses an image that has been booted, since that holds one machine's identity and data.
 func (i *Inspection) OpenDisk(ctx context.Context) (*RawDisk, error) {
-	if slices.ContainsFunc(i.Partitions, func(p disk.Partition) bool { return p.Number > node.RootPartition }) {
+	if slices.ContainsFunc(i.Partitions, func(p disk.Partition) bool { return p.Number > disklayout.RootPartition }) {
 		return nil, fault.Inputf("%s has been booted, and so holds a node's keys and data; use the file as it was built", i.Path)
 	}
 	raw, err := i.openRaw(ctx)

@@ -13,10 +13,12 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/vincent-petithory/dataurl"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/secrets"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 // Config is an Ignition config for a node.
@@ -67,7 +69,7 @@ func named(s *spec.Spec, keys *secrets.Secrets, n spec.Node, pool string) (*Conf
 	membership := workerOf(s, keys)
 	membership.Pool = pool
 	membership.Address = n.Address.IP
-	if n.Role == node.ControllerRole {
+	if n.Role == nodeconf.ControllerRole {
 		membership.Role, membership.CA, membership.Keys = n.Role, "", &keys.Keys
 		membership.EtcdDisk, membership.RunsPods = n.EtcdDisk, s.Cluster.PodsOnControllers
 	} else {
@@ -95,17 +97,17 @@ func forPool(s *spec.Spec, keys *secrets.Secrets, pool string) (*Config, error) 
 	return withMembership(membership)
 }
 
-func workerOf(s *spec.Spec, keys *secrets.Secrets) node.Membership {
-	return node.Membership{
-		Version: node.ConfigVersion, Role: node.WorkerRole, Endpoint: s.Cluster.Endpoint.String(), Controllers: s.Controllers(),
+func workerOf(s *spec.Spec, keys *secrets.Secrets) nodeconf.Membership {
+	return nodeconf.Membership{
+		Version: configfile.Version, Role: nodeconf.WorkerRole, Endpoint: s.Cluster.Endpoint.String(), Controllers: s.Controllers(),
 		Token: keys.Token, CA: string(keys.Keys.Cluster.CertificatePEM()),
 	}
 }
 
-func withMembership(membership node.Membership) (*Config, error) {
+func withMembership(membership nodeconf.Membership) (*Config, error) {
 	data, err := json.Marshal(membership)
 	config := New()
-	config.AddFile(node.MembershipFile, 0o600, data)
+	config.AddFile(paths.MembershipFile, 0o600, data)
 	return config, err
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/coreos/ignition/v2/config/validate"
 
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 // Pointer returns a config with no secret in it, which has the node fetch the real one and check its hash.

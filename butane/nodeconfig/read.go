@@ -6,8 +6,8 @@ import (
 	ignition "github.com/coreos/ignition/v2/config/v3_5"
 
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/yamlfile"
 )
 
 // Read takes a node config as Ignition or as Butane. No error quotes its contents.

@@ -3,11 +3,11 @@ package nodeconfig
 import (
 	"github.com/coreos/ignition/v2/config/validate"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/progress"
-	"imgbuild/internal/secrets"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 // SizeLimit is what imgbuild's own part always stays under. AWS takes 16 KB of user data.
@@ -27,7 +27,7 @@ func (r Request) build(s *spec.Spec, keys *secrets.Secrets) (*Config, error) {
 	case r.Node == "":
 		return forPool(s, keys, r.Pool)
 	}
-	return named(s, keys, spec.Node{Name: r.Node, Role: node.WorkerRole}, r.Pool)
+	return named(s, keys, spec.Node{Name: r.Node, Role: nodeconf.WorkerRole}, r.Pool)
 }
 
 // Render returns the config as JSON.

@@ -13,9 +13,9 @@ import (
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
-	"imgbuild/internal/acceptance"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/vm"
+	"imgbuild/internal/app/acceptance"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/fault"
 )
 
 // machineFlags are shared by run and test.

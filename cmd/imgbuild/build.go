@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imgbuild/images"
-	"imgbuild/internal/pipeline"
+	"imgbuild/internal/app/pipeline"
 )
 
 func (a *app) buildCommand() *cobra.Command {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/pipeline"
-	"imgbuild/internal/progress"
+	"imgbuild/internal/app/pipeline"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
 )
 
 func (a *app) cacheCommand() *cobra.Command {

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"imgbuild/butane/nodeconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/secrets"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/config/spec"
 )
 
 // clusterFlags are shared by the commands that use a cluster's secrets.

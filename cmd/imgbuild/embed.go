@@ -7,8 +7,9 @@ import (
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/platforms"
 )
 
 func (a *app) embedCommand() *cobra.Command {
@@ -20,14 +21,14 @@ func (a *app) embedCommand() *cobra.Command {
 			if output == "" {
 				return fault.Inputf("name the copy with -o")
 			}
-			if platform != "" && !slices.Contains(node.Platforms, node.Platform(platform)) {
-				return fault.Inputf("--platform: %q is not one of %v", platform, node.Platforms)
+			if platform != "" && !slices.Contains(platforms.All, platforms.Platform(platform)) {
+				return fault.Inputf("--platform: %q is not one of %v", platform, platforms.All)
 			}
 			config, err := nodeconfig.Read(args[1])
 			if err != nil {
 				return err
 			}
-			stamp := node.Stamp{Platform: node.Platform(platform)}
+			stamp := nodeconf.Embedded{Platform: platforms.Platform(platform)}
 			if stamp.Config, err = config.JSON(); err != nil {
 				return err
 			}

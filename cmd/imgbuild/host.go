@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imgbuild/internal/doctor"
+	"imgbuild/internal/app/doctor"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"imgbuild/images/publish"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/progress"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
 )
 
 const (

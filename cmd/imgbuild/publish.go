@@ -15,8 +15,8 @@ import (
 	"imgbuild/images/publish"
 	"imgbuild/images/publish/aws"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
 )
 
 // publishMemory is a soft limit. Without one, garbage piles up on top of the blocks in flight when the host is busy.

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imgbuild/images/netboot"
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 type serveFlags struct {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/pipeline"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/app/pipeline"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
 )
 
 type writtenFile struct {

@@ -11,7 +11,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/iana"
 
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
 )
 
 // bootServerPort is where UEFI firmware asks again once it has taken an offer.

@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/disklayout"
 )
 
-// Dir is in a build's output. It holds these files, and node.RootFile and node.FrameFile.
+// Dir is in a build's output. It holds these files, and disklayout.RootFile and disklayout.FrameFile.
 const (
 	Dir             = "pxe"
 	KernelFile      = "vmlinuz"
@@ -53,7 +53,7 @@ func OpenFiles(dir string) (*Files, error) {
 	if err := json.Unmarshal(data, &f.Description); err != nil || f.Version != FormatVersion {
 		return nil, fault.Inputf("%s in %s is damaged, or of a newer imgbuild", DescriptionFile, dir)
 	}
-	for _, name := range []string{KernelFile, InitramfsFile, UEFILoader, BIOSLoader, node.RootFile, node.FrameFile} {
+	for _, name := range []string{KernelFile, InitramfsFile, UEFILoader, BIOSLoader, disklayout.RootFile, disklayout.FrameFile} {
 		if f.open[name], err = os.Open(filepath.Join(dir, name)); err != nil {
 			delete(f.open, name)
 			return nil, errors.Join(fault.Inputf("%v; build it again", err), f.Close())

@@ -14,8 +14,8 @@ import (
 	"github.com/insomniacslk/dhcp/iana"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/secrets"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
 )
 

@@ -12,7 +12,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/status"
 )
 
 const (
@@ -82,7 +83,7 @@ func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 	default:
 		writePrivate(w, script("", base+filesPath, slices.Concat(s.Files.Arguments, target.Arguments(), []string{
-			node.ConfigArgument + base + configPath + "?token=" + token, node.ReportArgument + base + reportPath + "?token=" + token,
+			cmdline.ConfigArgument + base + configPath + "?token=" + token, cmdline.ReportArgument + base + reportPath + "?token=" + token,
 		})))
 	}
 }
@@ -97,9 +98,9 @@ func (s *Server) serveConfig(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) takeReport(w http.ResponseWriter, r *http.Request) {
-	var report node.Report
+	var report status.Report
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 8<<10)).Decode(&report)
-	if err != nil || !slices.Contains([]node.Stage{node.Configured, node.Installing, node.Installed, node.RunsLive, node.Stopped}, report.Stage) {
+	if err != nil || !slices.Contains([]status.Stage{status.Configured, status.Installing, status.Installed, status.RunsLive, status.Stopped}, report.Stage) {
 		http.Error(w, "this is no report", http.StatusBadRequest)
 		return
 	}

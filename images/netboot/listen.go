@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 // ServeHTTPAlone runs until ctx ends, behind someone else's DHCP. It needs no privilege.

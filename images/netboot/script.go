@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
 )
 
 // plainWord means nothing to iPXE.
@@ -14,7 +14,7 @@ var plainWord = regexp.MustCompile(`^\w[\w.,:=/%+?@~-]*$`)
 // script boots the kernel in a folder. tail is trusted, and may name iPXE's settings. Any of the
 // arguments that iPXE might expand or act on goes through a setting, whose value it never reads again.
 func script(preamble, folder string, arguments []string, tail ...string) []byte {
-	text, words := []byte("#!ipxe\n"+preamble), []string{"initrd=" + InitramfsFile, node.SourceArgument + folder}
+	text, words := []byte("#!ipxe\n"+preamble), []string{"initrd=" + InitramfsFile, cmdline.SourceArgument + folder}
 	for i, argument := range arguments {
 		if !plainWord.MatchString(argument) {
 			text = fmt.Appendf(text, "set word%d:hexraw %x\n", i, argument)
@@ -29,7 +29,7 @@ func script(preamble, folder string, arguments []string, tail ...string) []byte 
 func StaticScript(arguments []string) []byte {
 	const preamble = "# Before chaining here, `set config URL` names the node config. iPXE before 2022 also needs `set base URL`, for this folder.\n" +
 		"isset ${base} || set base ${cwduri}.\n"
-	return script(preamble, "${base}", arguments, node.ConfigArgument+"${config}")
+	return script(preamble, "${base}", arguments, cmdline.ConfigArgument+"${config}")
 }
 
 // entryScript has the machine say who it is. When it is turned away, the firmware goes on to its next boot device.

@@ -14,11 +14,12 @@ import (
 	"github.com/google/uuid"
 
 	"imgbuild/butane/nodeconfig"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/progress"
-	"imgbuild/internal/secrets"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/status"
 )
 
 const (
@@ -106,7 +107,7 @@ type identity struct {
 }
 
 // admit returns the record of a machine that is to boot from here, or nil. The caller holds the lock.
-func (s *Server) admit(who identity) (*record, node.Target) {
+func (s *Server) admit(who identity) (*record, cmdline.Target) {
 	i := slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return n.MAC != "" && n.MAC == who.mac })
 	if i < 0 {
 		i = slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return n.UUID.Matches(who.uuid) })
@@ -134,7 +135,7 @@ func (s *Server) admit(who identity) (*record, node.Target) {
 }
 
 // advance returns once the change is on disk. The caller holds the lock.
-func (s *Server) advance(r *record, report node.Report) error {
+func (s *Server) advance(r *record, report status.Report) error {
 	changed := r.Report != report
 	if changed {
 		r.Report, r.Since = report, time.Now().UTC().Truncate(time.Second)
@@ -157,17 +158,17 @@ func (s *Server) offer(who identity) bool {
 	if r == nil {
 		return false
 	}
-	if r.Stage == node.Offered && time.Since(r.Offered) < time.Minute {
+	if r.Stage == status.Offered && time.Since(r.Offered) < time.Minute {
 		return true // one boot asks several times
 	}
 	r.Offered = time.Now()
-	return s.advance(r, node.Report{Stage: node.Offered}) == nil
+	return s.advance(r, status.Report{Stage: status.Offered}) == nil
 }
 
 func hashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
 // start begins a boot, and ends any earlier one of that machine. The token is empty if it is turned away.
-func (s *Server) start(who identity) (token string, target node.Target, err error) {
+func (s *Server) start(who identity) (token string, target cmdline.Target, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, target := s.admit(who)
@@ -176,7 +177,7 @@ func (s *Server) start(who identity) (token string, target node.Target, err erro
 	}
 	token = rand.Text()
 	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootLasts)}
-	return token, target, s.advance(r, node.Report{Stage: node.Loading})
+	return token, target, s.advance(r, status.Report{Stage: status.Loading})
 }
 
 var errExpired = errors.New("this address has expired")
@@ -206,7 +207,7 @@ func (s *Server) configFor(token string) ([]byte, error) {
 	return s.config(r)
 }
 
-func (s *Server) take(token string, report node.Report) error {
+func (s *Server) take(token string, report status.Report) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, err := s.booting(token)
@@ -217,11 +218,11 @@ func (s *Server) take(token string, report node.Report) error {
 	// With the offer, or asking for the script again would open the config anew.
 	r.Boot.Acknowledged, r.Offered = true, time.Time{}
 	switch report.Stage {
-	case node.Installing:
+	case status.Installing:
 		r.Installed = ""
-	case node.Installed:
+	case status.Installed:
 		r.Installed, r.Boot = r.Boot.ImageID, boot{}
-	case node.RunsLive, node.Stopped:
+	case status.RunsLive, status.Stopped:
 		r.Boot = boot{}
 	}
 	if err = s.advance(r, report); err != nil {

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/secrets"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/status"
 )
 
 const stateVersion = 1
@@ -20,7 +20,7 @@ const stateVersion = 1
 // Machine is what the server knows of one.
 type Machine struct {
 	Name string `json:"name"`
-	node.Report
+	status.Report
 	Since time.Time `json:"since"`
 	// Installed is the id of the image on its disk.
 	Installed string `json:"installed,omitempty"`

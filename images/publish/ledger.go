@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"imgbuild/internal/progress"
+	"imgbuild/internal/build/progress"
 )
 
 // Resource is something billable that this run has made, or has asked for and may have made.

@@ -15,9 +15,9 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/images"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/progress"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/contract/disklayout"
 )
 
 // DigestTag is on all that is made in a cloud, and says of which disk.
@@ -116,7 +116,7 @@ func checkReport(dir string, digests ...digest.Digest) error {
 // DiskGiB is the size of a node's boot disk: the one asked for, if a node can boot from it, or else a roomy one.
 func (s *Source) DiskGiB(asked int) (int32, error) {
 	const gibibyte = 1 << 30
-	least := int((2*node.RootSlot(s.RootSize)+node.MinStateSize)/gibibyte) + 1
+	least := int((2*disklayout.RootSlot(s.RootSize)+disklayout.MinStateSize)/gibibyte) + 1
 	if asked != 0 && asked < least {
 		return 0, fault.Inputf("a boot disk of %d GiB is too small for this image, which needs %d", asked, least)
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/progress"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/config/spec"
 )
 
 // Lack skips a test that lacks something. In CI, which installs everything, it fails.

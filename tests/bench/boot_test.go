@@ -18,15 +18,15 @@ import (
 	"imgbuild/artifacts"
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 )
 
 // bootUntil records the seconds from power-on to the end of a step, and for a ready node its control plane's restarts.
-func bootUntil(b *testing.B, figures testkit.Figures, name, file string, options vm.Options, step node.Step) {
+func bootUntil(b *testing.B, figures testkit.Figures, name, file string, options vm.Options, step status.Step) {
 	b.Helper()
 	ctx, cancel := context.WithTimeout(b.Context(), 30*time.Minute)
 	defer cancel()
@@ -39,13 +39,13 @@ func bootUntil(b *testing.B, figures testkit.Figures, name, file string, options
 	boot, err := machine.PowerOn(ctx)
 	require.NoError(b, err)
 	defer boot.CutPower()
-	done, err := boot.Await(ctx, step, node.Done)
+	done, err := boot.Await(ctx, step, status.Done)
 	require.NoError(b, err)
 	figures.Add("s-"+name, done.At.Seconds())
-	if step != node.StepReady {
+	if step != status.StepReady {
 		return
 	}
-	registered, err := boot.Await(ctx, node.StepImages, node.Done)
+	registered, err := boot.Await(ctx, status.StepImages, status.Done)
 	require.NoError(b, err)
 	figures.Add("s-"+name+"-to-images", registered.At.Seconds())
 	kubeconfig, err := boot.Kubeconfig(ctx)
@@ -71,8 +71,8 @@ func BenchmarkBootWithMoreBaked(b *testing.B) {
 	p.Succeed(b, "build")
 	p.shell(b, "sync")
 	for b.Loop() {
-		bootUntil(b, figures, "plain", p.Path("plain/quickstart.raw"), vm.Options{}, node.StepImages)
-		bootUntil(b, figures, "2GB-more", p.Path(image), vm.Options{}, node.StepImages)
+		bootUntil(b, figures, "plain", p.Path("plain/quickstart.raw"), vm.Options{}, status.StepImages)
+		bootUntil(b, figures, "2GB-more", p.Path(image), vm.Options{}, status.StepImages)
 	}
 	figures.Report(b)
 }
@@ -121,8 +121,8 @@ func BenchmarkBootAgainstATarball(b *testing.B) {
 	nodeConfig, err := config.JSON()
 	require.NoError(b, err)
 	for b.Loop() {
-		bootUntil(b, figures, "baked", p.Path(image), vm.Options{}, node.StepReady)
-		bootUntil(b, figures, "tarball", p.Path(image), vm.Options{NodeConfig: nodeConfig, Disks: []string{p.Path("images.tar.gz")}}, node.StepReady)
+		bootUntil(b, figures, "baked", p.Path(image), vm.Options{}, status.StepReady)
+		bootUntil(b, figures, "tarball", p.Path(image), vm.Options{NodeConfig: nodeConfig, Disks: []string{p.Path("images.tar.gz")}}, status.StepReady)
 	}
 	figures.Report(b)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )

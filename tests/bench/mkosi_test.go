@@ -13,12 +13,12 @@ import (
 	"imgbuild/artifacts"
 	"imgbuild/butane"
 	"imgbuild/images"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/pipeline"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/app/pipeline"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/tool"
 	"imgbuild/tests/internal/harness"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"imgbuild/artifacts"
 	"imgbuild/images"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/tool"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -95,7 +95,7 @@ func TestReleaseBuild(t *testing.T) {
 
 	t.Run("every image that the config names resolves on the root", func(t *testing.T) {
 		dir := t.TempDir()
-		testkit.Outside(t, "tar", "-xf", root+node.ImageArchive, "-C", dir)
+		testkit.Outside(t, "tar", "-xf", root+paths.ImageArchive, "-C", dir)
 		index, err := layout.ImageIndexFromPath(dir)
 		require.NoError(t, err)
 		named := regexp.MustCompile(`(?:image: |sandbox = ")([a-z]+[./][^\s"]+)`).FindAllStringSubmatch(p.Succeed(t, "render", "--butane"), -1)
@@ -103,7 +103,7 @@ func TestReleaseBuild(t *testing.T) {
 		for _, match := range named {
 			names = append(names, match[1])
 			for _, diffID := range resolve(t, index, match[1]) {
-				require.FileExists(t, filepath.Join(root, node.LayerDir, "sha256", diffID.Hex[:2], diffID.Hex+".erofs"))
+				require.FileExists(t, filepath.Join(root, paths.LayerDir, "sha256", diffID.Hex[:2], diffID.Hex+".erofs"))
 			}
 		}
 		// Only init containers run the cni image.

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )

@@ -6,7 +6,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -18,10 +18,10 @@ func TestNetworkBootFilesAndISO(t *testing.T) {
 	p.Succeed(t, "build", "--format", "raw,pxe,iso")
 	require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code)
 
-	frame, err := zstd.DecodeTo(nil, []byte(p.Read(t, "out/pxe/"+node.FrameFile)))
+	frame, err := zstd.DecodeTo(nil, []byte(p.Read(t, "out/pxe/"+disklayout.FrameFile)))
 	require.NoError(t, err)
-	root := p.Read(t, "out/pxe/"+node.RootFile)
-	require.True(t, string(frame[:node.RootStart])+root+string(frame[node.RootStart:]) == p.Read(t, "out/demo.raw"), "the pieces make the disk")
+	root := p.Read(t, "out/pxe/"+disklayout.RootFile)
+	require.True(t, string(frame[:disklayout.RootStart])+root+string(frame[disklayout.RootStart:]) == p.Read(t, "out/demo.raw"), "the pieces make the disk")
 	require.Regexp(t, `^#!ipxe\n(?s).*kernel \$\{base\}/vmlinuz .*roothash=\w{64} .*imgbuild.disk.min=100 `, p.Read(t, "out/pxe/boot.ipxe"))
 
 	onDisc := func(disc, name string) string { return testkit.Outside(t, "isoinfo", "-i", p.Path(disc), "-x", name) }

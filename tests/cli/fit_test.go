@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/images"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -97,5 +97,5 @@ func TestSourceDateEpoch(t *testing.T) {
 	p.Succeed(t, "build")
 	require.Contains(t, p.Read(t, "out/demo.spdx.json"), `"created": "2023-11-14T22:13:20Z"`)
 	root := extractRoot(t, harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", "out/demo.raw")))
-	require.Equal(t, "1700000000\n1700000000\n", testkit.Outside(t, "stat", "--format=%Y", root+"/usr/bin/bash", root+node.ImageArchive))
+	require.Equal(t, "1700000000\n1700000000\n", testkit.Outside(t, "stat", "--format=%Y", root+"/usr/bin/bash", root+paths.ImageArchive))
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/images"
-	"imgbuild/internal/catalog"
+	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )

@@ -12,7 +12,7 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/fakecloud"
 	"imgbuild/tests/internal/harness"

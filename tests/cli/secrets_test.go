@@ -19,9 +19,10 @@ import (
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
-	"imgbuild/internal/secrets"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/pki"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -143,8 +144,8 @@ func checkEmbed(t *testing.T, p harness.Project) {
 	require.Contains(t, testkit.Outside(t, "qemu-img", "compare", p.Path("w1.raw"), p.Path("w1.qcow2")), "identical")
 	original := harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", "out/demo.raw"))
 	require.False(t, original.HasNodeConfig)
-	data, place := []byte(p.Read(t, "w1.raw")), original.Partitions[node.ConfigPartition-1]
-	stamp, err := node.ReadStamp(bytes.NewReader(data[place.Start:]))
+	data, place := []byte(p.Read(t, "w1.raw")), original.Partitions[disklayout.ConfigPartition-1]
+	stamp, err := nodeconf.ReadEmbedded(bytes.NewReader(data[place.Start:]))
 	require.NoError(t, err)
 	require.JSONEq(t, config, string(stamp.Config))
 	clear(data[place.Start:][:place.Size])

@@ -13,9 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 )
 
@@ -32,9 +34,9 @@ func TestAddonNeedsThePolicyStep(t *testing.T) {
 			inSandbox(t, r, func() {
 				s := testkit.Spec(t, t.TempDir(), r.with("network: {provider: "+provider+"}"))
 				c, pods := start(t, s), "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app="+daemonSet
-				testkit.Write(t, node.StepPodSecurity.ObjectsFile(), "", "")
+				testkit.Write(t, status.StepPodSecurity.ObjectsFile(), "", "")
 				kill := c.startBootstrap()
-				c.awaitStep(node.StepReady, node.Waiting)
+				c.awaitStep(status.StepReady, status.Waiting)
 				c.eventually(func(t *assert.CollectT) {
 					events := c.text("/api/v1/events?fieldSelector=reason=FailedCreate,involvedObject.name=" + daemonSet)
 					assert.Contains(t, events, "PodSecurityPolicy: no providers available")
@@ -73,15 +75,15 @@ func TestKilledBootstrapResumes(t *testing.T) {
 		dir := t.TempDir()
 		testkit.Write(t, dir, "m.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}")
 		c := start(t, testkit.Spec(t, dir, kubernetes136.with("manifests: [m.yaml]")))
-		for _, step := range node.Steps[slices.Index(node.Steps, node.StepAPIAccess):] {
+		for _, step := range status.Steps[slices.Index(status.Steps, status.StepAPIAccess):] {
 			kill := c.startBootstrap()
-			c.awaitStep(step, node.Started)
+			c.awaitStep(step, status.Started)
 			kill()
 			lines := strings.Split(strings.TrimSpace(testkit.Read(t, steplog)), "\n")
 			t.Logf("killed at: %s", lines[len(lines)-1])
 		}
 		c.bootstrap()
-		for _, step := range node.AddonSteps {
+		for _, step := range status.AddonSteps {
 			objects, err := kube.Decode([]byte(testkit.Read(t, step.ObjectsFile())))
 			require.NoError(t, err)
 			require.NotEmpty(t, objects)
@@ -146,7 +148,7 @@ func TestEverySettingIsAccepted(t *testing.T) {
 
 		me, err := kube.Get[corev1.Node](t.Context(), c.Client, "/api/v1/nodes/"+nodeName)
 		require.NoError(t, err)
-		require.Subset(t, me.Labels, map[string]string{"site.test/rack": "a1", "node-role.kubernetes.io/edge": "", node.ControlPlaneRole: ""})
+		require.Subset(t, me.Labels, map[string]string{"site.test/rack": "a1", "node-role.kubernetes.io/edge": "", components.ControlPlaneRole: ""})
 		require.Contains(t, me.Spec.Taints, corev1.Taint{Key: "dedicated", Value: "edge", Effect: corev1.TaintEffectNoSchedule})
 		require.Equal(t, "172.20.0.0/25", me.Spec.PodCIDR)
 		require.Contains(t, c.text("/api/v1/namespaces/kube-system/services/kube-dns"), `"clusterIP":"172.21.0.53"`)
@@ -154,7 +156,7 @@ func TestEverySettingIsAccepted(t *testing.T) {
 
 		require.NoError(t, c.Create(t.Context(), object(t, "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {a: in-the-clear}}")))
 		require.Contains(t, testkit.Read(t, `/var/log/audit/$(NODE_NAME) "x".log`), `"resource":"secrets"`)
-		stored := testkit.Outside(t, "sh", "-c", "cat "+node.EtcdDir+"/member/wal/*.wal")
+		stored := testkit.Outside(t, "sh", "-c", "cat "+paths.EtcdDir+"/member/wal/*.wal")
 		require.True(t, strings.Contains(stored, "k8s:enc:secretbox") && !strings.Contains(stored, "in-the-clear"))
 	})
 }

@@ -16,9 +16,10 @@ import (
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/butane"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 )
 
@@ -67,8 +68,8 @@ func writeFiles(t *testing.T, root, config string) {
 func start(t *testing.T, s *spec.Spec) cluster {
 	t.Helper()
 	install(t, s)
-	testkit.Outside(t, program(node.Agent), "prepare")
-	client, err := kube.Connect([]byte(testkit.Read(t, node.AdminKubeconfig)))
+	testkit.Outside(t, program(paths.Agent), "prepare")
+	client, err := kube.Connect([]byte(testkit.Read(t, paths.AdminKubeconfig)))
 	require.NoError(t, err)
 	c := cluster{client, t}
 	go runAgent(t.Context(), "api-proxy") //nolint:errcheck // its log is shown if the test fails
@@ -79,14 +80,14 @@ func start(t *testing.T, s *spec.Spec) cluster {
 			t.Logf("%s", out)
 		}
 	})
-	c.awaitStep(node.StepAPIServer, node.Done)
+	c.awaitStep(status.StepAPIServer, status.Done)
 	return c
 }
 
 // startBootstrap returns a function that kills it.
 func (c cluster) startBootstrap() (kill func()) {
 	testkit.Write(c.t, steplog, "", "")
-	cmd := exec.CommandContext(c.t.Context(), program(node.Agent), "bootstrap")
+	cmd := exec.CommandContext(c.t.Context(), program(paths.Agent), "bootstrap")
 	require.NoError(c.t, cmd.Start())
 	return func() {
 		_ = cmd.Process.Kill() // it may have finished
@@ -94,8 +95,8 @@ func (c cluster) startBootstrap() (kill func()) {
 	}
 }
 
-func (c cluster) awaitStep(step node.Step, state node.State) (log string) {
-	line := node.Event{Step: step, State: state}.String()
+func (c cluster) awaitStep(step status.Step, state status.State) (log string) {
+	line := status.Event{Step: step, State: state}.String()
 	require.Eventually(c.t, func() bool {
 		data, _ := os.ReadFile(steplog)
 		log = string(data)
@@ -107,7 +108,7 @@ func (c cluster) awaitStep(step node.Step, state node.State) (log string) {
 // bootstrap runs every step and returns what the console showed.
 func (c cluster) bootstrap() string {
 	defer c.startBootstrap()()
-	return c.awaitStep(node.StepReady, node.Done)
+	return c.awaitStep(status.StepReady, status.Done)
 }
 
 func (c cluster) eventually(check func(*assert.CollectT)) {

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 )
 
@@ -44,7 +44,7 @@ func TestThreeControllersFormOneClusterInAnyOrder(t *testing.T) {
 		for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
 			for _, i := range order {
 				for _, m := range s.controllers {
-					require.NoDirExists(t, m.path(node.EtcdDir+"/member"), "founded before all had answered")
+					require.NoDirExists(t, m.path(paths.EtcdDir+"/member"), "founded before all had answered")
 				}
 				s.controllers[i].powerOn()
 				s.controllers[i].await("etcd: started")
@@ -80,7 +80,7 @@ func TestClusterOutlivesItsControllers(t *testing.T) {
 		require.True(t, s.admin(cp1).has("first") && s.admin(cp1).has("without-cp1"))
 
 		t.Log("data vanishes under a running controller")
-		require.NoError(t, os.Rename(cp3.path(node.EtcdDir+"/member"), cp3.path("/run/lost")))
+		require.NoError(t, os.Rename(cp3.path(paths.EtcdDir+"/member"), cp3.path("/run/lost")))
 		cp3.await("old member removed")
 		require.Equal(t, founded.cluster, s.requireOneCluster().cluster)
 
@@ -115,7 +115,7 @@ func checkTwoWipedFoundNothing(s *site) {
 	t, wiped, survivor := s.t, s.controllers[:2], s.controllers[2]
 	t.Log("two are wiped while the survivor is off")
 	require.Eventually(t, func() bool {
-		return strings.Contains(testkit.Read(t, survivor.dir, node.EtcdDir, "member/snap/db"), "after-snapshot")
+		return strings.Contains(testkit.Read(t, survivor.dir, paths.EtcdDir, "member/snap/db"), "after-snapshot")
 	}, patience, pollEvery)
 	survivor.cutPower()
 	wiped[0].wipe()
@@ -127,8 +127,8 @@ func checkTwoWipedFoundNothing(s *site) {
 	survivor.powerOn()
 	awaitAll("cp3 holds data, but takes no member: it has no quorum", wiped...)
 	for _, m := range wiped {
-		require.NoDirExists(t, m.path(node.EtcdDir+"/member"))
-		require.NoFileExists(t, m.path(node.StaticPodDir+"/etcd.yaml"))
+		require.NoDirExists(t, m.path(paths.EtcdDir+"/member"))
+		require.NoFileExists(t, m.path(paths.StaticPodDir+"/etcd.yaml"))
 	}
 
 	t.Log("the survivor's own snapshot brings the cluster back, with the latest write")

@@ -26,9 +26,11 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
 )
 
 // kubelet stands in for the real one, which cannot run containers here. It runs
@@ -56,14 +58,14 @@ func runKubelet(ctx context.Context) {
 }
 
 func (k *kubelet) connect() error {
-	environment, environmentErr := godotenv.Read(node.KubeletEnvironment)
-	cluster, clusterErr := node.ReadCluster("")
-	settings, settingsErr := os.ReadFile(node.ActiveKubeletConfig)
-	config, configErr := clientcmd.BuildConfigFromFlags("", node.Kubelet.Secret(node.Kubeconfig))
+	environment, environmentErr := godotenv.Read(paths.KubeletEnvironment)
+	cluster, clusterErr := clusterconf.ReadCluster("")
+	settings, settingsErr := os.ReadFile(paths.ActiveKubeletConfig)
+	config, configErr := clientcmd.BuildConfigFromFlags("", components.Kubelet.Secret(components.Kubeconfig))
 	if err := errors.Join(environmentErr, clusterErr, settingsErr, configErr, yaml.Unmarshal(settings, &k.config)); err != nil {
 		return err
 	}
-	k.name, k.address, k.version = environment[node.NameVariable], environment[node.AddressVariable], cluster.Addons.Kubernetes
+	k.name, k.address, k.version = environment[components.NameVariable], environment[components.AddressVariable], cluster.Addons.Kubernetes
 	config.QPS, config.Timeout = -1, 10*time.Second
 	api, err := dynamic.NewForConfig(config)
 	if err == nil {
@@ -137,10 +139,10 @@ func (k *kubelet) register(ctx context.Context) error {
 }
 
 func (k *kubelet) collectServingCertificate(ctx context.Context) error {
-	if _, err := os.Stat(node.KubeletServingCertificate); err == nil {
+	if _, err := os.Stat(paths.KubeletServingCertificate); err == nil {
 		return nil
 	}
-	client, err := kube.ConnectFile(node.Kubelet.Secret(node.Kubeconfig))
+	client, err := kube.ConnectFile(components.Kubelet.Secret(components.Kubeconfig))
 	if err != nil {
 		return err
 	}
@@ -152,12 +154,12 @@ func (k *kubelet) collectServingCertificate(ctx context.Context) error {
 	if err != nil || answer.Status.Certificate == nil {
 		return err
 	}
-	return errors.Join(os.MkdirAll("/var/lib/kubelet/pki", 0o755), os.WriteFile(node.KubeletServingCertificate, answer.Status.Certificate, 0o600))
+	return errors.Join(os.MkdirAll("/var/lib/kubelet/pki", 0o755), os.WriteFile(paths.KubeletServingCertificate, answer.Status.Certificate, 0o600))
 }
 
 // askFor sends a request as a kubelet does, with a new key, and returns its name.
 func askFor(ctx context.Context, client *kube.Client, signer, nodeName string, hosts ...string) (string, error) {
-	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: node.NodeUserPrefix + nodeName, Organization: []string{node.NodesGroup}}}
+	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + nodeName, Organization: []string{components.NodesGroup}}}
 	usage := certificatesv1.UsageClientAuth
 	for _, host := range hosts {
 		if usage = certificatesv1.UsageServerAuth; net.ParseIP(host) != nil {

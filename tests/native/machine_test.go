@@ -19,7 +19,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -76,7 +77,7 @@ func (m *machine) cutPower() {
 func (m *machine) wipe() {
 	m.t.Helper()
 	m.cutPower()
-	require.NoError(m.t, errors.Join(os.RemoveAll(m.path("/var")), os.RemoveAll(m.path(node.StaticPodDir))))
+	require.NoError(m.t, errors.Join(os.RemoveAll(m.path("/var")), os.RemoveAll(m.path(paths.StaticPodDir))))
 }
 
 func (m *machine) console() string { return testkit.Read(m.t, m.dir, steplog) }
@@ -93,7 +94,7 @@ func (m *machine) agent(input io.Reader, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	ctx, cancel := context.WithTimeout(m.t.Context(), patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--mount", "--net", "--uts", "--target", m.pid(), program(node.Agent)}, args...)...)
+	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--mount", "--net", "--uts", "--target", m.pid(), program(paths.Agent)}, args...)...)
 	cmd.Stdin, cmd.Stderr = input, &stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -134,6 +135,6 @@ func bootMachine(dir, name string) error {
 }
 
 func isController() bool {
-	_, err := os.Stat(node.Etcd.Secrets())
+	_, err := os.Stat(components.Etcd.Secrets())
 	return err == nil
 }

@@ -16,11 +16,11 @@ import (
 
 	"imgbuild/artifacts"
 	"imgbuild/butane"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
-	"imgbuild/internal/progress"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -96,7 +96,7 @@ func programs(t *testing.T, r release) string {
 	require.NoError(t, err)
 
 	tree, names := fstree.New(), catalog.BuiltImages(s.Release)
-	tree.Put(node.Agent, set.Agent)
+	tree.Put(paths.Agent, set.Agent)
 	for _, image := range set.Images {
 		if image.Ref == names.Etcd || image.Ref == names.Hyperkube {
 			layer, err := fstree.FromTar(image.Layers[len(image.Layers)-1].Blob)

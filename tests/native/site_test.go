@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )

@@ -15,12 +15,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/paths"
 )
 
 // runStaticPods does as the kubelet: it starts each pod, again whenever that exits, and stops it when its file changes.
 func runStaticPods(ctx context.Context) {
-	for _, component := range node.ControlPlane {
+	for _, component := range components.ControlPlane {
 		go func() {
 			for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
 				if err := runPod(ctx, string(component)); err != nil && !os.IsNotExist(err) {
@@ -33,7 +34,7 @@ func runStaticPods(ctx context.Context) {
 }
 
 func runPod(ctx context.Context, name string) error {
-	file := node.StaticPodDir + "/" + name + ".yaml"
+	file := paths.StaticPodDir + "/" + name + ".yaml"
 	manifest, err := os.ReadFile(file)
 	if err != nil {
 		return err
@@ -78,7 +79,7 @@ func runLogged(cmd *exec.Cmd, name string) error {
 
 // runAgent runs one of the agent's commands to its end.
 func runAgent(ctx context.Context, command string) error {
-	return runLogged(exec.CommandContext(ctx, program(node.Agent), command), command)
+	return runLogged(exec.CommandContext(ctx, program(paths.Agent), command), command)
 }
 
 // startControlPlane starts, in their order, what the units start between `prepare` and `bootstrap`.

@@ -23,10 +23,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
-	"imgbuild/internal/secrets"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/pki"
 	"imgbuild/internal/testkit"
 )
 
@@ -43,8 +45,8 @@ func TestWorkersJoinFailOverAndRenew(t *testing.T) {
 		require.Len(t, nodes.Items, 5)
 		for _, n := range nodes.Items {
 			require.Subset(t, n.Labels, map[string]string{"site.test/rack": "a1", "node-role.kubernetes.io/edge": ""})
-			require.Equal(t, n.Name == pooled.name, n.Labels[node.PoolLabel] == "general")
-			require.Equal(t, strings.HasPrefix(n.Name, "cp"), len(n.Spec.Taints) > 0 && n.Spec.Taints[0].Key == node.ControlPlaneRole, n.Name)
+			require.Equal(t, n.Name == pooled.name, n.Labels[nodeconf.PoolLabel] == "general")
+			require.Equal(t, strings.HasPrefix(n.Name, "cp"), len(n.Spec.Taints) > 0 && n.Spec.Taints[0].Key == components.ControlPlaneRole, n.Name)
 		}
 		checkDenials(s, named)
 		checkNames(s, named, pooled)
@@ -68,11 +70,11 @@ func (s *site) as(credentials func(*rest.Config)) cluster {
 }
 
 func kubeletOf(m *machine) func(*rest.Config) {
-	pair := []byte(testkit.Read(m.t, m.dir, node.Kubelet.Secret(node.Client)))
+	pair := []byte(testkit.Read(m.t, m.dir, components.Kubelet.Secret(components.Client)))
 	return func(c *rest.Config) { c.CertData, c.KeyData = pair, pair }
 }
 
-func bearer(token node.JoinToken) func(*rest.Config) {
+func bearer(token nodeconf.JoinToken) func(*rest.Config) {
 	return func(c *rest.Config) { c.CertData, c.KeyData, c.BearerToken = nil, nil, token.Bearer() }
 }
 
@@ -151,8 +153,8 @@ func requireServed(t *testing.T, m *machine, port string, daysLeft float64) {
 }
 
 func checkRenewal(s *site, worker *machine) {
-	t, cp3, client := s.t, s.controllers[2], node.Kubelet.Secret(node.Client)
-	files := []string{node.APIServer.Secret(node.Serving), node.APIServer.Secret(node.EtcdClient), node.Etcd.Secret(node.Serving), node.Admin.Secret(node.Client), client}
+	t, cp3, client := s.t, s.controllers[2], components.Kubelet.Secret(components.Client)
+	files := []string{components.APIServer.Secret(components.Serving), components.APIServer.Secret(components.EtcdClient), components.Etcd.Secret(components.Serving), components.Admin.Secret(components.Client), client}
 	requireAllServed := func(daysLeft float64) {
 		for _, port := range []string{"6443", "2379", "2380", "2382"} {
 			requireServed(t, cp3, port, daysLeft)
@@ -233,7 +235,7 @@ func dialFrom(m *machine) func(context.Context, string, string) (net.Conn, error
 func checkFailover(s *site, worker *machine) {
 	t := s.t
 	t.Log("one client on a worker goes on writing when the controller that it was using loses power")
-	client := s.as(func(c *rest.Config) { c.Host, c.Dial = node.ProxiedAPI, dialFrom(worker) })
+	client := s.as(func(c *rest.Config) { c.Host, c.Dial = endpoints.ProxiedAPI, dialFrom(worker) })
 	client.write("before")
 	inUse := client.answeredBy()
 	i := slices.IndexFunc(s.controllers, func(m *machine) bool { return m.address == inUse })

@@ -10,8 +10,8 @@ import (
 
 	"imgbuild/images/publish"
 	"imgbuild/images/publish/aws"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
 	"imgbuild/tests/internal/fakecloud"
 )
 

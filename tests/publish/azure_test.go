@@ -12,7 +12,7 @@ import (
 
 	"imgbuild/images/publish"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
 	"imgbuild/tests/internal/fakecloud"
 )
 

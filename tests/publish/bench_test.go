@@ -9,7 +9,7 @@ import (
 	"imgbuild/images/publish"
 	"imgbuild/images/publish/aws"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
 )
 

@@ -25,9 +25,9 @@ import (
 	"imgbuild/images/publish"
 	"imgbuild/images/publish/aws"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/tool"
 	"imgbuild/tests/internal/fakecloud"
 )
 

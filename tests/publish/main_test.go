@@ -17,7 +17,7 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/images/publish"
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/fakecloud"
 )

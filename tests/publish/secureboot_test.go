@@ -12,7 +12,7 @@ import (
 	"imgbuild/images"
 	"imgbuild/images/publish/aws"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
 )
 
 func TestCertificateGoesToBothClouds(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/images"
-	"imgbuild/internal/acceptance"
+	"imgbuild/internal/app/acceptance"
 	"imgbuild/tests/internal/harness"
 )
 

@@ -7,7 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/fakecloud"
 	"imgbuild/tests/internal/harness"
@@ -18,7 +19,7 @@ func TestAWSWithALaunchKeyAndNoUserData(t *testing.T) {
 		machine := newMachine(t, p.Path(quickstartImage), asAWS())
 		(&fakecloud.Guest{Name: "alone", SSHKey: machine.LogInAs("core")}).ServeAWS(t)
 		boot := bootToShell(t, machine)
-		boot.await(t, node.StepEtcd, node.Started)
+		boot.await(t, status.StepEtcd, status.Started)
 		require.Equal(t, "alone core", boot.run(t, "echo $(hostname) $SUDO_USER"))
 	})
 }
@@ -33,7 +34,7 @@ func TestAzureWithCustomDataAndALaunchKey(t *testing.T) {
 		guest := &fakecloud.Guest{Name: "cp1", SSHKey: machine.LogInAs("core")}
 		guest.ServeAzure(t)
 		boot := bootToShell(t, machine)
-		boot.await(t, node.StepAzureReady, node.Done)
+		boot.await(t, status.StepAzureReady, status.Done)
 		require.Equal(t, "cp1 applied", boot.run(t, "echo $(hostname) $(cat /etc/custom)"))
 	})
 }
@@ -44,10 +45,10 @@ func TestPodsCannotReachTheMetadataService(t *testing.T) {
 		machine := newMachine(t, p.Path(quickstartImage), asAWS())
 		(&fakecloud.Guest{Name: "worker-1", UserData: nodeConfigOf(t, machine), Objects: map[string][]byte{"/reached": []byte("reached")}}).ServeAWS(t)
 		boot := powerOn(t, machine)
-		boot.await(t, node.StepReady, node.Done)
+		boot.await(t, status.StepReady, status.Done)
 		const get, inPod = " probe get http://" + fakecloud.MetadataAddress + "/reached", "kubectl -n kube-system exec probe -- /agent"
 		boot.awaitSuccess(t, "echo '"+podOnWorker+"' | kubectl -n kube-system apply -f - && kubectl -n kube-system wait --for=condition=Ready pod/probe")
-		require.Equal(t, "reached", boot.run(t, node.Agent+get))
+		require.Equal(t, "reached", boot.run(t, paths.Agent+get))
 		require.Contains(t, boot.run(t, "! "+inPod+get+" 2>&1"), "connection refused")
 		require.Equal(t, "reached", boot.run(t, "nft delete table inet imgbuild-metadata && "+inPod+get))
 	})

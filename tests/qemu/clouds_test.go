@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/vm"
+	"imgbuild/internal/app/vm"
 	"imgbuild/tests/internal/fakecloud"
 	"imgbuild/tests/internal/harness"
 )

@@ -7,8 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
-	"imgbuild/internal/vm"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/status"
 	"imgbuild/tests/internal/harness"
 	"imgbuild/tests/internal/lan"
 )
@@ -19,9 +20,9 @@ func TestBlankMachineInstallsFromTheNetworkAndThenBootsItsDisk(t *testing.T) {
 		p.Serve(t, "--interface", lan.Interface)
 		other := blankDisk(t, harness.Project{Dir: t.TempDir()}, "other.raw", 20<<30)
 		boot := bootToShell(t, blankMachine(t, p, oneCPU(vm.Options{MemoryMiB: installMemory, Disks: []string{other}, Hardware: vm.Hardware{Arguments: withoutROM(card)}})))
-		require.Contains(t, boot.await(t, node.StepNetboot, node.Done).Detail, "serial system")
-		require.Contains(t, boot.await(t, node.StepCertificates, node.Done).Detail, "cp1 at 192.0.2.11")
-		require.NotContains(t, boot.run(t, "cat /proc/cmdline"), node.SourceArgument)
+		require.Contains(t, boot.await(t, status.StepNetboot, status.Done).Detail, "serial system")
+		require.Contains(t, boot.await(t, status.StepCertificates, status.Done).Detail, "cp1 at 192.0.2.11")
+		require.NotContains(t, boot.run(t, "cat /proc/cmdline"), cmdline.SourceArgument)
 		requireStage(t, p, "installed")
 	})
 }

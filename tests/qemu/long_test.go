@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -35,10 +35,10 @@ func TestKubernetes137(t *testing.T) {
 func TestUpgradeKeepsTheDataAndCannotBeUndone(t *testing.T) {
 	s := newSurvivor(t)
 	boot := powerOn(t, s.machine)
-	boot.await(t, node.StepReady, node.Done)
+	boot.await(t, status.StepReady, status.Done)
 	s.cutDuringWrites(t, boot)
 
-	boot = s.reimage(t, "1.37", node.StepReady)
+	boot = s.reimage(t, "1.37", status.StepReady)
 	require.Regexp(t, ` Ready .* v1\.37\.`, boot.run(t, "kubectl get nodes"))
 	boot.CutPower()
 

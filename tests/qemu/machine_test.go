@@ -15,11 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/images"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/progress"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -68,7 +68,7 @@ func powerOn(t *testing.T, machine *vm.Machine) shell {
 	return shell{boot}
 }
 
-func (s shell) await(t *testing.T, step node.Step, state node.State) vm.Event {
+func (s shell) await(t *testing.T, step status.Step, state status.State) vm.Event {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -115,7 +115,7 @@ func (s shell) connect(t *testing.T) *kube.Client {
 func bootToShell(t *testing.T, machine *vm.Machine) shell {
 	t.Helper()
 	boot := powerOn(t, machine)
-	boot.await(t, node.StepCertificates, node.Done)
+	boot.await(t, status.StepCertificates, status.Done)
 	boot.awaitSuccess(t, "systemctl is-active multi-user.target")
 	return boot
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/acceptance"
+	"imgbuild/internal/app/acceptance"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -99,16 +99,16 @@ func checkSiteConfig(t *testing.T, s shell) {
 		"getent passwd tcpdump && tcpdump --version":                       "tcpdump version",
 		"cat /proc/cmdline":                                                ` site.mark=1\b`,
 		"timedatectl show-timesync -p SystemNTPServers":                    "=ntp.site.test$",
-		"tail -n 20 " + node.CABundle + " | tac | sed /BEGIN/q | tac | openssl x509 -noout -subject": "CN=site$",
-		"tr '\\0' ' ' </proc/$(pidof containerd)/environ":                                            "HTTPS_PROXY=http://proxy.site.test:3128/a%20b .*NO_PROXY=localhost,",
-		"systemctl show -p ExecStart kubelet":                                                        `--provider-id=50% of \$\$HOME "x" `,
-		"iptables --version":                                                                         `^iptables \S+ \(nf_tables\)`,
-		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                "^found$",
-		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":          "unmanaged",
-		"env -u KUBECONFIG sudo -i kubectl config current-context":                                   "^quickstart$",
-		"imgbuild-node status":                                                                       `(?s)certificates +done.*ready +pending`,
-		"systemctl is-active imgbuild-ready.target || true":                                          "^inactive$",
-		"systemctl --failed --no-legend":                                                             "^$",
+		"tail -n 20 " + paths.CABundle + " | tac | sed /BEGIN/q | tac | openssl x509 -noout -subject": "CN=site$",
+		"tr '\\0' ' ' </proc/$(pidof containerd)/environ":                                             "HTTPS_PROXY=http://proxy.site.test:3128/a%20b .*NO_PROXY=localhost,",
+		"systemctl show -p ExecStart kubelet":                                                         `--provider-id=50% of \$\$HOME "x" `,
+		"iptables --version":                                                                          `^iptables \S+ \(nf_tables\)`,
+		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                 "^found$",
+		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":           "unmanaged",
+		"env -u KUBECONFIG sudo -i kubectl config current-context":                                    "^quickstart$",
+		"imgbuild-node status":                                                                        `(?s)certificates +done.*ready +pending`,
+		"systemctl is-active imgbuild-ready.target || true":                                           "^inactive$",
+		"systemctl --failed --no-legend":                                                              "^$",
 	} {
 		assert.Regexp(t, want, s.run(t, command), command)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/butane/nodeconfig"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/fakecloud"
 	"imgbuild/tests/internal/harness"
@@ -66,7 +66,7 @@ func TestGalleryImageBootsAsOnAzure(t *testing.T) {
 		guest := &fakecloud.Guest{Name: "Pool_3", UserData: nodeConfigOf(t, machine)}
 		guest.ServeAzure(t)
 		boot := bootToShell(t, machine)
-		boot.await(t, node.StepAzureReady, node.Done)
+		boot.await(t, status.StepAzureReady, status.Done)
 		require.True(t, guest.ReportedReady.Load() && boot.hasSaid("platform azure"))
 		require.Equal(t, "pool-3", boot.run(t, "hostname"))
 		// QEMU cannot give its controller Azure's model name, so that is laid over the one in sysfs.

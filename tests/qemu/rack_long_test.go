@@ -13,10 +13,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/node"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
 	"imgbuild/tests/internal/lan"
 )
@@ -28,7 +30,7 @@ func TestReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
 		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: withoutROM(card,
 			"-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,file="+byPXE)}})
 		boot := powerOn(t, machine)
-		boot.await(t, node.StepReady, node.Done)
+		boot.await(t, status.StepReady, status.Done)
 		boot.awaitSuccess(t, "kubectl create configmap before --from-literal=written=before")
 		firstImage := boot.run(t, "grep -o 'imgbuild.image=[0-9a-f]*' /proc/cmdline")
 		boot.CutPower()
@@ -43,8 +45,8 @@ func TestReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
 		require.False(t, hasESP(t, machine))
 
 		boot = powerOn(t, machine)
-		require.Contains(t, boot.await(t, node.StepState, node.Done).Detail, "kept from an earlier image")
-		boot.await(t, node.StepAPIServer, node.Done)
+		require.Contains(t, boot.await(t, status.StepState, status.Done).Detail, "kept from an earlier image")
+		boot.await(t, status.StepAPIServer, status.Done)
 		boot.awaitSuccess(t, "true")
 		require.Equal(t, "before", boot.run(t, "kubectl get configmap before --output=jsonpath={.data.written}"))
 		require.NotContains(t, boot.run(t, "cat /proc/cmdline"), firstImage)
@@ -69,9 +71,9 @@ func TestLiveControllerBootsUnderBIOS(t *testing.T) {
 			MemoryMiB: 2048, Disks: []string{blankDisk(t, harness.Project{Dir: t.TempDir()}, "etcd.raw", 2<<30)}, Hardware: vm.Hardware{BIOS: true, Arguments: card},
 		})
 		boot := powerOn(t, machine)
-		boot.await(t, node.StepReady, node.Done)
+		boot.await(t, status.StepReady, status.Done)
 		boot.awaitSuccess(t, "test ! -e /sys/firmware/efi")
-		require.Equal(t, "tmpfs\next4", boot.run(t, "findmnt -no FSTYPE /var; findmnt -no FSTYPE "+node.EtcdDir))
+		require.Equal(t, "tmpfs\next4", boot.run(t, "findmnt -no FSTYPE /var; findmnt -no FSTYPE "+paths.EtcdDir))
 		t.Log(boot.run(t, "free -m"))
 		requireStage(t, p, "live")
 		boot.CutPower()
@@ -118,7 +120,7 @@ func TestAlteredRootAndForeignDiskAreRefused(t *testing.T) {
 			require.Equal(t, before, after)
 		}
 
-		root, err := os.OpenFile(p.Path("out/pxe/"+node.RootFile), os.O_WRONLY, 0)
+		root, err := os.OpenFile(p.Path("out/pxe/"+disklayout.RootFile), os.O_WRONLY, 0)
 		require.NoError(t, err)
 		_, err = root.WriteAt([]byte("altered"), 200<<20)
 		require.NoError(t, errors.Join(err, root.Close()))

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/internal/app/vm"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
 	"imgbuild/tests/internal/lan"
 )

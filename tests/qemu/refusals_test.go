@@ -10,10 +10,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/node"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 )
 
 func TestEtcdStartsOnNoForeignOrMissingDisk(t *testing.T) {
@@ -42,10 +43,10 @@ func TestEtcdStartsOnNoForeignOrMissingDisk(t *testing.T) {
 		{"data1", "data1: it holds other data (etcd's, from a cluster with other secrets)"}, {"data2", "data2: it holds other data (gpt"},
 		{"data3", "data3: it holds other data (of no known kind)"}, {"missing", "etcd-disk: waiting for etcd's disk"},
 	} {
-		boot.awaitSuccess(t, `echo '{"version": 1, "etcdDisk": "/dev/disk/by-id/virtio-`+next[0]+`"}' >`+node.SettingsFile+"; systemctl restart --no-block imgbuild-prepare")
+		boot.awaitSuccess(t, `echo '{"version": 1, "etcdDisk": "/dev/disk/by-id/virtio-`+next[0]+`"}' >`+paths.SettingsFile+"; systemctl restart --no-block imgbuild-prepare")
 		boot.awaitText(t, next[1])
 	}
-	require.Equal(t, "inactive", boot.run(t, "sync; find "+node.EtcdDir+" "+node.StaticPodDir+" -mindepth 1; systemctl is-active kubelet; true"))
+	require.Equal(t, "inactive", boot.run(t, "sync; find "+paths.EtcdDir+" "+paths.StaticPodDir+" -mindepth 1; systemctl is-active kubelet; true"))
 	boot.CutPower()
 	require.Equal(t, before, hashes())
 }
@@ -54,7 +55,7 @@ func TestClusterImageWaitsForANodeConfigAndTakesAnEmbeddedOne(t *testing.T) {
 	p := build(t, example(t, "ha"))
 	machine := newMachine(t, p.Path("out/ha.raw"), vm.Options{})
 	boot := powerOn(t, machine)
-	require.Contains(t, boot.await(t, node.StepIgnition, node.Waiting).Detail, "for a node config: this image is for a cluster of several nodes, and founds none by itself")
+	require.Contains(t, boot.await(t, status.StepIgnition, status.Waiting).Detail, "for a node config: this image is for a cluster of several nodes, and founds none by itself")
 	boot.CutPower()
 
 	p.Succeed(t, "secrets", "init")
@@ -62,6 +63,6 @@ func TestClusterImageWaitsForANodeConfigAndTakesAnEmbeddedOne(t *testing.T) {
 	p.Succeed(t, "embed", "out/ha.raw", "cp1.ign", "-o", "cp1.raw")
 	writeOver(t, machine, p.Path("cp1.raw"))
 	boot = powerOn(t, machine)
-	require.Contains(t, boot.await(t, node.StepCertificates, node.Done).Detail, "cp1 at 192.0.2.11")
-	require.Contains(t, boot.await(t, node.StepEtcd, node.Waiting).Detail, "founds nothing unless all are: cp2 does not answer")
+	require.Contains(t, boot.await(t, status.StepCertificates, status.Done).Detail, "cp1 at 192.0.2.11")
+	require.Contains(t, boot.await(t, status.StepEtcd, status.Waiting).Detail, "founds nothing unless all are: cp2 does not answer")
 }

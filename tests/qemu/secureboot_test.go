@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -21,7 +21,7 @@ func TestSecureBootTakesOnlyTheSignedKernelImage(t *testing.T) {
 	p.Lock(t)
 	p.Succeed(t, "build")
 	boot := powerOn(t, newMachine(t, p.Path(quickstartImage), vm.Options{}))
-	boot.await(t, node.StepIgnition, node.Done)
+	boot.await(t, status.StepIgnition, status.Done)
 	boot.awaitSuccess(t, "dmesg | grep 'Secure boot enabled'")
 	boot.CutPower()
 

@@ -15,10 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/vm"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -114,12 +115,12 @@ func (s *survivor) requireEveryWrite(t *testing.T, boot shell) {
 		names = append(names, secret.Name)
 	}
 	require.Subset(t, names, s.acknowledged)
-	require.Regexp(t, `^/dev/vd[b-z] imgbuild-etcd$`, boot.run(t, "findmnt -rno SOURCE,LABEL "+node.EtcdDir))
+	require.Regexp(t, `^/dev/vd[b-z] imgbuild-etcd$`, boot.run(t, "findmnt -rno SOURCE,LABEL "+paths.EtcdDir))
 	t.Logf("%d writes were acknowledged, and %d are stored", len(s.acknowledged), len(names))
 }
 
 // reimage writes a rebuilt image over the disk, and boots it as far as the step.
-func (s *survivor) reimage(t *testing.T, version string, until node.Step) shell {
+func (s *survivor) reimage(t *testing.T, version string, until status.Step) shell {
 	t.Helper()
 	s.Write(t, "imgbuild.yaml", example(t, "quickstart")+fmt.Sprintf(survivorSettings, version, "changing.bu"))
 	s.Write(t, "changing.bu", fmt.Sprintf(changingFile, "second"))
@@ -127,8 +128,8 @@ func (s *survivor) reimage(t *testing.T, version string, until node.Step) shell 
 	s.Succeed(t, "build", "-o", "rebuilt")
 	writeOver(t, s.machine, s.Path("rebuilt/quickstart.raw"))
 	boot := powerOn(t, s.machine)
-	require.Contains(t, boot.await(t, node.StepEtcdDisk, node.Done).Detail, "kept")
-	boot.await(t, until, node.Done)
+	require.Contains(t, boot.await(t, status.StepEtcdDisk, status.Done).Detail, "kept")
+	boot.await(t, until, status.Done)
 	s.requireEveryWrite(t, boot)
 	require.Equal(t, "generation\nsecond", boot.run(t, "ls /etc/site; cat /etc/site/generation"))
 	return boot
@@ -139,23 +140,23 @@ func TestNodeOutlivesPowerCutsAndAReimage(t *testing.T) {
 	s.cutDuringIgnition(t)
 
 	boot := powerOn(t, s.machine)
-	require.Contains(t, boot.await(t, node.StepEtcdDisk, node.Done).Detail, "formatted")
-	boot.await(t, node.StepNetwork, node.Started)
+	require.Contains(t, boot.await(t, status.StepEtcdDisk, status.Done).Detail, "formatted")
+	boot.await(t, status.StepNetwork, status.Started)
 	boot.CutPower()
 	require.False(t, boot.hasSaid("dns: done"))
 
 	boot = powerOn(t, s.machine)
-	boot.await(t, node.StepReady, node.Done)
-	boot.awaitSuccess(t, "grep seeded /var/mnt/mine/seed && ls "+node.SnapshotDir+"/*.db")
+	boot.await(t, status.StepReady, status.Done)
+	boot.awaitSuccess(t, "grep seeded /var/mnt/mine/seed && ls "+paths.SnapshotDir+"/*.db")
 	s.cutDuringWrites(t, boot)
 
 	boot = powerOn(t, s.machine)
-	boot.await(t, node.StepReady, node.Done)
+	boot.await(t, status.StepReady, status.Done)
 	s.requireEveryWrite(t, boot)
 	checkGarbageCollection(t, boot)
 	boot.CutPower()
 
-	s.reimage(t, "1.36", node.StepAPIServer)
+	s.reimage(t, "1.36", status.StepAPIServer)
 }
 
 // One image loses its pin, to show that the kubelet really collected.
@@ -166,7 +167,7 @@ func checkGarbageCollection(t *testing.T, boot shell) {
 	boot.run(t, "for name in $("+ctr+"images list | grep $("+ctr+"images list name==example.test/unpinned:1 | grep -o 'sha256:[0-9a-f]*') | cut -d' ' -f1); do "+
 		ctr+"images label $name io.cri-containerd.pinned= || exit; done")
 	// The kubelet takes the disk for full, and so removes every image that it may.
-	boot.run(t, `sed -i 's/^{/{"evictionHard": {"imagefs.available": "99%"}, "imageMinimumGCAge": "1s", /' `+node.ActiveKubeletConfig+" && systemctl restart kubelet")
+	boot.run(t, `sed -i 's/^{/{"evictionHard": {"imagefs.available": "99%"}, "imageMinimumGCAge": "1s", /' `+paths.ActiveKubeletConfig+" && systemctl restart kubelet")
 	boot.awaitSuccess(t, "! "+list+"| grep unpinned")
 	require.Equal(t, before, boot.run(t, list))
 	require.Equal(t, "unused", boot.run(t, "mkdir /run/m && "+ctr+"images mount --snapshotter erofs example.test/unused:1 /run/m >&2 && cat /run/m/name"))

@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/progress"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/config/catalog"
 )
 
 const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"

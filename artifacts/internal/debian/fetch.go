@@ -13,7 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
 )
 
 // Fetch returns the packages in the order of pins, downloading those that the cache lacks.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/tool"
 )
 
 // Mirrors are the URLs of Debian's two archives. Empty ones are the host's.

@@ -5,9 +5,9 @@ import (
 	"os"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
 )
 
 // Unpack returns the packages' files without running their scripts.

@@ -15,9 +15,9 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	"github.com/opencontainers/go-digest"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
 )
 
 // Client downloads into the cache.

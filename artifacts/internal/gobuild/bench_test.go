@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
 )
 

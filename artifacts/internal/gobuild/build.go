@@ -12,9 +12,9 @@ import (
 	"sync"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/toolbox"
 )
 
 // compileFlags keep paths and debug data out.

@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/toolbox"
 )
 
 // CompilerPackages make a C compiler whose headers and libraries are the image's.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/catalog"
+	"imgbuild/internal/config/catalog"
 )
 
 // The files in _programs belong to no module until a recipe is laid out, so the linter is run there.

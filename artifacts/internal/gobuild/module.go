@@ -14,9 +14,9 @@ import (
 	"golang.org/x/mod/sumdb/dirhash"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/tool"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/config/catalog"
 )
 
 // buildTags are the same for every recipe: Kubernetes' own, and containerd's

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"imgbuild"
-	"imgbuild/internal/catalog"
+	"imgbuild/internal/config/catalog"
 )
 
 // programs are main packages that need modules the root go.mod must not depend on.

@@ -16,7 +16,7 @@ import (
 	"github.com/google/renameio/v2"
 	"go.yaml.in/yaml/v3"
 
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/artifacts/internal/lock"
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/testkit"
 )
 

@@ -8,9 +8,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/imageref"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/imageref"
 )
 
 // Assemble makes an image with one layer for each tree. Layers stay

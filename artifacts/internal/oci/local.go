@@ -16,8 +16,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/opencontainers/go-digest"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/imageref"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
 )
 
 // The annotations that name an image in an OCI layout.

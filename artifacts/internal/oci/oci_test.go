@@ -22,8 +22,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/artifacts/internal/oci"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/imageref"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/testkit"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/opencontainers/go-digest"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/imageref"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
 )
 
 type registry struct {

@@ -13,16 +13,17 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"imgbuild/butane/internal/textual"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 //go:embed templates
 var templates embed.FS
 
 // Steps holds what each step applies.
-type Steps map[node.Step][]*kube.Object
+type Steps map[status.Step][]*kube.Object
 
 func fromTemplate[T any](name string, data T) ([]*kube.Object, error) {
 	text, err := textual.Render(templates, name, data)
@@ -35,16 +36,16 @@ func fromTemplate[T any](name string, data T) ([]*kube.Object, error) {
 // Objects renders the addons. Without the makers' manifest, an addon that needs it is left out.
 func Objects(s *spec.Spec, makersManifest []byte) (steps Steps, err error) {
 	steps = Steps{}
-	for step, file := range map[node.Step]string{node.StepAPIAccess: "api-access.yaml", node.StepKubeProxy: "kube-proxy.yaml", node.StepDNS: "dns.yaml"} {
+	for step, file := range map[status.Step]string{status.StepAPIAccess: "api-access.yaml", status.StepKubeProxy: "kube-proxy.yaml", status.StepDNS: "dns.yaml"} {
 		if steps[step], err = fromTemplate(file, s); err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	if steps[node.StepNetwork], err = network(s, makersManifest); err != nil {
+	if steps[status.StepNetwork], err = network(s, makersManifest); err != nil {
 		return nil, err
 	}
 	var accounts []rbacv1.Subject
-	for _, object := range slices.Concat(steps[node.StepKubeProxy], steps[node.StepNetwork], steps[node.StepDNS]) {
+	for _, object := range slices.Concat(steps[status.StepKubeProxy], steps[status.StepNetwork], steps[status.StepDNS]) {
 		err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
 			tolerateNodes(s, pod)
 			accounts = append(accounts, rbacv1.Subject{
@@ -57,11 +58,11 @@ func Objects(s *spec.Spec, makersManifest []byte) (steps Steps, err error) {
 			return nil, err
 		}
 	}
-	if steps[node.StepPodSecurity], err = podSecurity(s, accounts); err != nil {
+	if steps[status.StepPodSecurity], err = podSecurity(s, accounts); err != nil {
 		return nil, err
 	}
 	policies, manifests, problems := UserObjects(s)
-	steps[node.StepPodSecurity], steps[node.StepManifests] = append(steps[node.StepPodSecurity], policies...), manifests
+	steps[status.StepPodSecurity], steps[status.StepManifests] = append(steps[status.StepPodSecurity], policies...), manifests
 	if problems != nil {
 		return nil, problems
 	}
@@ -83,7 +84,7 @@ func podSecurity(s *spec.Spec, accounts []rbacv1.Subject) ([]*kube.Object, error
 
 // tolerateNodes lets an addon run on any node that the image can become.
 func tolerateNodes(s *spec.Spec, pod *corev1.PodSpec) {
-	taints := []corev1.Taint{{Key: node.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}}
+	taints := []corev1.Taint{{Key: components.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}}
 	if s.Kubernetes.CloudProvider.External {
 		taints = append(taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Effect: corev1.TaintEffectNoSchedule})
 	}
@@ -106,7 +107,7 @@ func markPerNodePods(o *kube.Object) error {
 	if o.GetKind() != "DaemonSet" {
 		return nil
 	}
-	return unstructured.SetNestedField(o.Object, o.GetName(), "spec", "template", "metadata", "annotations", node.AddonAnnotation)
+	return unstructured.SetNestedField(o.Object, o.GetName(), "spec", "template", "metadata", "annotations", components.AddonAnnotation)
 }
 
 func updateByRolling(o *kube.Object) error {

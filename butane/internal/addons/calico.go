@@ -11,11 +11,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/kube"
 )
 
 func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 )
 
 // manifest is edited as objects. An edit whose target is missing is an error.
@@ -78,7 +78,7 @@ func moveVolumePlugins(pod *corev1.PodSpec) {
 	for _, volume := range pod.Volumes {
 		if host := volume.HostPath; host != nil {
 			if rest, is := strings.CutPrefix(host.Path, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"); is {
-				host.Path = node.VolumePluginDir + rest
+				host.Path = paths.VolumePluginDir + rest
 			}
 		}
 	}
@@ -86,7 +86,7 @@ func moveVolumePlugins(pod *corev1.PodSpec) {
 
 func refuseWritesToUsr(pod *corev1.PodSpec) error {
 	for _, volume := range pod.Volumes {
-		if volume.HostPath == nil || !node.Within(volume.HostPath.Path, "/usr") || node.IsWritable(volume.HostPath.Path) {
+		if volume.HostPath == nil || !paths.Within(volume.HostPath.Path, "/usr") || paths.IsWritable(volume.HostPath.Path) {
 			continue
 		}
 		for _, c := range kube.Containers(pod) {

@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/kube"
 )
 
 func flannel(s *spec.Spec) ([]*kube.Object, error) {
@@ -49,7 +49,7 @@ func configureFlannel(s *spec.Spec, m manifest, configMap, daemonSet, container 
 		c.Env = []corev1.EnvVar{
 			field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP"),
 			// Not through the Service, so that flannel need not wait for kube-proxy.
-			{Name: "KUBERNETES_SERVICE_HOST", Value: node.Loopback.String()}, {Name: "KUBERNETES_SERVICE_PORT", Value: strconv.Itoa(node.APIProxyPort)},
+			{Name: "KUBERNETES_SERVICE_HOST", Value: endpoints.Loopback.String()}, {Name: "KUBERNETES_SERVICE_PORT", Value: strconv.Itoa(endpoints.APIProxyPort)},
 		}
 		c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{
 			HTTPGet: &corev1.HTTPGetAction{Host: "127.0.0.1", Port: intstr.FromInt(10260), Path: "/readyz"},

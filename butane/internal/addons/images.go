@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"imgbuild/internal/imageref"
-	"imgbuild/internal/kube"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/kube"
 )
 
 // Images lists what the objects' pods run, init containers included.

@@ -10,11 +10,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 // UserObjects reads the spec's policies and manifests.
@@ -124,8 +124,8 @@ func definitionsFirst(objects []*kube.Object) []*kube.Object {
 // refuseRepeats finds objects that would silently undo each other on every boot.
 func refuseRepeats(steps Steps) error {
 	var problems fault.Problems
-	seen := map[string]node.Step{}
-	for _, step := range node.AddonSteps {
+	seen := map[string]status.Step{}
+	for _, step := range status.AddonSteps {
 		for _, object := range steps[step] {
 			id := object.GroupVersionKind().Group + " " + kube.Describe(object)
 			if first, repeated := seen[id]; repeated {

@@ -6,14 +6,16 @@ import (
 	"slices"
 	"strconv"
 
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 )
 
 const admissionPlugins = "enable-admission-plugins"
 
-var loopback = node.Loopback.String()
+var loopback = endpoints.Loopback.String()
 
 // variable is filled in on the node.
 func variable(name string) string { return "$(" + name + ")" }
@@ -36,18 +38,20 @@ func (f flags) with(users map[string]string) (arguments []string) {
 }
 
 func etcdFlags() flags {
-	pair, ca := node.Etcd.Secret(node.Serving), node.Etcd.Secret(node.EtcdCA)
-	memberURL := func(port int) string { return fmt.Sprintf("https://%s:%d", variable(node.MemberAddressVariable), port) }
+	pair, ca := components.Etcd.Secret(components.Serving), components.Etcd.Secret(components.EtcdCA)
+	memberURL := func(port int) string {
+		return fmt.Sprintf("https://%s:%d", variable(components.MemberAddressVariable), port)
+	}
 	return flags{
-		"name":                        variable(node.NameVariable),
-		"data-dir":                    node.EtcdDir,
-		"listen-client-urls":          variable(node.ListenURLsVariable),
-		"advertise-client-urls":       memberURL(node.EtcdClientPort),
-		"listen-peer-urls":            memberURL(node.EtcdPeerPort),
-		"initial-advertise-peer-urls": memberURL(node.EtcdPeerPort),
-		"initial-cluster":             variable(node.MembersVariable),
-		"initial-cluster-state":       variable(node.ClusterStateVariable),
-		"initial-cluster-token":       variable(node.ClusterTokenVariable),
+		"name":                        variable(components.NameVariable),
+		"data-dir":                    paths.EtcdDir,
+		"listen-client-urls":          variable(components.ListenURLsVariable),
+		"advertise-client-urls":       memberURL(endpoints.EtcdClientPort),
+		"listen-peer-urls":            memberURL(endpoints.EtcdPeerPort),
+		"initial-advertise-peer-urls": memberURL(endpoints.EtcdPeerPort),
+		"initial-cluster":             variable(components.MembersVariable),
+		"initial-cluster-state":       variable(components.ClusterStateVariable),
+		"initial-cluster-token":       variable(components.ClusterTokenVariable),
 		"cert-file":                   pair,
 		"key-file":                    pair,
 		"trusted-ca-file":             ca,
@@ -60,36 +64,36 @@ func etcdFlags() flags {
 }
 
 func apiServerFlags(s *spec.Spec) flags {
-	secret := node.APIServer.Secret
+	secret := components.APIServer.Secret
 	f := flags{
-		"advertise-address":           variable(node.AddressVariable),
+		"advertise-address":           variable(components.AddressVariable),
 		"service-cluster-ip-range":    s.Kubernetes.ServiceCIDR.String(),
-		"tls-cert-file":               secret(node.Serving),
-		"tls-private-key-file":        secret(node.Serving),
-		"client-ca-file":              secret(node.ClusterCA),
+		"tls-cert-file":               secret(components.Serving),
+		"tls-private-key-file":        secret(components.Serving),
+		"client-ca-file":              secret(components.ClusterCA),
 		"authorization-mode":          "Node,RBAC",
 		admissionPlugins:              "NodeRestriction",
 		"enable-bootstrap-token-auth": "true",
 		"allow-privileged":            "true",
 		"profiling":                   "false",
 
-		"etcd-servers":               node.URL(node.Loopback, node.EtcdClientPort),
-		"etcd-cafile":                secret(node.EtcdCA),
-		"etcd-certfile":              secret(node.EtcdClient),
-		"etcd-keyfile":               secret(node.EtcdClient),
-		"encryption-provider-config": secret(node.EncryptionConfig),
+		"etcd-servers":               endpoints.URL(endpoints.Loopback, endpoints.EtcdClientPort),
+		"etcd-cafile":                secret(components.EtcdCA),
+		"etcd-certfile":              secret(components.EtcdClient),
+		"etcd-keyfile":               secret(components.EtcdClient),
+		"encryption-provider-config": secret(components.EncryptionConfig),
 
-		"kubelet-certificate-authority":   secret(node.ClusterCA),
-		"kubelet-client-certificate":      secret(node.Client),
-		"kubelet-client-key":              secret(node.Client),
+		"kubelet-certificate-authority":   secret(components.ClusterCA),
+		"kubelet-client-certificate":      secret(components.Client),
+		"kubelet-client-key":              secret(components.Client),
 		"kubelet-preferred-address-types": "InternalIP",
 
 		"service-account-issuer":           "https://kubernetes.default.svc." + s.Kubernetes.DNS.Domain,
-		"service-account-key-file":         secret(node.ServiceAccountKey),
-		"service-account-signing-key-file": secret(node.ServiceAccountKey),
+		"service-account-key-file":         secret(components.ServiceAccountKey),
+		"service-account-signing-key-file": secret(components.ServiceAccountKey),
 
-		"requestheader-client-ca-file":       secret(node.FrontProxyCA),
-		"requestheader-allowed-names":        node.FrontProxyUser,
+		"requestheader-client-ca-file":       secret(components.FrontProxyCA),
+		"requestheader-allowed-names":        components.FrontProxyUser,
 		"requestheader-username-headers":     "X-Remote-User",
 		"requestheader-group-headers":        "X-Remote-Group",
 		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
@@ -97,47 +101,47 @@ func apiServerFlags(s *spec.Spec) flags {
 	if s.Release.HasPodSecurityPolicy() {
 		f[admissionPlugins] += ",PodSecurityPolicy"
 	} else {
-		f["admission-control-config-file"] = node.AdmissionConfig
+		f["admission-control-config-file"] = paths.AdmissionConfig
 	}
 	if s.Kubernetes.Aggregation {
-		f["proxy-client-cert-file"], f["proxy-client-key-file"] = secret(node.FrontProxyClient), secret(node.FrontProxyClient)
+		f["proxy-client-cert-file"], f["proxy-client-key-file"] = secret(components.FrontProxyClient), secret(components.FrontProxyClient)
 		f["enable-aggregator-routing"] = "true"
 	}
 	return f
 }
 
 // clientFlags are shared by the controller manager and the scheduler.
-func clientFlags(c node.Component) flags {
+func clientFlags(c components.Component) flags {
 	return flags{
-		"kubeconfig":                c.Secret(node.Kubeconfig),
-		"authentication-kubeconfig": c.Secret(node.Kubeconfig),
-		"authorization-kubeconfig":  c.Secret(node.Kubeconfig),
+		"kubeconfig":                c.Secret(components.Kubeconfig),
+		"authentication-kubeconfig": c.Secret(components.Kubeconfig),
+		"authorization-kubeconfig":  c.Secret(components.Kubeconfig),
 		"bind-address":              loopback,
-		"tls-cert-file":             c.Secret(node.Serving),
-		"tls-private-key-file":      c.Secret(node.Serving),
+		"tls-cert-file":             c.Secret(components.Serving),
+		"tls-private-key-file":      c.Secret(components.Serving),
 		"profiling":                 "false",
-		"leader-elect":              variable(node.ElectVariable),
+		"leader-elect":              variable(components.ElectVariable),
 	}
 }
 
 func schedulerFlags() flags {
-	f := clientFlags(node.Scheduler)
-	f["config"] = node.SchedulerConfig
+	f := clientFlags(components.Scheduler)
+	f["config"] = paths.SchedulerConfig
 	return f
 }
 
 func controllerManagerFlags(s *spec.Spec) flags {
-	secret := node.ControllerManager.Secret
-	f := clientFlags(node.ControllerManager)
+	secret := components.ControllerManager.Secret
+	f := clientFlags(components.ControllerManager)
 	maps.Copy(f, flags{
 		"cluster-name":                     s.Name,
 		"allocate-node-cidrs":              "true",
 		"cluster-cidr":                     s.Kubernetes.PodCIDR.String(),
 		"service-cluster-ip-range":         s.Kubernetes.ServiceCIDR.String(),
-		"root-ca-file":                     secret(node.ClusterCA),
-		"cluster-signing-cert-file":        secret(node.ClusterCA),
-		"cluster-signing-key-file":         secret(node.SigningKey),
-		"service-account-private-key-file": secret(node.ServiceAccountKey),
+		"root-ca-file":                     secret(components.ClusterCA),
+		"cluster-signing-cert-file":        secret(components.ClusterCA),
+		"cluster-signing-key-file":         secret(components.SigningKey),
+		"service-account-private-key-file": secret(components.ServiceAccountKey),
 		"use-service-account-credentials":  "true",
 		"node-cidr-mask-size":              strconv.Itoa(s.Kubernetes.NodeMaskSize),
 	})

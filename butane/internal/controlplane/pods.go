@@ -10,42 +10,44 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"imgbuild/internal/catalog"
-	"imgbuild/internal/node"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/paths"
 )
 
 // Pods returns the control plane. The agent adds the variables that the flags refer to.
 func Pods(s *spec.Spec) []*corev1.Pod {
 	images, k := s.SystemImages(), s.Kubernetes
 
-	etcd := newPod(node.Etcd, images.Etcd.String(), catalog.EtcdProgram, etcdFlags(), k.Etcd, "100m")
-	mount(etcd, "data", node.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
+	etcd := newPod(components.Etcd, images.Etcd.String(), catalog.EtcdProgram, etcdFlags(), k.Etcd, "100m")
+	mount(etcd, "data", paths.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
 
-	kubernetes := func(c node.Component, f flags, users spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
+	kubernetes := func(c components.Component, f flags, users spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
 		pod := newPod(c, images.Hyperkube.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, users, cpu)
 		container := &pod.Spec.Containers[0]
 		container.StartupProbe = probe(port, healthPath, 10, 60)
 		container.LivenessProbe = probe(port, healthPath, 10, 8)
 		// For webhooks, OIDC issuers and cloud APIs.
-		mount(pod, "ca-certificates", node.CABundle, corev1.HostPathFile, true)
+		mount(pod, "ca-certificates", paths.CABundle, corev1.HostPathFile, true)
 		return pod
 	}
-	api := kubernetes(node.APIServer, apiServerFlags(s), k.APIServer, "250m", node.APIPort, "/livez")
-	api.Spec.Containers[0].ReadinessProbe = probe(node.APIPort, "/readyz", 5, 3)
+	api := kubernetes(components.APIServer, apiServerFlags(s), k.APIServer, "250m", endpoints.APIPort, "/livez")
+	api.Spec.Containers[0].ReadinessProbe = probe(endpoints.APIPort, "/readyz", 5, 3)
 	if !s.Release.HasPodSecurityPolicy() {
-		mount(api, "admission", node.AdmissionConfig, corev1.HostPathFile, true)
+		mount(api, "admission", paths.AdmissionConfig, corev1.HostPathFile, true)
 	}
-	manager := kubernetes(node.ControllerManager, controllerManagerFlags(s), k.ControllerManager, "200m", node.ControllerManagerPort, "/healthz")
+	manager := kubernetes(components.ControllerManager, controllerManagerFlags(s), k.ControllerManager, "200m", endpoints.ControllerManagerPort, "/healthz")
 	if k.CloudProvider.Config != "" {
-		mount(manager, "cloud-config", node.CloudConfig, corev1.HostPathFile, true)
+		mount(manager, "cloud-config", paths.CloudConfig, corev1.HostPathFile, true)
 	}
-	scheduler := kubernetes(node.Scheduler, schedulerFlags(), k.Scheduler, "100m", node.SchedulerPort, "/healthz")
-	mount(scheduler, "config", node.SchedulerConfig, corev1.HostPathFile, true)
+	scheduler := kubernetes(components.Scheduler, schedulerFlags(), k.Scheduler, "100m", endpoints.SchedulerPort, "/healthz")
+	mount(scheduler, "config", paths.SchedulerConfig, corev1.HostPathFile, true)
 	return []*corev1.Pod{etcd, api, manager, scheduler}
 }
 
-func newPod(c node.Component, image, program string, f flags, users spec.Component, cpu string) *corev1.Pod {
+func newPod(c components.Component, image, program string, f flags, users spec.Component, cpu string) *corev1.Pod {
 	command := append([]string{program}, f.with(users.Flags)...)
 	pod := &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},

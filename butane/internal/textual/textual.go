@@ -9,14 +9,16 @@ import (
 	"strings"
 	"text/template"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 var functions = template.FuncMap{
 	"value": value, "argument": argument,
-	"proxiedAPI":      func() string { return node.ProxiedAPI },
-	"volumePluginDir": func() string { return node.VolumePluginDir },
-	"joinGroup":       func() string { return node.JoinGroup },
+	"proxiedAPI":      func() string { return endpoints.ProxiedAPI },
+	"volumePluginDir": func() string { return paths.VolumePluginDir },
+	"joinGroup":       func() string { return nodeconf.JoinGroup },
 }
 
 // Render fills in templates/name. Whatever a user wrote must go through the

@@ -8,8 +8,8 @@ import (
 	"github.com/coreos/vcontext/report"
 	"go.yaml.in/yaml/v3"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/yamlfile"
 )
 
 // origins leads from a place in the text that Butane was given to the one in the user's file.

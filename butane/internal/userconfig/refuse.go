@@ -7,9 +7,9 @@ import (
 
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/node"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/paths"
 )
 
 const onlyInNodeConfig = "Ignition honours this only in a node config, not in an image's"
@@ -39,10 +39,10 @@ func (f File) refusedEntries() (problems fault.Problems) {
 	storage := f.Config.Storage
 	for _, entry := range Entries(f.Config) {
 		switch {
-		case !node.IsWritable(entry.Path):
+		case !paths.IsWritable(entry.Path):
 			problems.Addf(f.At(entry.Path), "%s would land on the read-only root; the writable folders are %s",
-				entry.Path, strings.Join(node.WritableDirs(), ", "))
-		case node.Within(entry.Path, node.StateDir):
+				entry.Path, strings.Join(paths.WritableDirs(), ", "))
+		case paths.Within(entry.Path, paths.StateDir):
 			problems.Addf(f.At(entry.Path), "%s is in the node agent's own folder; choose another", entry.Path)
 		}
 	}
@@ -92,8 +92,8 @@ func (f File) refuseFilesystem(problems *fault.Problems, filesystem types.Filesy
 	if filesystem.Path == nil || *filesystem.Path == "" {
 		return
 	}
-	if at := *filesystem.Path; !strings.HasPrefix(at, "/var/") || node.Within(node.StateDir, at) || node.Within(at, node.StateDir) {
-		problems.Addf(f.At(at), "a file system cannot be mounted on %s; use a folder below /var, such as /var/mnt/data or %s", at, node.EtcdDir)
+	if at := *filesystem.Path; !strings.HasPrefix(at, "/var/") || paths.Within(paths.StateDir, at) || paths.Within(at, paths.StateDir) {
+		problems.Addf(f.At(at), "a file system cannot be mounted on %s; use a folder below /var, such as /var/mnt/data or %s", at, paths.EtcdDir)
 	}
 }
 

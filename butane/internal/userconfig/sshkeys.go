@@ -7,8 +7,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/crypto/ssh"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/yamlfile"
 )
 
 // tidySSHKeys reads the files of keys itself, since Butane takes them only as clean UTF-8 below the file's own folder.

@@ -16,8 +16,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"go.yaml.in/yaml/v3"
 
-	"imgbuild/internal/fault"
-	"imgbuild/internal/yamlfile"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/yamlfile"
 )
 
 // File is one translated Butane file.

@@ -12,8 +12,9 @@ import (
 	"imgbuild/firstboot/internal/cluster"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 )
 
 // errUsage ends the program with exit code 2, once the usage has been shown.
@@ -50,11 +51,11 @@ func printKubeconfig(_ context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	kubeconfig, err := os.ReadFile(node.AdminKubeconfig)
+	kubeconfig, err := os.ReadFile(paths.AdminKubeconfig)
 	if err != nil {
 		return fmt.Errorf("this takes root, on a controller: %w", err)
 	}
-	url := node.URL(me.Address, node.APIPort)
+	url := endpoints.URL(me.Address, endpoints.APIPort)
 	if *server != "" {
 		url = "https://" + strings.TrimPrefix(*server, "https://")
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 type closeWatcher struct {
@@ -39,9 +39,9 @@ func TestClientsAreMovedOnlyToSomethingBetter(t *testing.T) {
 
 func TestOrderOfServers(t *testing.T) {
 	one, two := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
-	both := []node.Controller{{Address: one}, {Address: two}}
-	require.Equal(t, []string{"127.0.0.1:6443"}, servers(node.Membership{}))
+	both := []nodeconf.Controller{{Address: one}, {Address: two}}
+	require.Equal(t, []string{"127.0.0.1:6443"}, servers(nodeconf.Membership{}))
 	require.Equal(t, []string{"127.0.0.1:6443", "192.0.2.2:6443", "lb.test:443"},
-		servers(node.Membership{Role: node.ControllerRole, Address: one, Controllers: both, Endpoint: "lb.test:443"}))
-	require.ElementsMatch(t, []string{"192.0.2.1:6443", "192.0.2.2:6443"}, servers(node.Membership{Role: node.WorkerRole, Controllers: both, Endpoint: "192.0.2.1:6443"}))
+		servers(nodeconf.Membership{Role: nodeconf.ControllerRole, Address: one, Controllers: both, Endpoint: "lb.test:443"}))
+	require.ElementsMatch(t, []string{"192.0.2.1:6443", "192.0.2.2:6443"}, servers(nodeconf.Membership{Role: nodeconf.WorkerRole, Controllers: both, Endpoint: "192.0.2.1:6443"}))
 }

@@ -13,27 +13,28 @@ import (
 	"slices"
 	"time"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 // Run serves on the node's loopback, for the cluster in its node config.
 func Run(ctx context.Context) error {
-	membership, err := node.ReadMembership("")
+	membership, err := nodeconf.ReadMembership("")
 	if err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", netip.AddrPortFrom(node.Loopback, node.APIProxyPort).String())
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", netip.AddrPortFrom(endpoints.Loopback, endpoints.APIProxyPort).String())
 	if err != nil {
 		return err
 	}
-	proxy := Proxy{Servers: servers(membership), HasHome: membership.Role != node.WorkerRole, Check: readiness(membership)}
+	proxy := Proxy{Servers: servers(membership), HasHome: membership.Role != nodeconf.WorkerRole, Check: readiness(membership)}
 	return proxy.Serve(ctx, listener)
 }
 
 // servers starts with the node's own, and spreads workers over the controllers.
 // The endpoint comes last, and still serves if every address has changed.
-func servers(m node.Membership) (all []string) {
-	at := func(address netip.Addr) string { return netip.AddrPortFrom(address, node.APIPort).String() }
+func servers(m nodeconf.Membership) (all []string) {
+	at := func(address netip.Addr) string { return netip.AddrPortFrom(address, endpoints.APIPort).String() }
 	endpointIsController := false
 	for _, controller := range m.Controllers {
 		endpointIsController = endpointIsController || at(controller.Address) == m.Endpoint
@@ -45,13 +46,13 @@ func servers(m node.Membership) (all []string) {
 	if len(all) > 0 && !endpointIsController {
 		all = append(all, m.Endpoint)
 	}
-	if m.Role != node.WorkerRole {
-		all = slices.Insert(all, 0, at(node.Loopback))
+	if m.Role != nodeconf.WorkerRole {
+		all = slices.Insert(all, 0, at(endpoints.Loopback))
 	}
 	return all
 }
 
-func readiness(m node.Membership) func(context.Context, string) error {
+func readiness(m nodeconf.Membership) func(context.Context, string) error {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(m.CA))
 	if m.Keys != nil {

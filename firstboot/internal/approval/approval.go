@@ -14,13 +14,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
 )
 
 // Run decides until ctx ends. Every controller does, and the first to write wins.
 func Run(ctx context.Context, me identity.Node) error {
-	client, err := kube.ConnectFile(node.Admin.Secret(node.AgentKubeconfig))
+	client, err := kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig))
 	if err != nil {
 		return err
 	}

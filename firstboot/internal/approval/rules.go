@@ -15,9 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/pki"
 )
 
 type request = certificatesv1.CertificateSigningRequest
@@ -31,7 +32,7 @@ type rules struct {
 // isOurs leaves to others what is not from a node or a holder of the join token, or not for a kubelet.
 func isOurs(r request) bool {
 	forKubelet := r.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName || r.Spec.SignerName == certificatesv1.KubeletServingSignerName
-	return forKubelet && (slices.Contains(r.Spec.Groups, node.JoinGroup) || slices.Contains(r.Spec.Groups, node.NodesGroup))
+	return forKubelet && (slices.Contains(r.Spec.Groups, nodeconf.JoinGroup) || slices.Contains(r.Spec.Groups, components.NodesGroup))
 }
 
 // judge returns the node that a request is for, and the reason to deny it, if any.
@@ -44,9 +45,9 @@ func (r rules) judge(csr request) (name string, objection error) {
 	if err != nil {
 		return "", err
 	}
-	name, isNode := strings.CutPrefix(asked.Subject.CommonName, node.NodeUserPrefix)
+	name, isNode := strings.CutPrefix(asked.Subject.CommonName, components.NodeUserPrefix)
 	switch {
-	case !isNode || !slices.Equal(asked.Subject.Organization, []string{node.NodesGroup}) || len(asked.EmailAddresses)+len(asked.URIs) > 0:
+	case !isNode || !slices.Equal(asked.Subject.Organization, []string{components.NodesGroup}) || len(asked.EmailAddresses)+len(asked.URIs) > 0:
 		return name, errors.New("it does not ask for a node's identity alone")
 	case validation.IsDNS1123Subdomain(name) != nil || r.isReserved(name):
 		return name, fmt.Errorf("a worker cannot be called %q; give it another host name", name)
@@ -68,10 +69,10 @@ func (r rules) find(name string) (corev1.Node, bool) {
 
 // judgeJoining keeps the token, which all workers share, from opening a node that exists.
 func (r rules) judgeJoining(csr request, name string, asked *x509.CertificateRequest) error {
-	if !slices.Contains(csr.Spec.Groups, node.JoinGroup) || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
+	if !slices.Contains(csr.Spec.Groups, nodeconf.JoinGroup) || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
 		return fmt.Errorf("%s may not ask for this on behalf of %s", csr.Spec.Username, name)
 	}
-	if holder, taken := r.find(name); taken && holder.Annotations[node.KeyAnnotation] != pki.Fingerprint(asked.RawSubjectPublicKeyInfo) {
+	if holder, taken := r.find(name); taken && holder.Annotations[nodeconf.KeyAnnotation] != pki.Fingerprint(asked.RawSubjectPublicKeyInfo) {
 		return fmt.Errorf("another machine is the node %s; if this one replaces it, run `kubectl delete node %[1]s`", name)
 	}
 	return nil

@@ -15,8 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/pki"
 )
 
 func nodeWith(name string, ready corev1.ConditionStatus, addresses ...string) corev1.Node {
@@ -30,7 +32,7 @@ func nodeWith(name string, ready corev1.ConditionStatus, addresses ...string) co
 
 func servingRequest(t *testing.T, name, host string) request {
 	t.Helper()
-	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: node.NodeUserPrefix + name, Organization: []string{node.NodesGroup}}}
+	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + name, Organization: []string{components.NodesGroup}}}
 	if address := net.ParseIP(host); address != nil {
 		template.IPAddresses = []net.IP{address}
 	} else {
@@ -43,7 +45,7 @@ func servingRequest(t *testing.T, name, host string) request {
 	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
 	require.NoError(t, err)
 	return request{Spec: certificatesv1.CertificateSigningRequestSpec{
-		Username: node.NodeUserPrefix + name, Groups: []string{node.NodesGroup}, SignerName: certificatesv1.KubeletServingSignerName,
+		Username: components.NodeUserPrefix + name, Groups: []string{components.NodesGroup}, SignerName: certificatesv1.KubeletServingSignerName,
 		Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
 	}}
 }
@@ -51,8 +53,8 @@ func servingRequest(t *testing.T, name, host string) request {
 // Each host is in the worker's own status, as it would be if the worker lied there.
 func TestWorkerGetsNoCertificateForWhatIsNotItsOwn(t *testing.T) {
 	controller := identity.Node{
-		Cluster:    node.Cluster{Domain: "cluster.local", ServiceCIDR: netip.MustParsePrefix("10.96.0.0/16"), APIServerNames: []string{"*.api.test", "203.0.113.9"}},
-		Membership: node.Membership{Endpoint: "k8s.test:6443", Controllers: []node.Controller{{Name: "cp1", Address: netip.MustParseAddr("192.0.2.11")}}},
+		Cluster:    clusterconf.Cluster{Domain: "cluster.local", ServiceCIDR: netip.MustParsePrefix("10.96.0.0/16"), APIServerNames: []string{"*.api.test", "203.0.113.9"}},
+		Membership: nodeconf.Membership{Endpoint: "k8s.test:6443", Controllers: []nodeconf.Controller{{Name: "cp1", Address: netip.MustParseAddr("192.0.2.11")}}},
 	}
 	const clusters, neighbours = "belongs to the cluster itself", "belongs to the node w2"
 	for host, want := range map[string]string{
@@ -77,7 +79,7 @@ func TestWorkerGetsNoCertificateForWhatIsNotItsOwn(t *testing.T) {
 func TestNodeGetsNoCertificateForAnother(t *testing.T) {
 	for _, signer := range []string{certificatesv1.KubeletServingSignerName, certificatesv1.KubeAPIServerClientKubeletSignerName} {
 		csr := servingRequest(t, "w2", "w2")
-		csr.Spec.Username, csr.Spec.SignerName = node.NodeUserPrefix+"w1", signer
+		csr.Spec.Username, csr.Spec.SignerName = components.NodeUserPrefix+"w1", signer
 		_, objection := rules{}.judge(csr)
 		require.ErrorContains(t, objection, "system:node:w1 may not ask")
 	}

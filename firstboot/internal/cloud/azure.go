@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/status"
 )
 
 const wireServer = "http://168.63.129.16"
@@ -36,7 +36,7 @@ func readAzure(ctx context.Context) (launch Launch, err error) {
 
 // ReportReady keeps Azure from failing the deployment. It takes the provisioning disc away, so it comes after Ignition.
 func ReportReady(ctx context.Context) error {
-	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepAzureReady, Run: func(ctx context.Context, progress *steps.Progress) error {
+	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepAzureReady, Run: func(ctx context.Context, progress *steps.Progress) error {
 		return progress.Await(ctx, "Azure's WireServer", reportReady)
 	}})
 }

@@ -12,23 +12,23 @@ import (
 	"time"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/platforms"
 )
 
 const metadataService = "http://169.254.169.254"
 
 // Detect goes by the DMI strings.
-func Detect() node.Platform {
+func Detect() platforms.Platform {
 	const azureAssetTag = "7783-7084-3265-9085-8269-3286-77"
 	switch vendor := host.ReadLine("/sys/class/dmi/id/sys_vendor"); {
 	case vendor == "Amazon EC2":
-		return node.AWS
+		return platforms.AWS
 	case host.ReadLine("/sys/class/dmi/id/chassis_asset_tag") == azureAssetTag:
-		return node.Azure
+		return platforms.Azure
 	case vendor == "QEMU":
-		return node.QEMU
+		return platforms.QEMU
 	}
-	return node.Metal
+	return platforms.Metal
 }
 
 // Launch is what a machine was given when it was created.
@@ -40,8 +40,8 @@ type Launch struct {
 }
 
 // ReadLaunch asks the metadata service of a cloud.
-func ReadLaunch(ctx context.Context, platform node.Platform) (launch Launch, err error) {
-	if platform == node.AWS {
+func ReadLaunch(ctx context.Context, platform platforms.Platform) (launch Launch, err error) {
+	if platform == platforms.AWS {
 		launch, err = readAWS(ctx)
 	} else {
 		launch, err = readAzure(ctx)
@@ -64,8 +64,8 @@ func hostName(given string) string {
 }
 
 // TimeServer is the cloud's own, if the platform is one.
-func TimeServer(platform node.Platform) string {
-	return map[node.Platform]string{node.AWS: "169.254.169.123", node.Azure: "time.windows.com"}[platform]
+func TimeServer(platform platforms.Platform) string {
+	return map[platforms.Platform]string{platforms.AWS: "169.254.169.123", platforms.Azure: "time.windows.com"}[platform]
 }
 
 var errNotFound = errors.New("404 Not Found")

@@ -13,17 +13,18 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/status"
 )
 
 // Prepare does what must come before the kubelet.
 func Prepare(ctx context.Context) error {
 	// The last boot's pods must not start before their disk and their peers have been checked.
-	if err := staticpods.Deactivate(node.ControlPlane...); err != nil {
+	if err := staticpods.Deactivate(components.ControlPlane...); err != nil {
 		return err
 	}
 	var me identity.Node
-	err := steps.Run(ctx, steps.Console, steps.Step{Name: node.StepCertificates, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
+	err := steps.Run(ctx, steps.Console, steps.Step{Name: status.StepCertificates, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
 		if me, err = identity.Settle(ctx, progress); err != nil {
 			return err
 		}
@@ -45,7 +46,7 @@ func Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepEtcdDisk, Run: member.MountDisk})
+	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepEtcdDisk, Run: member.MountDisk})
 }
 
 func issueCertificates(me identity.Node) error {
@@ -67,10 +68,10 @@ func Renew(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: node.StepCertificates, Run: worker.Renew})
+		return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: status.StepCertificates, Run: worker.Renew})
 	}
-	serving := host.ReadLine(node.Kubelet.Secret(node.Serving))
-	if err := issueCertificates(me); err != nil || serving == host.ReadLine(node.Kubelet.Secret(node.Serving)) || !host.Exists("/run/systemd/system") {
+	serving := host.ReadLine(components.Kubelet.Secret(components.Serving))
+	if err := issueCertificates(me); err != nil || serving == host.ReadLine(components.Kubelet.Secret(components.Serving)) || !host.Exists("/run/systemd/system") {
 		return err
 	}
 	// Every other program takes up its new files by itself, but a kubelet before 1.32 does not. Pods keep running.

@@ -11,16 +11,17 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/join"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/join"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 type bootstrap struct {
 	me     identity.Node
 	client *kube.Client
 	// objects is what this image ships.
-	objects map[node.Step][]*kube.Object
+	objects map[status.Step][]*kube.Object
 	record  record
 }
 
@@ -33,18 +34,18 @@ func Bootstrap(ctx context.Context) (err error) {
 		return err
 	}
 	if b.me.IsWorker() {
-		if b.client, err = kube.ConnectFile(node.Kubelet.Secret(node.Kubeconfig)); err != nil {
+		if b.client, err = kube.ConnectFile(components.Kubelet.Secret(components.Kubeconfig)); err != nil {
 			return err
 		}
-		return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepReady, Run: b.awaitWorker})
+		return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepReady, Run: b.awaitWorker})
 	}
-	if b.client, err = kube.ConnectFile(node.Admin.Secret(node.AgentKubeconfig)); err != nil {
+	if b.client, err = kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig)); err != nil {
 		return err
 	}
 	var all []steps.Step
-	for _, name := range node.AddonSteps {
+	for _, name := range status.AddonSteps {
 		all = append(all, steps.Step{Name: name, Run: func(ctx context.Context, progress *steps.Progress) error {
-			if name == node.AddonSteps[0] {
+			if name == status.AddonSteps[0] {
 				if err := b.begin(ctx, progress); err != nil {
 					return err
 				}
@@ -52,7 +53,7 @@ func Bootstrap(ctx context.Context) (err error) {
 			return b.apply(ctx, progress, name)
 		}})
 	}
-	return steps.Run(ctx, steps.Console, append(all, steps.Step{Name: node.StepReady, Run: b.awaitReady})...)
+	return steps.Run(ctx, steps.Console, append(all, steps.Step{Name: status.StepReady, Run: b.awaitReady})...)
 }
 
 func (b *bootstrap) begin(ctx context.Context, progress *steps.Progress) error {
@@ -71,8 +72,8 @@ func (b *bootstrap) begin(ctx context.Context, progress *steps.Progress) error {
 }
 
 func (b *bootstrap) readObjects() error {
-	b.objects = map[node.Step][]*kube.Object{}
-	for _, step := range node.AddonSteps {
+	b.objects = map[status.Step][]*kube.Object{}
+	for _, step := range status.AddonSteps {
 		data, err := os.ReadFile(step.ObjectsFile())
 		if err != nil {
 			return err
@@ -84,13 +85,13 @@ func (b *bootstrap) readObjects() error {
 	return nil
 }
 
-func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step node.Step) error {
+func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step status.Step) error {
 	if b.isOutdated() {
 		progress.Note("skipped: the cluster has a newer image's addons; to apply these, build with a higher `revision`")
 		return nil
 	}
 	for _, object := range b.objects[step] {
-		if b.me.Settings.SlowMachine && step != node.StepManifests {
+		if b.me.Settings.SlowMachine && step != status.StepManifests {
 			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { staticpods.AdaptToSlowMachine(pod); return nil }); err != nil {
 				return err
 			}
@@ -102,7 +103,7 @@ func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step no
 		}
 	}
 	progress.Note(fmt.Sprintf("%d applied", len(b.objects[step])))
-	if step != node.AddonSteps[len(node.AddonSteps)-1] {
+	if step != status.AddonSteps[len(status.AddonSteps)-1] {
 		return nil
 	}
 	return progress.Await(ctx, "the removal of dropped objects", func(ctx context.Context) error { return b.prune(ctx, progress) })

@@ -5,15 +5,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
 )
 
 func TestWhichImageIsTheOlder(t *testing.T) {
-	edition := func(revision int, kubernetes, hash string) node.Edition {
-		return node.Edition{Revision: revision, Kubernetes: kubernetes, Hash: hash}
+	edition := func(revision int, kubernetes, hash string) clusterconf.AddonsVersion {
+		return clusterconf.AddonsVersion{Revision: revision, Kubernetes: kubernetes, Hash: hash}
 	}
-	cluster := record{Editions: []node.Edition{edition(1, "v1.36.10", "a"), edition(1, "v1.36.10", "b")}}
-	for image, older := range map[node.Edition]bool{
+	cluster := record{Editions: []clusterconf.AddonsVersion{edition(1, "v1.36.10", "a"), edition(1, "v1.36.10", "b")}}
+	for image, older := range map[clusterconf.AddonsVersion]bool{
 		edition(1, "v1.36.10", "b"): false,
 		edition(1, "v1.36.10", "a"): true,
 		edition(1, "v1.36.10", "c"): false,

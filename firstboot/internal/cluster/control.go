@@ -15,8 +15,9 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 // Control runs a controller's part in the cluster until ctx ends. It alone starts the static pods.
@@ -61,15 +62,15 @@ func pause(ctx context.Context) {
 
 func startControlPlane(ctx context.Context, member *etcd.Member) error {
 	return steps.Run(ctx, steps.Console,
-		steps.Step{Name: node.StepEtcd, Run: member.Settle},
-		steps.Step{Name: node.StepAPIServer, Run: func(ctx context.Context, progress *steps.Progress) error {
+		steps.Step{Name: status.StepEtcd, Run: member.Settle},
+		steps.Step{Name: status.StepAPIServer, Run: func(ctx context.Context, progress *steps.Progress) error {
 			return startAPIServer(ctx, progress, member.Node)
 		}})
 }
 
 func startAPIServer(ctx context.Context, progress *steps.Progress, me identity.Node) error {
-	client, err := kube.ConnectFile(node.Admin.Secret(node.AgentKubeconfig))
-	if err = errors.Join(err, staticpods.Activate(me, node.APIServer)); err != nil {
+	client, err := kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig))
+	if err = errors.Join(err, staticpods.Activate(me, components.APIServer)); err != nil {
 		return err
 	}
 	err = progress.Await(ctx, "the API server", func(ctx context.Context) error {
@@ -88,5 +89,5 @@ func startAPIServer(ctx context.Context, progress *steps.Progress, me identity.N
 		return err
 	}
 	// Only now: these exit when the API server is not up, and then sit in the kubelet's back-off.
-	return errors.Join(staticpods.Activate(me, node.ControllerManager), staticpods.Activate(me, node.Scheduler))
+	return errors.Join(staticpods.Activate(me, components.ControllerManager), staticpods.Activate(me, components.Scheduler))
 }

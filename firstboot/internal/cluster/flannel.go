@@ -9,7 +9,7 @@ import (
 	"github.com/joho/godotenv"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
 )
 
 const flannelCNI = `{
@@ -28,7 +28,7 @@ const flannelCNI = `{
 // WriteFlannelCNI turns flannel's lease into a config for the bridge plugin,
 // which is all that flannel's own CNI plugin would do, for every pod anew.
 func WriteFlannelCNI(context.Context) error {
-	cluster, err := node.ReadCluster("")
+	cluster, err := clusterconf.ReadCluster("")
 	if err != nil {
 		return err
 	}

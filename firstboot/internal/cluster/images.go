@@ -5,24 +5,26 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 // RegisterImages tells containerd of the baked images. The archive has no
 // layers: containerd finds each in its layer cache and mounts it from there.
 func RegisterImages(ctx context.Context) error {
-	return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepImages, Run: importArchive})
+	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepImages, Run: importArchive})
 }
 
 func importArchive(ctx context.Context, _ *steps.Progress) error {
-	boot, err := node.ParseBoot(host.ReadLine("/proc/cmdline"))
+	boot, err := cmdline.ParseBoot(host.ReadLine("/proc/cmdline"))
 	if err != nil {
 		return err
 	}
 	err = host.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform=linux/amd64",
-		"--label=io.cri-containerd.pinned=pinned", node.ImageArchive)
+		"--label=io.cri-containerd.pinned=pinned", paths.ImageArchive)
 	if err != nil {
 		return err
 	}
-	return host.Mark(node.ContainerdMarker, boot.ImageID)
+	return host.Mark(paths.ContainerdMarker, boot.ImageID)
 }

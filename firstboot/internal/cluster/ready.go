@@ -16,8 +16,9 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 // awaitReady trusts only what was reported in this boot: after a power cut the
@@ -30,7 +31,7 @@ func (b *bootstrap) awaitReady(ctx context.Context, progress *steps.Progress) er
 		return err
 	}
 	for _, addon := range b.record.Objects {
-		isSystem := slices.Contains([]node.Step{node.StepKubeProxy, node.StepNetwork, node.StepDNS}, addon.Step)
+		isSystem := slices.Contains([]status.Step{status.StepKubeProxy, status.StepNetwork, status.StepDNS}, addon.Step)
 		if !isSystem || addon.Kind != "DaemonSet" && addon.Kind != "Deployment" {
 			continue
 		}
@@ -55,7 +56,7 @@ func (b *bootstrap) nodeReady(ctx context.Context) error {
 
 // labelNode sets what NodeRestriction forbids the kubelet to.
 func (b *bootstrap) labelNode(ctx context.Context) error {
-	labels := map[string]string{node.ControlPlaneRole: ""}
+	labels := map[string]string{components.ControlPlaneRole: ""}
 	maps.Copy(labels, b.me.Cluster.NodeLabels)
 	return b.client.MarkNode(ctx, b.me.Name, labels, nil)
 }

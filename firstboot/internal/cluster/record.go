@@ -13,8 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 const (
@@ -29,19 +30,19 @@ const (
 type record struct {
 	Version int `json:"version"`
 	// Editions ends with the one in force.
-	Editions []node.Edition `json:"editions"`
-	Objects  []reference    `json:"objects"`
+	Editions []clusterconf.AddonsVersion `json:"editions"`
+	Objects  []reference                 `json:"objects"`
 
 	// resourceVersion makes a write fail if another controller's came between.
 	resourceVersion string
 }
 
 type reference struct {
-	Step       node.Step `json:"step"`
-	APIVersion string    `json:"apiVersion"`
-	Kind       string    `json:"kind"`
-	Namespace  string    `json:"namespace,omitempty"`
-	Name       string    `json:"name"`
+	Step       status.Step `json:"step"`
+	APIVersion string      `json:"apiVersion"`
+	Kind       string      `json:"kind"`
+	Namespace  string      `json:"namespace,omitempty"`
+	Name       string      `json:"name"`
 }
 
 func (r reference) object() *kube.Object {
@@ -55,7 +56,7 @@ func (r reference) object() *kube.Object {
 
 // supersedes is true if the cluster has moved on from an edition. Builds carry no
 // date, so between equal versions the one that the cluster saw first is the older.
-func (r record) supersedes(edition node.Edition) bool {
+func (r record) supersedes(edition clusterconf.AddonsVersion) bool {
 	if len(r.Editions) == 0 {
 		return false
 	}
@@ -64,14 +65,14 @@ func (r record) supersedes(edition node.Edition) bool {
 	return order < 0 || edition != current && slices.Contains(r.Editions, edition)
 }
 
-func stamp(object *kube.Object, edition node.Edition) {
+func stamp(object *kube.Object, edition clusterconf.AddonsVersion) {
 	meta := metav1.ObjectMeta{Annotations: object.GetAnnotations()}
 	metav1.SetMetaDataAnnotation(&meta, editionAnnotation, edition.Hash)
 	object.SetAnnotations(meta.Annotations)
 }
 
 func (b *bootstrap) shipped() (references []reference) {
-	for _, step := range node.AddonSteps {
+	for _, step := range status.AddonSteps {
 		for _, o := range b.objects[step] {
 			references = append(references, reference{step, o.GetAPIVersion(), o.GetKind(), o.GetNamespace(), o.GetName()})
 		}

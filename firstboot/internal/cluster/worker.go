@@ -11,8 +11,10 @@ import (
 	"imgbuild/firstboot/internal/credentials"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 // awaitWorker has only the kubelet's credentials, which show it nothing but its own node and pods.
@@ -27,10 +29,10 @@ func (b *bootstrap) awaitWorker(ctx context.Context, progress *steps.Progress) e
 	}
 	labels, _ := b.me.Cluster.WorkerLabels()
 	if pool := b.me.Membership.Pool; pool != "" {
-		labels[node.PoolLabel] = pool
+		labels[nodeconf.PoolLabel] = pool
 	}
 	err = progress.Await(ctx, "the node to register", func(ctx context.Context) error {
-		return b.client.MarkNode(ctx, b.me.Name, labels, map[string]string{node.KeyAnnotation: fingerprint})
+		return b.client.MarkNode(ctx, b.me.Name, labels, map[string]string{nodeconf.KeyAnnotation: fingerprint})
 	})
 	if err != nil {
 		return err
@@ -48,7 +50,7 @@ func (b *bootstrap) awaitWorker(ctx context.Context, progress *steps.Progress) e
 }
 
 func hasServingCertificate(context.Context) error {
-	if !host.Exists(node.KubeletServingCertificate) {
+	if !host.Exists(paths.KubeletServingCertificate) {
 		return errors.New("none was approved; `kubectl get csr -o yaml` says why")
 	}
 	return nil
@@ -62,7 +64,7 @@ func (b *bootstrap) ownAddonsReady(ctx context.Context) error {
 		return err
 	}
 	addons := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return pod.Annotations[node.AddonAnnotation] == "" || pod.DeletionTimestamp != nil
+		return pod.Annotations[components.AddonAnnotation] == "" || pod.DeletionTimestamp != nil
 	})
 	if len(addons) == 0 {
 		return errors.New("kube-proxy has no pod here yet")

@@ -13,8 +13,9 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/pki"
 )
 
 // Issuer writes credentials for one controller.
@@ -54,9 +55,9 @@ type certificate struct {
 	id     pki.Identity
 }
 
-func (i Issuer) server(component node.Component, more ...string) pki.Identity {
+func (i Issuer) server(component components.Component, more ...string) pki.Identity {
 	id := pki.Identity{Name: string(component)}
-	names := append([]string{i.Name, i.Address.String(), "localhost", node.Loopback.String()}, more...)
+	names := append([]string{i.Name, i.Address.String(), "localhost", endpoints.Loopback.String()}, more...)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if address, err := netip.ParseAddr(name); err == nil {
@@ -76,21 +77,21 @@ func (i Issuer) certificates(k *pki.Keys) []certificate {
 	for _, address := range i.OtherAddresses {
 		apiNames = append(apiNames, address.String())
 	}
-	member := i.server(node.Etcd)
+	member := i.server(components.Etcd)
 	member.Client = true // to its peers
 	return []certificate{
-		{node.Etcd.Secret(node.Serving), k.Etcd, member},
-		{node.APIServer.Secret(node.Serving), k.Cluster, i.server(node.APIServer, apiNames...)},
-		{node.APIServer.Secret(node.Client), k.Cluster, client(node.APIServerUser)},
-		{node.APIServer.Secret(node.EtcdClient), k.Etcd, client(node.APIServerUser)},
-		{node.APIServer.Secret(node.FrontProxyClient), k.FrontProxy, client(node.FrontProxyUser)},
-		{node.ControllerManager.Secret(node.Serving), k.Cluster, i.server(node.ControllerManager)},
-		{node.ControllerManager.Secret(node.Client), k.Cluster, client("system:kube-controller-manager")},
-		{node.Scheduler.Secret(node.Serving), k.Cluster, i.server(node.Scheduler)},
-		{node.Scheduler.Secret(node.Client), k.Cluster, client("system:kube-scheduler")},
-		{node.Kubelet.Secret(node.Serving), k.Cluster, i.server(node.Kubelet)},
-		{node.Kubelet.Secret(node.Client), k.Cluster, client(node.NodeUserPrefix+i.Name, node.NodesGroup)},
-		{node.Admin.Secret(node.Client), k.Cluster, client("imgbuild-admin", "system:masters")},
+		{components.Etcd.Secret(components.Serving), k.Etcd, member},
+		{components.APIServer.Secret(components.Serving), k.Cluster, i.server(components.APIServer, apiNames...)},
+		{components.APIServer.Secret(components.Client), k.Cluster, client(components.APIServerUser)},
+		{components.APIServer.Secret(components.EtcdClient), k.Etcd, client(components.APIServerUser)},
+		{components.APIServer.Secret(components.FrontProxyClient), k.FrontProxy, client(components.FrontProxyUser)},
+		{components.ControllerManager.Secret(components.Serving), k.Cluster, i.server(components.ControllerManager)},
+		{components.ControllerManager.Secret(components.Client), k.Cluster, client("system:kube-controller-manager")},
+		{components.Scheduler.Secret(components.Serving), k.Cluster, i.server(components.Scheduler)},
+		{components.Scheduler.Secret(components.Client), k.Cluster, client("system:kube-scheduler")},
+		{components.Kubelet.Secret(components.Serving), k.Cluster, i.server(components.Kubelet)},
+		{components.Kubelet.Secret(components.Client), k.Cluster, client(components.NodeUserPrefix+i.Name, components.NodesGroup)},
+		{components.Admin.Secret(components.Client), k.Cluster, client("imgbuild-admin", "system:masters")},
 	}
 }
 

@@ -8,9 +8,11 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
 )
 
 const encryptionConfig = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [
@@ -18,25 +20,25 @@ const encryptionConfig = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "
 `
 
 // byFileName lets client-go take up a renewed certificate by itself.
-var byFileName = api.AuthInfo{ClientCertificate: node.Client, ClientKey: node.Client}
+var byFileName = api.AuthInfo{ClientCertificate: components.Client, ClientKey: components.Client}
 
 // derivedFiles maps paths to what components need besides their own certificates.
 func (i Issuer) derivedFiles(k *pki.Keys) (map[string][]byte, error) {
 	ca := k.Cluster.CertificatePEM()
 	files := map[string][]byte{
-		node.Etcd.Secret(node.EtcdCA):                         k.Etcd.CertificatePEM(),
-		node.APIServer.Secret(node.ClusterCA):                 ca,
-		node.APIServer.Secret(node.EtcdCA):                    k.Etcd.CertificatePEM(),
-		node.APIServer.Secret(node.FrontProxyCA):              k.FrontProxy.CertificatePEM(),
-		node.APIServer.Secret(node.ServiceAccountKey):         []byte(k.ServiceAccount),
-		node.APIServer.Secret(node.EncryptionConfig):          fmt.Appendf(nil, encryptionConfig, base64.StdEncoding.EncodeToString(k.Encryption)),
-		node.ControllerManager.Secret(node.ClusterCA):         ca,
-		node.ControllerManager.Secret(node.SigningKey):        k.Cluster.KeyPEM(),
-		node.ControllerManager.Secret(node.ServiceAccountKey): []byte(k.ServiceAccount),
-		node.Scheduler.Secret(node.ClusterCA):                 ca,
-		node.Kubelet.Secret(node.ClusterCA):                   ca,
+		components.Etcd.Secret(components.EtcdCA):                         k.Etcd.CertificatePEM(),
+		components.APIServer.Secret(components.ClusterCA):                 ca,
+		components.APIServer.Secret(components.EtcdCA):                    k.Etcd.CertificatePEM(),
+		components.APIServer.Secret(components.FrontProxyCA):              k.FrontProxy.CertificatePEM(),
+		components.APIServer.Secret(components.ServiceAccountKey):         []byte(k.ServiceAccount),
+		components.APIServer.Secret(components.EncryptionConfig):          fmt.Appendf(nil, encryptionConfig, base64.StdEncoding.EncodeToString(k.Encryption)),
+		components.ControllerManager.Secret(components.ClusterCA):         ca,
+		components.ControllerManager.Secret(components.SigningKey):        k.Cluster.KeyPEM(),
+		components.ControllerManager.Secret(components.ServiceAccountKey): []byte(k.ServiceAccount),
+		components.Scheduler.Secret(components.ClusterCA):                 ca,
+		components.Kubelet.Secret(components.ClusterCA):                   ca,
 	}
-	data, err := os.ReadFile(i.Root + node.Admin.Secret(node.Client))
+	data, err := os.ReadFile(i.Root + components.Admin.Secret(components.Client))
 	if err != nil {
 		return nil, err
 	}
@@ -49,11 +51,11 @@ func (i Issuer) derivedFiles(k *pki.Keys) (map[string][]byte, error) {
 		user         api.AuthInfo
 	}{
 		// These two must never meet an older API server, so they do not fail over.
-		{node.ControllerManager.Secret(node.Kubeconfig), node.LocalAPI, byFileName},
-		{node.Scheduler.Secret(node.Kubeconfig), node.LocalAPI, byFileName},
-		{node.Kubelet.Secret(node.Kubeconfig), node.ProxiedAPI, byFileName},
-		{node.Admin.Secret(node.AgentKubeconfig), node.LocalAPI, byFileName},
-		{node.AdminKubeconfig, node.LocalAPI, api.AuthInfo{ClientCertificateData: admin.CertificatePEM(), ClientKeyData: admin.KeyPEM()}},
+		{components.ControllerManager.Secret(components.Kubeconfig), endpoints.LocalAPI, byFileName},
+		{components.Scheduler.Secret(components.Kubeconfig), endpoints.LocalAPI, byFileName},
+		{components.Kubelet.Secret(components.Kubeconfig), endpoints.ProxiedAPI, byFileName},
+		{components.Admin.Secret(components.AgentKubeconfig), endpoints.LocalAPI, byFileName},
+		{paths.AdminKubeconfig, endpoints.LocalAPI, api.AuthInfo{ClientCertificateData: admin.CertificatePEM(), ClientKeyData: admin.KeyPEM()}},
 	} {
 		if files[config.file], err = kube.Kubeconfig(i.Cluster.Name, api.Cluster{Server: config.server, CertificateAuthorityData: ca}, config.user); err != nil {
 			return nil, err

@@ -6,12 +6,12 @@ import (
 	"os"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
 )
 
 func makeSecretsDir(root string) error {
-	return errors.Join(os.MkdirAll(root+node.StateDir, 0o755), os.MkdirAll(root+node.SecretsDir, 0o700))
+	return errors.Join(os.MkdirAll(root+paths.StateDir, 0o755), os.MkdirAll(root+paths.SecretsDir, 0o700))
 }
 
 func (i Issuer) keys() (*pki.Keys, error) {
@@ -26,10 +26,10 @@ func (i Issuer) keys() (*pki.Keys, error) {
 
 // ownKeys makes a lone node's keys if there are none.
 func (i Issuer) ownKeys() (k *pki.Keys, err error) {
-	dir := i.Root + node.KeysDir
+	dir := i.Root + paths.KeysDir
 	// New keys would lock the cluster out of its own secrets.
-	if host.Exists(i.Root+node.EtcdDir+"/member") && !host.Exists(dir+"/encryption.key") {
-		return nil, fmt.Errorf("%s holds a cluster, but its keys are gone from %s; restore them, or the node config that had them", node.EtcdDir, node.KeysDir)
+	if host.Exists(i.Root+paths.EtcdDir+"/member") && !host.Exists(dir+"/encryption.key") {
+		return nil, fmt.Errorf("%s holds a cluster, but its keys are gone from %s; restore them, or the node config that had them", paths.EtcdDir, paths.KeysDir)
 	}
 	k = &pki.Keys{}
 	for name, authority := range k.Authorities() {

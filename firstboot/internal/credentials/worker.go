@@ -21,9 +21,11 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
 )
 
 // askAgainAfter paces requests that are denied, each of which the cluster keeps for an hour.
@@ -45,14 +47,14 @@ func NewWorker(me identity.Node) (w *Worker, err error) {
 		return nil, err
 	}
 	// The machine may have been a controller before.
-	for _, component := range append(slices.Clone(node.ControlPlane), node.Admin) {
+	for _, component := range append(slices.Clone(components.ControlPlane), components.Admin) {
 		if err := os.RemoveAll(component.Secrets()); err != nil {
 			return nil, err
 		}
 	}
 	w = &Worker{Node: me, key: []byte(me.Membership.NodeKey)}
 	if len(w.key) == 0 {
-		if w.key, err = host.Keep(node.KeysDir+"/node.key", pki.NewKey); err != nil {
+		if w.key, err = host.Keep(paths.KeysDir+"/node.key", pki.NewKey); err != nil {
 			return nil, err
 		}
 	}
@@ -60,18 +62,18 @@ func NewWorker(me identity.Node) (w *Worker, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return w, writeAll("", map[string][]byte{node.Kubelet.Secret(node.ClusterCA): []byte(me.Membership.CA), node.Kubelet.Secret(node.Kubeconfig): kubeconfig})
+	return w, writeAll("", map[string][]byte{components.Kubelet.Secret(components.ClusterCA): []byte(me.Membership.CA), components.Kubelet.Secret(components.Kubeconfig): kubeconfig})
 }
 
 func (w *Worker) kubeconfig(user api.AuthInfo) ([]byte, error) {
-	return kube.Kubeconfig(w.Cluster.Name, api.Cluster{Server: node.ProxiedAPI, CertificateAuthorityData: []byte(w.Membership.CA)}, user)
+	return kube.Kubeconfig(w.Cluster.Name, api.Cluster{Server: endpoints.ProxiedAPI, CertificateAuthorityData: []byte(w.Membership.CA)}, user)
 }
 
 // Certificate is nil unless the worker has one that the cluster would take now.
 func (w *Worker) Certificate() *x509.Certificate {
-	data, _ := os.ReadFile(node.Kubelet.Secret(node.Client)) // one that cannot be read is replaced
+	data, _ := os.ReadFile(components.Kubelet.Secret(components.Client)) // one that cannot be read is replaced
 	current, err := pki.Parse(data)
-	if err != nil || current.Certificate.Subject.CommonName != node.NodeUserPrefix+w.Name {
+	if err != nil || current.Certificate.Subject.CommonName != components.NodeUserPrefix+w.Name {
 		return nil
 	}
 	authority, err := pki.ParseCertificate([]byte(w.Membership.CA))
@@ -88,7 +90,7 @@ func (w *Worker) Renew(ctx context.Context, progress *steps.Progress) error {
 		if !isDue(current, time.Now()) {
 			return nil
 		}
-		user = api.AuthInfo{ClientCertificate: node.Kubelet.Secret(node.Client), ClientKey: node.Kubelet.Secret(node.Client)}
+		user = api.AuthInfo{ClientCertificate: components.Kubelet.Secret(components.Client), ClientKey: components.Kubelet.Secret(components.Client)}
 	}
 	kubeconfig, err := w.kubeconfig(user)
 	if err != nil {
@@ -135,7 +137,7 @@ func (w *Worker) collect(ctx context.Context, client *kube.Client) error {
 	if len(answer.Status.Certificate) == 0 {
 		return fmt.Errorf("the request %s is not signed yet", answer.Name)
 	}
-	return host.WriteFile(node.Kubelet.Secret(node.Client), slices.Concat(answer.Status.Certificate, w.key), 0o600)
+	return host.WriteFile(components.Kubelet.Secret(components.Client), slices.Concat(answer.Status.Certificate, w.key), 0o600)
 }
 
 func (w *Worker) ask(ctx context.Context, client *kube.Client) error {
@@ -143,7 +145,7 @@ func (w *Worker) ask(ctx context.Context, client *kube.Client) error {
 	if err != nil {
 		return fmt.Errorf("the node's key: %w", err)
 	}
-	subject := pkix.Name{CommonName: node.NodeUserPrefix + w.Name, Organization: []string{node.NodesGroup}}
+	subject := pkix.Name{CommonName: components.NodeUserPrefix + w.Name, Organization: []string{components.NodesGroup}}
 	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: subject}, key)
 	if err != nil {
 		return err

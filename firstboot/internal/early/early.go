@@ -14,19 +14,23 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/netboot"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/platforms"
+	"imgbuild/internal/contract/status"
 )
 
 const sysroot = "/sysroot"
 
 type machine struct {
-	boot node.Boot
+	boot cmdline.Boot
 	// disk is the kernel's name for the boot disk, such as vda.
 	disk string
 	// liveRoot is the root's file, on a machine that has no boot disk.
 	liveRoot string
-	stamp    node.Stamp
-	platform node.Platform
+	stamp    nodeconf.Embedded
+	platform platforms.Platform
 	launch   cloud.Launch
 }
 
@@ -37,8 +41,8 @@ func Run(ctx context.Context) error {
 	}
 	m := &machine{}
 	var bootErr error
-	if m.boot, bootErr = node.ParseBoot(host.ReadLine("/proc/cmdline")); bootErr != nil {
-		return steps.Run(ctx, steps.Console, steps.Step{Name: node.StepRoot, Run: func(context.Context, *steps.Progress) error { return bootErr }})
+	if m.boot, bootErr = cmdline.ParseBoot(host.ReadLine("/proc/cmdline")); bootErr != nil {
+		return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepRoot, Run: func(context.Context, *steps.Progress) error { return bootErr }})
 	}
 	if m.boot.Source != "" {
 		if err := m.bootFromNetwork(ctx); err != nil {
@@ -46,14 +50,14 @@ func Run(ctx context.Context) error {
 		}
 	}
 	return steps.Run(ctx, steps.Console,
-		steps.Step{Name: node.StepRoot, Run: m.mountRoot},
-		steps.Step{Name: node.StepState, Run: m.mountState},
-		steps.Step{Name: node.StepIgnition, Run: m.provision})
+		steps.Step{Name: status.StepRoot, Run: m.mountRoot},
+		steps.Step{Name: status.StepState, Run: m.mountState},
+		steps.Step{Name: status.StepIgnition, Run: m.provision})
 }
 
 func (m *machine) bootFromNetwork(ctx context.Context) error {
 	var outcome netboot.Outcome
-	err := steps.Run(ctx, steps.Console, steps.Step{Name: node.StepNetboot, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
+	err := steps.Run(ctx, steps.Console, steps.Step{Name: status.StepNetboot, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
 		outcome, err = netboot.Run(ctx, progress, m.boot)
 		return err
 	}})
@@ -91,10 +95,10 @@ func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) error
 	if err != nil {
 		return err
 	}
-	err = host.Run(ctx, "/usr/lib/systemd/systemd-veritysetup", "attach", filepath.Base(node.RootDevice),
+	err = host.Run(ctx, "/usr/lib/systemd/systemd-veritysetup", "attach", filepath.Base(paths.RootDevice),
 		partition, partition, m.boot.RootHash, fmt.Sprintf("hash-offset=%d", m.boot.HashOffset))
 	if err == nil {
-		err = mount(node.RootDevice, sysroot, "erofs", syscall.MS_RDONLY, "")
+		err = mount(paths.RootDevice, sysroot, "erofs", syscall.MS_RDONLY, "")
 	}
 	if err != nil {
 		return fmt.Errorf("mount the root under dm-verity: %w", err)

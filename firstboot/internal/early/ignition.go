@@ -15,7 +15,7 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/paths"
 )
 
 func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past history) error {
@@ -27,7 +27,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	// /run outlives the initramfs, and the config holds secrets.
 	defer os.Remove(fetchedConfig)
 
-	base, err := readConfig(node.BaseConfig)
+	base, err := readConfig(paths.BaseConfig)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err := writeConfig(savedConfig, own); err != nil {
 		return err
 	}
-	for file, config := range map[string]*types.Config{node.BaseConfig: &base, fetchedConfig: &own} {
+	for file, config := range map[string]*types.Config{paths.BaseConfig: &base, fetchedConfig: &own} {
 		if err := past.adaptToDisks(ctx, progress, config); err != nil {
 			return err
 		}

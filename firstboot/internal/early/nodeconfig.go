@@ -16,7 +16,10 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 const (
@@ -28,7 +31,7 @@ const (
 )
 
 func (m *machine) readStamp() error {
-	device, _, found := m.partition(node.ConfigPartition)
+	device, _, found := m.partition(disklayout.ConfigPartition)
 	if !found || m.liveRoot != "" {
 		return nil
 	}
@@ -37,7 +40,7 @@ func (m *machine) readStamp() error {
 		return err
 	}
 	defer partition.Close()
-	m.stamp, err = node.ReadStamp(partition)
+	m.stamp, err = nodeconf.ReadEmbedded(partition)
 	return err
 }
 
@@ -120,15 +123,15 @@ func findFile(config types.Config, path string) *types.File {
 // requireMembership never returns on a cluster's image that was told of no cluster. Nothing
 // has been applied by then, so a later boot that brings a node config starts afresh.
 func requireMembership(ctx context.Context, progress *steps.Progress, base, own types.Config) error {
-	file := findFile(base, node.ClusterFile)
-	if file == nil || findFile(own, node.MembershipFile) != nil {
+	file := findFile(base, paths.ClusterFile)
+	if file == nil || findFile(own, paths.MembershipFile) != nil {
 		return nil
 	}
 	decoded, err := dataurl.DecodeString(*file.Contents.Source)
 	if err != nil {
 		return err
 	}
-	var cluster node.Cluster
+	var cluster clusterconf.Cluster
 	if err := json.Unmarshal(decoded.Data, &cluster); err != nil || !cluster.MultiNode {
 		return err
 	}

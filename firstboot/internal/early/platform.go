@@ -9,7 +9,7 @@ import (
 	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/platforms"
 )
 
 // settlePlatform runs on every boot. What it writes to /run outlives the initramfs.
@@ -21,12 +21,12 @@ func (m *machine) settlePlatform() error {
 			return err
 		}
 	}
-	return host.WriteFile(node.PlatformDir+"/"+string(m.platform), nil, 0o644)
+	return host.WriteFile(platforms.Dir+"/"+string(m.platform), nil, 0o644)
 }
 
 // readLaunch goes before Ignition, which would wait for the same service without a word.
 func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) error {
-	if m.platform != node.AWS && m.platform != node.Azure {
+	if m.platform != platforms.AWS && m.platform != platforms.Azure {
 		return nil
 	}
 	if err := host.StartNetwork(ctx); err != nil {
@@ -40,9 +40,9 @@ func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) erro
 
 // configSource is the platform that Ignition is told of. On Azure, without user data, it waits for
 // ever for the provisioning disc, which is gone once an earlier image has reported ready.
-func (m *machine) configSource(past history) node.Platform {
-	if m.platform == node.Azure && !m.launch.HasUserData && past.completed {
-		return node.Metal
+func (m *machine) configSource(past history) platforms.Platform {
+	if m.platform == platforms.Azure && !m.launch.HasUserData && past.completed {
+		return platforms.Metal
 	}
 	return m.platform
 }

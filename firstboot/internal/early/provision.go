@@ -16,11 +16,14 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 const (
-	stateDir = sysroot + node.StateDir
+	stateDir = sysroot + paths.StateDir
 	// appliedFile holds the id of the image whose config was last applied in full.
 	appliedFile = stateDir + "/applied-image"
 	layersDir   = stateDir + "/etc"
@@ -42,7 +45,7 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	}
 	layer, previous := filepath.Join(layersDir, id), host.ReadLine(appliedFile)
 	if previous == id {
-		progress.Note(node.IgnitionSkipped)
+		progress.Note(status.IgnitionSkipped)
 		return mountEtc(layer)
 	}
 	history := history{attempted: host.Exists(layersDir), completed: previous != ""}
@@ -103,11 +106,11 @@ func (m *machine) writeIdentity() error {
 	if host.ReadLine(sysroot+"/etc/hostname") != "" {
 		return nil
 	}
-	cluster, err := node.ReadCluster(sysroot)
+	cluster, err := clusterconf.ReadCluster(sysroot)
 	if err != nil {
 		return err
 	}
-	membership, err := node.ReadMembership(sysroot)
+	membership, err := nodeconf.ReadMembership(sysroot)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,8 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/paths"
 )
 
 // stateMount is where the state is mounted before it covers the root's own /var.
@@ -34,9 +35,9 @@ func (m *machine) mountStateDisk(ctx context.Context, progress *steps.Progress) 
 	if err := m.partitionState(ctx, progress); err != nil {
 		return err
 	}
-	device, place, found := m.partition(node.StatePartition)
+	device, place, found := m.partition(disklayout.StatePartition)
 	if !found {
-		return fmt.Errorf("the kernel does not see partition %d of %s", node.StatePartition, m.disk)
+		return fmt.Errorf("the kernel does not see partition %d of %s", disklayout.StatePartition, m.disk)
 	}
 	if err := checkOrFormat(ctx, progress, device); err != nil {
 		return err
@@ -75,15 +76,15 @@ func (m *machine) mountState(ctx context.Context, progress *steps.Progress) (err
 		return err
 	}
 	// containerd's state is only a cache, and refers to layers that another image may lack.
-	if host.ReadLine(sysroot+node.ContainerdMarker) != m.boot.ImageID {
-		return os.RemoveAll(sysroot + node.ContainerdDir)
+	if host.ReadLine(sysroot+paths.ContainerdMarker) != m.boot.ImageID {
+		return os.RemoveAll(sysroot + paths.ContainerdDir)
 	}
 	return nil
 }
 
 func checkStateVersion() error {
 	const current = "1\n"
-	file := stateMount + strings.TrimPrefix(node.StateDir, "/var") + "/version"
+	file := stateMount + strings.TrimPrefix(paths.StateDir, "/var") + "/version"
 	stored, err := host.Keep(file, func() ([]byte, error) { return []byte(current), nil })
 	if err == nil && string(stored) != current {
 		return fmt.Errorf("the state has format %q, which a newer image wrote; boot that image", stored)
@@ -94,9 +95,9 @@ func checkStateVersion() error {
 // partitionState makes the state partition, or grows it to the end of the disk.
 func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) error {
 	device, diskSize := "/dev/"+m.disk, layout.ReadSectors("/sys/block/"+m.disk+"/size")
-	number := strconv.Itoa(node.StatePartition)
+	number := strconv.Itoa(disklayout.StatePartition)
 	args := []string{"--move-second-header"}
-	_, state, exists := m.partition(node.StatePartition)
+	_, state, exists := m.partition(disklayout.StatePartition)
 	if exists {
 		if state.End() >= layout.UsableEnd(diskSize) || m.hasPartitionAfter(state) {
 			return nil
@@ -110,7 +111,7 @@ func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) 
 			return err
 		}
 		defer disk.Close()
-		_, root, _ := m.partition(node.RootPartition)
+		_, root, _ := m.partition(disklayout.RootPartition)
 		if state, exists, err = layout.PlaceState(disk, diskSize, root); err != nil {
 			return err
 		}
@@ -119,7 +120,7 @@ func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) 
 		}
 	}
 	args = append(args, fmt.Sprintf("--new=%s:%d:%d", number, state.Start/layout.Sector, state.End()/layout.Sector-1),
-		"--change-name="+number+":"+node.StateLabel, device)
+		"--change-name="+number+":"+disklayout.StateLabel, device)
 	if err := host.Run(ctx, "sgdisk", args...); err != nil {
 		return err
 	}
@@ -153,5 +154,5 @@ func checkOrFormat(ctx context.Context, progress *steps.Progress, device string)
 		return fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", device, signatures)
 	}
 	progress.Note("formatted")
-	return host.FormatExt4(ctx, device, "-L", node.StateLabel)
+	return host.FormatExt4(ctx, device, "-L", disklayout.StateLabel)
 }

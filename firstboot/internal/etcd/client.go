@@ -14,14 +14,15 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/pki"
 )
 
 const requestTimeout = 10 * time.Second
 
 func readAuthority() (*x509.Certificate, error) {
-	data, err := os.ReadFile(node.Etcd.Secret(node.EtcdCA))
+	data, err := os.ReadFile(components.Etcd.Secret(components.EtcdCA))
 	if err != nil {
 		return nil, fmt.Errorf("this takes root, on a controller: %w", err)
 	}
@@ -33,7 +34,7 @@ func mutualTLS(authority *x509.Certificate) *tls.Config {
 	roots := x509.NewCertPool()
 	roots.AddCert(authority)
 	load := func() (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(node.Etcd.Secret(node.Serving), node.Etcd.Secret(node.Serving))
+		pair, err := tls.LoadX509KeyPair(components.Etcd.Secret(components.Serving), components.Etcd.Secret(components.Serving))
 		return &pair, err
 	}
 	return &tls.Config{
@@ -54,7 +55,7 @@ func listening(ctx context.Context, address netip.Addr, port uint16) error {
 
 func (m *Member) clientConfig(address netip.Addr) clientv3.Config {
 	return clientv3.Config{
-		Endpoints: []string{node.URL(address, node.EtcdClientPort)}, TLS: m.tls, Logger: zap.NewNop(),
+		Endpoints: []string{endpoints.URL(address, endpoints.EtcdClientPort)}, TLS: m.tls, Logger: zap.NewNop(),
 		DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
 	}
 }
@@ -62,7 +63,7 @@ func (m *Member) clientConfig(address netip.Addr) clientv3.Config {
 // with makes a few requests of the member at an address.
 func (m *Member) with(ctx context.Context, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
 	// The client would wait out its deadline, and not say why.
-	if err := listening(ctx, address, node.EtcdClientPort); err != nil {
+	if err := listening(ctx, address, endpoints.EtcdClientPort); err != nil {
 		return err
 	}
 	client, err := clientv3.New(m.clientConfig(address))

@@ -15,16 +15,17 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 // Beside etcd's own folder, and so on the same disk.
 const (
-	memberDir    = node.EtcdDir + "/member"
+	memberDir    = paths.EtcdDir + "/member"
 	databaseFile = memberDir + "/snap/db"
-	originFile   = node.EtcdDir + "/imgbuild-origin.json"
+	originFile   = paths.EtcdDir + "/imgbuild-origin.json"
 	// resetFile is another controller's order to set the data aside.
-	resetFile = node.EtcdDir + "/imgbuild-reset"
+	resetFile = paths.EtcdDir + "/imgbuild-reset"
 )
 
 const (
@@ -41,7 +42,7 @@ type origin struct {
 	// Kubernetes is the newest minor that has written to the data.
 	Kubernetes string `json:"kubernetes"`
 	// Member is unset where the data is not tied to one.
-	Member node.Controller `json:"member,omitzero"`
+	Member nodeconf.Controller `json:"member,omitzero"`
 }
 
 func (m *Member) origin() origin {
@@ -65,7 +66,7 @@ func (m *Member) accept(what string, stored []byte) error {
 		err = errors.New("was written by a newer image; boot that image")
 	case found.Cluster != own.Cluster:
 		err = errors.New("belongs to a cluster with other secrets")
-	case found.Member != node.Controller{} && found.Member != m.Member():
+	case found.Member != nodeconf.Controller{} && found.Member != m.Member():
 		err = fmt.Errorf("belongs to the controller %s", found.Member)
 	case step < 0:
 		err = fmt.Errorf("is from Kubernetes %s, which cannot go back to %s; boot the newer image", found.Kubernetes, own.Kubernetes)
@@ -89,7 +90,7 @@ func (m *Member) checkData() error {
 	case err != nil:
 		return err
 	case hasData():
-		return m.accept("the data in "+node.EtcdDir, stored)
+		return m.accept("the data in "+paths.EtcdDir, stored)
 	case host.Exists(databaseFile):
 		return fmt.Errorf("%s has lost its log; move the folder away to rejoin, or restore a snapshot", memberDir)
 	}
@@ -110,7 +111,7 @@ func (m *Member) recordOrigin() error {
 
 // setAside never deletes: the data may be the last copy of something.
 func setAside() error {
-	err := os.Rename(memberDir, node.EtcdDir+"/replaced-"+time.Now().UTC().Format(timeLayout))
+	err := os.Rename(memberDir, paths.EtcdDir+"/replaced-"+time.Now().UTC().Format(timeLayout))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -12,14 +12,15 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/paths"
 )
 
 const (
 	// elsewhereFile is hidden by the disk's mount, and so shows only when that is missing.
-	elsewhereFile = node.EtcdDir + "/imgbuild-data-is-on"
+	elsewhereFile = paths.EtcdDir + "/imgbuild-data-is-on"
 	// formattingFile vouches that the disk was blank, should power fail while it is formatted.
-	formattingFile = node.StateDir + "/etcd-disk-formatting"
+	formattingFile = paths.StateDir + "/etcd-disk-formatting"
 )
 
 // diskUUID tells this cluster's disk without mounting it, which could write to it.
@@ -27,7 +28,7 @@ func (m *Member) diskUUID() uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(m.c
 
 func isMounted() bool {
 	var own, parent syscall.Stat_t
-	return errors.Join(syscall.Stat(node.EtcdDir, &own), syscall.Stat(filepath.Dir(node.EtcdDir), &parent)) == nil && own.Dev != parent.Dev
+	return errors.Join(syscall.Stat(paths.EtcdDir, &own), syscall.Stat(filepath.Dir(paths.EtcdDir), &parent)) == nil && own.Dev != parent.Dev
 }
 
 // checkPlace is nil if etcd's folder is on the file system that is meant for it.
@@ -68,18 +69,18 @@ func (m *Member) MountDisk(ctx context.Context, progress *steps.Progress) error 
 	if err := errors.Join(os.RemoveAll(formattingFile), host.Mark(elsewhereFile, name)); err != nil {
 		return err
 	}
-	if err := syscall.Mount(device, node.EtcdDir, "ext4", syscall.MS_NOATIME|syscall.MS_NODEV|syscall.MS_NOSUID, ""); err != nil {
+	if err := syscall.Mount(device, paths.EtcdDir, "ext4", syscall.MS_NOATIME|syscall.MS_NODEV|syscall.MS_NOSUID, ""); err != nil {
 		return fmt.Errorf("mount %s: %w", name, err)
 	}
-	return errors.Join(os.Chmod(node.EtcdDir, 0o700), host.Run(ctx, "resize2fs", device))
+	return errors.Join(os.Chmod(paths.EtcdDir, 0o700), host.Run(ctx, "resize2fs", device))
 }
 
 func checkMountedFrom(device string) error {
 	var folder, disk syscall.Stat_t
-	if err := errors.Join(syscall.Stat(node.EtcdDir, &folder), syscall.Stat(device, &disk)); err != nil || folder.Dev == disk.Rdev {
+	if err := errors.Join(syscall.Stat(paths.EtcdDir, &folder), syscall.Stat(device, &disk)); err != nil || folder.Dev == disk.Rdev {
 		return err
 	}
-	return fmt.Errorf("something other than %s is mounted on %s", device, node.EtcdDir)
+	return fmt.Errorf("something other than %s is mounted on %s", device, paths.EtcdDir)
 }
 
 func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
@@ -92,7 +93,7 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 	if err != nil {
 		return err
 	}
-	if found.Label == node.EtcdLabel && found.UUID == m.diskUUID() {
+	if found.Label == disklayout.EtcdLabel && found.UUID == m.diskUUID() {
 		progress.Note("kept")
 		return host.CheckExt4(ctx, device)
 	}
@@ -100,7 +101,7 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 	if err != nil {
 		return err
 	}
-	if found.Label == node.EtcdLabel {
+	if found.Label == disklayout.EtcdLabel {
 		contents = "etcd's, from a cluster with other secrets"
 	}
 	if contents == "" && host.ReadLine(formattingFile) != m.EtcdDisk() {
@@ -115,5 +116,5 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 		return err
 	}
 	progress.Note("formatted")
-	return host.FormatExt4(ctx, device, "-L", node.EtcdLabel, "-U", m.diskUUID().String())
+	return host.FormatExt4(ctx, device, "-L", disklayout.EtcdLabel, "-U", m.diskUUID().String())
 }

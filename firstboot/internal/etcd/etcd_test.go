@@ -9,14 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/testkit"
 )
 
 func TestWhichDataMayBeUsed(t *testing.T) {
 	m := Member{clusterID: "ours", Node: identity.Node{
 		Name: "cp1", Address: netip.MustParseAddr("192.0.2.11"),
-		Cluster: node.Cluster{Addons: node.Edition{Kubernetes: "v1.36.3"}}, Membership: node.Membership{Role: node.ControllerRole},
+		Cluster: clusterconf.Cluster{Addons: clusterconf.AddonsVersion{Kubernetes: "v1.36.3"}}, Membership: nodeconf.Membership{Role: nodeconf.ControllerRole},
 	}}
 	for stored, want := range map[string]string{
 		`{"version": 1, "cluster": "ours", "kubernetes": "v1.36", "member": {"name": "cp1", "address": "192.0.2.11"}}`: "",
@@ -44,7 +45,7 @@ func TestThinningKeepsTheLatestAndOneADay(t *testing.T) {
 	const afterClockWentBack = "20200101T000000.000Z.db"
 	testkit.Write(t, dir, afterClockWentBack, "")
 	testkit.Write(t, dir, "before-upgrade.db", "")
-	require.NoError(t, thin(dir, afterClockWentBack, node.Retention{Latest: 4, Days: 4}))
+	require.NoError(t, thin(dir, afterClockWentBack, clusterconf.Retention{Latest: 4, Days: 4}))
 
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)

@@ -14,30 +14,32 @@ import (
 
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 var (
-	founding = corev1.EnvVar{Name: node.ClusterStateVariable, Value: "new"}
-	joining  = corev1.EnvVar{Name: node.ClusterStateVariable, Value: "existing"}
+	founding = corev1.EnvVar{Name: components.ClusterStateVariable, Value: "new"}
+	joining  = corev1.EnvVar{Name: components.ClusterStateVariable, Value: "existing"}
 )
 
-func peerURL(c node.Controller) string { return node.URL(c.Address, node.EtcdPeerPort) }
+func peerURL(c nodeconf.Controller) string { return endpoints.URL(c.Address, endpoints.EtcdPeerPort) }
 
 // entry is a member as etcd's initial-cluster flag lists it.
-func entry(c node.Controller) string { return c.Name + "=" + peerURL(c) }
+func entry(c nodeconf.Controller) string { return c.Name + "=" + peerURL(c) }
 
 func (m *Member) start(clusterState corev1.EnvVar, members ...string) error {
-	listen := node.URL(node.Loopback, node.EtcdClientPort)
+	listen := endpoints.URL(endpoints.Loopback, endpoints.EtcdClientPort)
 	if !m.IsAlone() {
-		listen += "," + node.URL(m.Address, node.EtcdClientPort)
+		listen += "," + endpoints.URL(m.Address, endpoints.EtcdClientPort)
 	}
 	slices.Sort(members)
-	return staticpods.Activate(m.Node, node.Etcd, clusterState,
-		corev1.EnvVar{Name: node.MembersVariable, Value: strings.Join(members, ",")},
-		corev1.EnvVar{Name: node.ClusterTokenVariable, Value: m.token},
-		corev1.EnvVar{Name: node.MemberAddressVariable, Value: m.Member().Address.String()},
-		corev1.EnvVar{Name: node.ListenURLsVariable, Value: listen})
+	return staticpods.Activate(m.Node, components.Etcd, clusterState,
+		corev1.EnvVar{Name: components.MembersVariable, Value: strings.Join(members, ",")},
+		corev1.EnvVar{Name: components.ClusterTokenVariable, Value: m.token},
+		corev1.EnvVar{Name: components.MemberAddressVariable, Value: m.Member().Address.String()},
+		corev1.EnvVar{Name: components.ListenURLsVariable, Value: listen})
 }
 
 // startResuming gives flags that etcd passes over while it has data, and with which it founds nothing.
@@ -52,7 +54,7 @@ func (m *Member) startResuming() error {
 // foundOrJoin starts etcd on a controller without data, once that is safe. Only the first
 // of the listed controllers ever founds, alone, so there is no race between founders.
 func (m *Member) foundOrJoin(ctx context.Context, progress *steps.Progress) error {
-	if staticpods.HasVariable(node.Etcd, founding) {
+	if staticpods.HasVariable(components.Etcd, founding) {
 		return nil
 	}
 	peers := m.ask(ctx, m.Peers(), http.MethodGet, statusPath)
@@ -72,7 +74,7 @@ func (m *Member) foundOrJoin(ctx context.Context, progress *steps.Progress) erro
 	}
 	if len(peers) > 0 && m.Membership.Controllers[0] != m.Member() {
 		// The cluster that this one was about to join may have been lost.
-		return errors.Join(fmt.Errorf("all are blank, and %s is to found the cluster", m.Membership.Controllers[0].Name), staticpods.Deactivate(node.Etcd))
+		return errors.Join(fmt.Errorf("all are blank, and %s is to found the cluster", m.Membership.Controllers[0].Name), staticpods.Deactivate(components.Etcd))
 	}
 	progress.Note("founded")
 	return m.start(founding, entry(m.Member()))

@@ -17,8 +17,9 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
-	"imgbuild/internal/pki"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/pki"
 )
 
 // Member is a controller's part in etcd. All that it must remember is on disk, so it can be cut off anywhere.
@@ -67,7 +68,7 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 		if err := m.foundOrJoin(ctx, progress); err != nil {
 			return err
 		}
-	} else if !staticpods.IsActive(node.Etcd) {
+	} else if !staticpods.IsActive(components.Etcd) {
 		progress.Note("resumed")
 		if err := m.startResuming(); err != nil {
 			return err
@@ -75,14 +76,14 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 	}
 	if len(m.Peers()) == 0 {
 		// With no quorum to wait for, the API server can load meanwhile.
-		if err := staticpods.Activate(m.Node, node.APIServer); err != nil {
+		if err := staticpods.Activate(m.Node, components.APIServer); err != nil {
 			return err
 		}
 	}
 	if err := m.vote(ctx); err != nil {
 		return err
 	}
-	if len(m.Peers()) > 0 && staticpods.HasVariable(node.Etcd, founding) {
+	if len(m.Peers()) > 0 && staticpods.HasVariable(components.Etcd, founding) {
 		// Or the kubelet would found a second cluster, were the data lost while the node runs.
 		if err := m.startResuming(); err != nil {
 			return err
@@ -93,7 +94,7 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 
 // vote has a learner promoted, and is nil once a write goes through this member.
 func (m *Member) vote(ctx context.Context) error {
-	return m.with(ctx, node.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+	return m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		own, err := local.Status(ctx, local.Endpoints()[0])
 		if err != nil {
 			return fmt.Errorf("it has not met a quorum of %v: %w", m.Membership.Controllers, err)
@@ -127,12 +128,12 @@ func (m *Member) promote(ctx context.Context, id uint64) (err error) {
 
 // stop returns once no part of the control plane runs.
 func stop(ctx context.Context, progress *steps.Progress) error {
-	if err := staticpods.Deactivate(node.ControlPlane...); err != nil {
+	if err := staticpods.Deactivate(components.ControlPlane...); err != nil {
 		return err
 	}
 	return progress.Await(ctx, "the control plane to stop", func(ctx context.Context) error {
-		for _, port := range []uint16{node.EtcdClientPort, node.APIPort, node.ControllerManagerPort, node.SchedulerPort} {
-			if listening(ctx, node.Loopback, port) == nil {
+		for _, port := range []uint16{endpoints.EtcdClientPort, endpoints.APIPort, endpoints.ControllerManagerPort, endpoints.SchedulerPort} {
+			if listening(ctx, endpoints.Loopback, port) == nil {
 				return fmt.Errorf("port %d is still open", port)
 			}
 		}
@@ -142,7 +143,7 @@ func stop(ctx context.Context, progress *steps.Progress) error {
 
 // obeyOrders also clears up after data that vanished under a running etcd.
 func (m *Member) obeyOrders(ctx context.Context, progress *steps.Progress) error {
-	if IsOrdered() || !hasData() && staticpods.IsActive(node.APIServer) {
+	if IsOrdered() || !hasData() && staticpods.IsActive(components.APIServer) {
 		if err := stop(ctx, progress); err != nil {
 			return err
 		}

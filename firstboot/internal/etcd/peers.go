@@ -12,7 +12,9 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/staticpods"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 // Controllers of different releases meet during an upgrade, so these paths and their answers only grow.
@@ -33,14 +35,14 @@ const (
 type status struct {
 	State state `json:"state"`
 	// Controllers is the list in its node config.
-	Controllers []node.Controller `json:"controllers"`
+	Controllers []nodeconf.Controller `json:"controllers"`
 }
 
 func currentState() state {
 	switch {
 	case restorePending():
 		return restoring
-	case staticpods.IsActive(node.Etcd) || host.Exists(memberDir) && (hasData() || host.Exists(originFile)) || host.Exists(resetFile):
+	case staticpods.IsActive(components.Etcd) || host.Exists(memberDir) && (hasData() || host.Exists(originFile)) || host.Exists(resetFile):
 		return holding
 	}
 	return blank
@@ -63,7 +65,7 @@ func (m *Member) ServePeers(ctx context.Context) error {
 		answer(w, r)
 	})
 	server := http.Server{
-		Addr: netip.AddrPortFrom(m.Address, node.ControllerPort).String(), Handler: routes, TLSConfig: m.tls.Clone(), ReadHeaderTimeout: requestTimeout,
+		Addr: netip.AddrPortFrom(m.Address, endpoints.ControllerPort).String(), Handler: routes, TLSConfig: m.tls.Clone(), ReadHeaderTimeout: requestTimeout,
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
 	if err := server.ListenAndServeTLS("", ""); ctx.Err() == nil {
@@ -75,7 +77,7 @@ func (m *Member) ServePeers(ctx context.Context) error {
 // answer is one peer's. A silent peer has no state.
 type answer struct {
 	status
-	from    node.Controller
+	from    nodeconf.Controller
 	silence error
 }
 
@@ -98,13 +100,13 @@ func (all answers) allBlank() error {
 	return errors.Join(objections...)
 }
 
-func (m *Member) ask(ctx context.Context, peers []node.Controller, method, path string) answers {
+func (m *Member) ask(ctx context.Context, peers []nodeconf.Controller, method, path string) answers {
 	all := make(answers, len(peers))
 	var asking sync.WaitGroup
 	for i, peer := range peers {
 		asking.Go(func() {
 			all[i].from = peer
-			if err := m.askOne(ctx, method, node.URL(peer.Address, node.ControllerPort)+path, &all[i].status); err != nil {
+			if err := m.askOne(ctx, method, endpoints.URL(peer.Address, endpoints.ControllerPort)+path, &all[i].status); err != nil {
 				all[i].status, all[i].silence = status{}, fmt.Errorf("%s does not answer: %w", peer.Name, err)
 			}
 		})

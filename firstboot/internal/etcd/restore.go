@@ -20,20 +20,22 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 // A restore is prepared in stagingDir. Renaming that to restoredDir commits it, and Settle does the rest.
 const (
-	stagingDir  = node.EtcdDir + "/imgbuild-staging"
-	restoredDir = node.EtcdDir + "/imgbuild-restored"
+	stagingDir  = paths.EtcdDir + "/imgbuild-staging"
+	restoredDir = paths.EtcdDir + "/imgbuild-restored"
 	absentFile  = "/absent"
 )
 
 func restorePending() bool { return host.Exists(restoredDir + "/member") }
 
-func (m *Member) peersExcept(absent []string) []node.Controller {
-	return slices.DeleteFunc(m.Peers(), func(peer node.Controller) bool { return slices.Contains(absent, peer.Name) })
+func (m *Member) peersExcept(absent []string) []nodeconf.Controller {
+	return slices.DeleteFunc(m.Peers(), func(peer nodeconf.Controller) bool { return slices.Contains(absent, peer.Name) })
 }
 
 // Restore replaces the whole cluster's data with a snapshot's. The peers named as absent are not waited for.
@@ -41,7 +43,7 @@ func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source i
 	if err := m.checkPlace(); err != nil {
 		return err
 	}
-	only := flock.New(node.EtcdDir, flock.SetFlag(os.O_RDONLY))
+	only := flock.New(paths.EtcdDir, flock.SetFlag(os.O_RDONLY))
 	if locked, err := only.TryLock(); err != nil || !locked || IsOrdered() {
 		return errors.Join(err, errors.New("a restore is under way already; see `imgbuild-node status`"))
 	}
@@ -64,7 +66,7 @@ func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source i
 		if err := m.printHealth(ctx, io.Discard, append(m.peersExcept(absent), m.Member())); err != nil {
 			return err
 		}
-		return listening(ctx, node.Loopback, node.APIPort)
+		return listening(ctx, endpoints.Loopback, endpoints.APIPort)
 	})
 }
 

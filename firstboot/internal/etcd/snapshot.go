@@ -18,7 +18,9 @@ import (
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/paths"
 )
 
 const (
@@ -30,10 +32,10 @@ var snapshots = snapshot.NewV3(zap.NewNop())
 
 // Snapshot saves and verifies one, and only then thins the older ones. It needs no quorum.
 func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
-	if err := os.MkdirAll(node.SnapshotDir, 0o700); err != nil {
+	if err := os.MkdirAll(paths.SnapshotDir, 0o700); err != nil {
 		return "", err
 	}
-	taking := flock.New(node.SnapshotDir, flock.SetFlag(os.O_RDONLY))
+	taking := flock.New(paths.SnapshotDir, flock.SetFlag(os.O_RDONLY))
 	if _, err := taking.TryLockContext(ctx, time.Second); err != nil {
 		return "", err
 	}
@@ -41,7 +43,7 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 	if err := checkRoom(); err != nil {
 		return "", err
 	}
-	unverified := node.SnapshotDir + "/.unverified"
+	unverified := paths.SnapshotDir + "/.unverified"
 	defer os.Remove(unverified)
 	if err := m.save(ctx, unverified); err != nil {
 		return "", err
@@ -49,17 +51,17 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 	if _, err := verify(unverified); err != nil {
 		return "", err
 	}
-	file = filepath.Join(node.SnapshotDir, time.Now().UTC().Format(snapshotLayout))
+	file = filepath.Join(paths.SnapshotDir, time.Now().UTC().Format(snapshotLayout))
 	if err := os.Rename(unverified, file); err != nil {
 		return "", err
 	}
 	syscall.Sync()
-	return file, thin(node.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
+	return file, thin(paths.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
 }
 
 // save falls back on etcd's own file, since a member that started without a quorum serves no client.
 func (m *Member) save(ctx context.Context, file string) error {
-	silence := m.with(ctx, node.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+	silence := m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		_, err := local.Status(ctx, local.Endpoints()[0])
 		return err
 	})
@@ -71,7 +73,7 @@ func (m *Member) save(ctx context.Context, file string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
-	_, err := snapshots.Save(ctx, m.clientConfig(node.Loopback), file)
+	_, err := snapshots.Save(ctx, m.clientConfig(endpoints.Loopback), file)
 	return err
 }
 
@@ -103,12 +105,12 @@ func checkRoom() error {
 		return fmt.Errorf("this controller has no data: %w", err)
 	}
 	var disk syscall.Statfs_t
-	if err := syscall.Statfs(node.SnapshotDir, &disk); err != nil {
+	if err := syscall.Statfs(paths.SnapshotDir, &disk); err != nil {
 		return err
 	}
 	const keptFreePercent = 15
 	if left := int64(disk.Bavail)*disk.Bsize - database.Size(); left < int64(disk.Blocks)*disk.Bsize*keptFreePercent/100 {
-		return fmt.Errorf("a snapshot of %d MiB would leave less than %d%% of %s free; enlarge the disk, or keep fewer", database.Size()>>20, keptFreePercent, node.SnapshotDir)
+		return fmt.Errorf("a snapshot of %d MiB would leave less than %d%% of %s free; enlarge the disk, or keep fewer", database.Size()>>20, keptFreePercent, paths.SnapshotDir)
 	}
 	return nil
 }
@@ -137,7 +139,7 @@ func verify(file string) (snapshot.Status, error) {
 }
 
 // thin touches only files that Snapshot named, and never the one just taken, whatever the clock has done.
-func thin(dir, justTaken string, keep node.Retention) error {
+func thin(dir, justTaken string, keep clusterconf.Retention) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
 )
 
 func (n Node) findAddress() (netip.Addr, error) {
@@ -32,7 +32,7 @@ func (n Node) findAddress() (netip.Addr, error) {
 	return listed, err
 }
 
-func chooseAddress(cluster node.Cluster, addresses []netip.Addr) (netip.Addr, error) {
+func chooseAddress(cluster clusterconf.Cluster, addresses []netip.Addr) (netip.Addr, error) {
 	if len(addresses) == 0 {
 		return netip.Addr{}, errors.New("no interface has an IPv4 address; the node asks for one by DHCP")
 	}

@@ -14,16 +14,21 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/endpoints"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 const roleVariable = "NODE_ROLE"
 
 // Node is the machine as this boot found it.
 type Node struct {
-	Cluster    node.Cluster
-	Settings   node.Settings
-	Membership node.Membership
+	Cluster    clusterconf.Cluster
+	Settings   nodeconf.Settings
+	Membership nodeconf.Membership
 	Name       string
 	Address    netip.Addr
 }
@@ -32,19 +37,19 @@ type Node struct {
 func (n Node) IsAlone() bool { return n.Membership.Role == "" }
 
 // IsWorker is true of a node with no control plane.
-func (n Node) IsWorker() bool { return n.Membership.Role == node.WorkerRole }
+func (n Node) IsWorker() bool { return n.Membership.Role == nodeconf.WorkerRole }
 
 // Member is the node as etcd knows it. A lone one is on loopback, so that DHCP may change its address.
-func (n Node) Member() node.Controller {
+func (n Node) Member() nodeconf.Controller {
 	if n.IsAlone() {
-		return node.Controller{Name: n.Name, Address: node.Loopback}
+		return nodeconf.Controller{Name: n.Name, Address: endpoints.Loopback}
 	}
-	return node.Controller{Name: n.Name, Address: n.Address}
+	return nodeconf.Controller{Name: n.Name, Address: n.Address}
 }
 
 // Peers lists the other controllers.
-func (n Node) Peers() []node.Controller {
-	return slices.DeleteFunc(slices.Clone(n.Membership.Controllers), func(c node.Controller) bool { return c == n.Member() })
+func (n Node) Peers() []nodeconf.Controller {
+	return slices.DeleteFunc(slices.Clone(n.Membership.Controllers), func(c nodeconf.Controller) bool { return c == n.Member() })
 }
 
 // EtcdDisk is the device for etcd's data, if it has one.
@@ -55,7 +60,7 @@ func (n Node) EtcdDisk() string {
 // APINames lists the host names and addresses that stand for the API server on every controller.
 func (n Node) APINames() []string {
 	names := []string{
-		"localhost", node.Loopback.String(), n.Cluster.APIAddress().String(),
+		"localhost", endpoints.Loopback.String(), n.Cluster.APIAddress().String(),
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + n.Cluster.Domain,
 	}
 	if port := strings.LastIndex(n.Membership.Endpoint, ":"); port >= 0 {
@@ -65,13 +70,13 @@ func (n Node) APINames() []string {
 }
 
 func readConfigs() (n Node, err error) {
-	if n.Cluster, err = node.ReadCluster(""); err != nil {
+	if n.Cluster, err = clusterconf.ReadCluster(""); err != nil {
 		return n, err
 	}
-	if n.Settings, err = node.ReadSettings(); err != nil {
+	if n.Settings, err = nodeconf.ReadSettings(); err != nil {
 		return n, err
 	}
-	n.Membership, err = node.ReadMembership("")
+	n.Membership, err = nodeconf.ReadMembership("")
 	return n, err
 }
 
@@ -93,14 +98,14 @@ func Settle(ctx context.Context, progress *steps.Progress) (Node, error) {
 	if err != nil {
 		return n, err
 	}
-	if n.Membership.Role == node.ControllerRole && !slices.Contains(n.Membership.Controllers, n.Member()) {
+	if n.Membership.Role == nodeconf.ControllerRole && !slices.Contains(n.Membership.Controllers, n.Member()) {
 		return n, fmt.Errorf("this is %s at %s, and its node config lists no such controller; do not change a controller's host name", n.Name, n.Address)
 	}
 	if err := n.writeKubeletConfig(); err != nil {
 		return n, err
 	}
-	environment := fmt.Sprintf("%s=%s\n%s=%s\n%s=%s\n", node.NameVariable, n.Name, node.AddressVariable, n.Address, roleVariable, n.Membership.Role)
-	return n, host.WriteFile(node.KubeletEnvironment, []byte(environment), 0o644)
+	environment := fmt.Sprintf("%s=%s\n%s=%s\n%s=%s\n", components.NameVariable, n.Name, components.AddressVariable, n.Address, roleVariable, n.Membership.Role)
+	return n, host.WriteFile(paths.KubeletEnvironment, []byte(environment), 0o644)
 }
 
 // Read returns what Settle found.
@@ -109,19 +114,19 @@ func Read() (Node, error) {
 	if err != nil {
 		return n, err
 	}
-	environment, err := godotenv.Read(node.KubeletEnvironment)
+	environment, err := godotenv.Read(paths.KubeletEnvironment)
 	if err != nil {
 		return n, fmt.Errorf("the node has not settled its name and address; see `imgbuild-node status`: %w", err)
 	}
-	n.Name = environment[node.NameVariable]
-	n.Address, err = netip.ParseAddr(environment[node.AddressVariable])
+	n.Name = environment[components.NameVariable]
+	n.Address, err = netip.ParseAddr(environment[components.AddressVariable])
 	return n, err
 }
 
 // ExpectedSteps lists this node's boot. It needs no privilege, as reading the node config would.
-func ExpectedSteps() []node.Step {
-	if strings.Contains(host.ReadLine(node.KubeletEnvironment), roleVariable+"="+string(node.WorkerRole)) {
-		return node.WorkerSteps
+func ExpectedSteps() []status.Step {
+	if strings.Contains(host.ReadLine(paths.KubeletEnvironment), roleVariable+"="+string(nodeconf.WorkerRole)) {
+		return status.WorkerSteps
 	}
-	return node.Steps
+	return status.Steps
 }

@@ -11,7 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/paths"
 )
 
 // servingByRequest has a worker's kubelet ask the cluster for its serving certificate, and renew it.
@@ -19,12 +20,12 @@ const servingByRequest = `{"serverTLSBootstrap": true, "tlsCertFile": null, "tls
 
 // writeKubeletConfig fits the image's config to the node's role.
 func (n Node) writeKubeletConfig() error {
-	config, err := os.ReadFile(node.KubeletConfig)
+	config, err := os.ReadFile(paths.KubeletConfig)
 	if err != nil {
 		return err
 	}
 	if config, err = yaml.YAMLToJSON(config); err != nil {
-		return fmt.Errorf("%s: %w", node.KubeletConfig, err)
+		return fmt.Errorf("%s: %w", paths.KubeletConfig, err)
 	}
 	patch := []byte("{}")
 	if n.IsWorker() {
@@ -37,7 +38,7 @@ func (n Node) writeKubeletConfig() error {
 	if config, err = jsonpatch.MergePatch(config, patch); err != nil {
 		return err
 	}
-	return host.WriteFile(node.ActiveKubeletConfig, config, 0o644)
+	return host.WriteFile(paths.ActiveKubeletConfig, config, 0o644)
 }
 
 func withControlPlaneTaint(config []byte) (patch []byte, err error) {
@@ -47,7 +48,7 @@ func withControlPlaneTaint(config []byte) (patch []byte, err error) {
 	if err := json.Unmarshal(config, &settings); err != nil {
 		return nil, err
 	}
-	taint := corev1.Taint{Key: node.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}
+	taint := corev1.Taint{Key: components.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}
 	if !slices.ContainsFunc(settings.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
 		settings.Taints = append(settings.Taints, taint)
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/disklayout"
 )
 
 // Sizes in bytes.
@@ -33,7 +33,7 @@ func UsableEnd(diskSize int64) int64 { return (diskSize/Mebibyte - 1) * Mebibyte
 
 // StateStarts lists every place where some image may have put its state.
 func StateStarts(diskSize, rootStart int64) (starts []int64) {
-	for slot := node.RootSlot(0); rootStart+2*slot < UsableEnd(diskSize); slot *= 2 {
+	for slot := disklayout.RootSlot(0); rootStart+2*slot < UsableEnd(diskSize); slot *= 2 {
 		starts = append(starts, rootStart+2*slot)
 	}
 	return starts
@@ -51,11 +51,11 @@ func PlaceState(disk io.ReaderAt, diskSize int64, root Extent) (state Extent, fo
 			return Extent{start, end - start}, found, err
 		}
 	}
-	start := root.Start + 2*node.RootSlot(root.Size)
-	if end-start < node.MinStateSize {
+	start := root.Start + 2*disklayout.RootSlot(root.Size)
+	if end-start < disklayout.MinStateSize {
 		const gibibyte = 1 << 30
 		return Extent{}, false, fmt.Errorf("the disk has %.1f GiB and needs %d GiB or more; enlarge it and boot again",
-			float64(diskSize)/gibibyte, (start+node.MinStateSize)/gibibyte+1)
+			float64(diskSize)/gibibyte, (start+disklayout.MinStateSize)/gibibyte+1)
 	}
 	return Extent{start, end - start}, false, nil
 }
@@ -63,5 +63,5 @@ func PlaceState(disk io.ReaderAt, diskSize int64, root Extent) (state Extent, fo
 // HoldsState is true if our file system starts there.
 func HoldsState(disk io.ReaderAt, start int64) (bool, error) {
 	found, err := host.ReadExt4(disk, start)
-	return found.Label == node.StateLabel, err
+	return found.Label == disklayout.StateLabel, err
 }

@@ -12,7 +12,8 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
 )
 
 const gigabyte = 1_000_000_000
@@ -55,13 +56,13 @@ func listDisks(ctx context.Context) (disks []disk, err error) {
 			return nil, err
 		}
 		d.serial = cmp.Or(property(properties, "ID_SERIAL_SHORT"), property(properties, "ID_SERIAL"))
-		d.holdsEtcd = property(properties, "ID_FS_LABEL") == node.EtcdLabel
+		d.holdsEtcd = property(properties, "ID_FS_LABEL") == disklayout.EtcdLabel
 		disks = append(disks, d)
 	}
 	return disks, nil
 }
 
-func choose(disks []disk, choice node.DiskChoice) (disk, error) {
+func choose(disks []disk, choice cmdline.DiskChoice) (disk, error) {
 	named, _ := filepath.EvalSymlinks(choice.Path) // one that is missing fits no disk
 	fitting := slices.DeleteFunc(slices.Clone(disks), func(d disk) bool {
 		size := int(d.size / gigabyte)

@@ -13,15 +13,17 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
-	"imgbuild/internal/node"
-	"imgbuild/internal/verity"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/contract/verity"
 )
 
 const mebibyte = layout.Mebibyte
 
 // install writes nothing but the node config to a disk that holds this very image, and then the boot
 // goes on from that disk. So a server that offers every boot an install causes no loop.
-func (m *machine) install(ctx context.Context, stamp node.Stamp) (restart bool, err error) {
+func (m *machine) install(ctx context.Context, stamp nodeconf.Embedded) (restart bool, err error) {
 	if !host.Exists("/sys/firmware/efi") {
 		return false, errors.New("an installed disk boots only under UEFI; switch the firmware to that, or run the node live")
 	}
@@ -37,7 +39,7 @@ func (m *machine) install(ctx context.Context, stamp node.Stamp) (restart bool, 
 		if t, err = m.findTarget(ctx); err != nil {
 			return false, err
 		}
-		if err := m.report(ctx, node.Installing, t.String()); err != nil {
+		if err := m.report(ctx, status.Installing, t.String()); err != nil {
 			return false, err
 		}
 	}
@@ -56,7 +58,7 @@ func (m *machine) install(ctx context.Context, stamp node.Stamp) (restart bool, 
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", t.disk, err)
 	}
-	return restart, m.report(ctx, node.Installed, t.String())
+	return restart, m.report(ctx, status.Installed, t.String())
 }
 
 func (m *machine) isInstalled(t target) bool {
@@ -66,10 +68,10 @@ func (m *machine) isInstalled(t target) bool {
 	}
 	defer device.Close()
 	start := make([]byte, 512)
-	if _, err := device.ReadAt(start, node.ESPStart); err != nil || !t.isOurs || !bytes.HasSuffix(start, []byte{0x55, 0xaa}) || !host.Exists("/dev/disk/by-partuuid/"+m.RootUUID) {
+	if _, err := device.ReadAt(start, disklayout.ESPStart); err != nil || !t.isOurs || !bytes.HasSuffix(start, []byte{0x55, 0xaa}) || !host.Exists("/dev/disk/by-partuuid/"+m.RootUUID) {
 		return false
 	}
-	intact, _ := verity.Verify(io.NewSectionReader(device, node.RootStart, t.size), m.HashOffset, m.RootHash) // one that cannot be read is not
+	intact, _ := verity.Verify(io.NewSectionReader(device, disklayout.RootStart, t.size), m.HashOffset, m.RootHash) // one that cannot be read is not
 	return intact
 }
 
@@ -77,15 +79,15 @@ func (m *machine) fetchImage(ctx context.Context) error {
 	if err := m.fetchRoot(ctx); err != nil {
 		return err
 	}
-	return m.fetchVerified(ctx, node.FrameFile, func(frame *os.File) bool {
+	return m.fetchVerified(ctx, disklayout.FrameFile, func(frame *os.File) bool {
 		hash := sha256.New()
-		_, err := io.Copy(hash, io.NewSectionReader(frame, 0, node.RootStart))
+		_, err := io.Copy(hash, io.NewSectionReader(frame, 0, disklayout.RootStart))
 		return err == nil && fmt.Sprintf("%x", hash.Sum(nil)) == m.FrameHash
 	})
 }
 
 // writeStamp keeps the one that is there if this boot brought no node config.
-func writeStamp(device *os.File, stamp node.Stamp) error {
+func writeStamp(device *os.File, stamp nodeconf.Embedded) error {
 	if stamp.Config == nil {
 		return nil
 	}
@@ -93,7 +95,7 @@ func writeStamp(device *os.File, stamp node.Stamp) error {
 	if err != nil {
 		return err
 	}
-	return writeAt(device, node.ConfigStart, bytes.NewReader(partition))
+	return writeAt(device, disklayout.ConfigStart, bytes.NewReader(partition))
 }
 
 // writeAt returns once the data is on the disk.
@@ -104,13 +106,13 @@ func writeAt(device *os.File, offset int64, data io.Reader) error {
 
 // writeImage can be cut off anywhere. The table goes first, so the next boot knows the
 // disk for ours, and the start of the ESP last, so the firmware never boots half a system.
-func (m *machine) writeImage(ctx context.Context, t target, device *os.File, stamp node.Stamp) error {
-	root, err := os.Open(memoryDir + "/" + node.RootFile)
+func (m *machine) writeImage(ctx context.Context, t target, device *os.File, stamp nodeconf.Embedded) error {
+	root, err := os.Open(memoryDir + "/" + disklayout.RootFile)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	packed, err := os.Open(memoryDir + "/" + node.FrameFile)
+	packed, err := os.Open(memoryDir + "/" + disklayout.FrameFile)
 	if err != nil {
 		return err
 	}
@@ -121,26 +123,26 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, sta
 		return err
 	}
 	defer frame.Close()
-	place := layout.Extent{Start: node.RootStart, Size: (info.Size() + mebibyte - 1) / mebibyte * mebibyte}
+	place := layout.Extent{Start: disklayout.RootStart, Size: (info.Size() + mebibyte - 1) / mebibyte * mebibyte}
 	if err := prepare(ctx, t, device, place); err != nil {
 		return err
 	}
-	table, espStart := make([]byte, node.ESPStart), make([]byte, mebibyte)
+	table, espStart := make([]byte, disklayout.ESPStart), make([]byte, mebibyte)
 	_, tableErr := io.ReadFull(frame, table)
 	_, espErr := io.ReadFull(frame, espStart)
 	if err := errors.Join(tableErr, espErr); err != nil {
 		return err
 	}
 	for _, write := range []func() error{
-		func() error { return eraseAt(device, node.ESPStart) },
+		func() error { return eraseAt(device, disklayout.ESPStart) },
 		func() error { return writeAt(device, 0, bytes.NewReader(table)) },
 		func() error {
-			return writeAt(device, node.ESPStart+mebibyte, io.LimitReader(frame, node.ConfigStart-node.ESPStart-mebibyte))
+			return writeAt(device, disklayout.ESPStart+mebibyte, io.LimitReader(frame, disklayout.ConfigStart-disklayout.ESPStart-mebibyte))
 		},
 		func() error { return writeConfig(t, device, frame, stamp) },
 		func() error { return writeAt(device, place.Start, root) },
 		func() error { return writeAt(device, place.End(), frame) },
-		func() error { return writeAt(device, node.ESPStart, bytes.NewReader(espStart)) },
+		func() error { return writeAt(device, disklayout.ESPStart, bytes.NewReader(espStart)) },
 	} {
 		if err := write(); err != nil {
 			return err
@@ -149,13 +151,13 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, sta
 	return nil
 }
 
-func writeConfig(t target, device *os.File, frame io.Reader, stamp node.Stamp) error {
-	if _, err := io.CopyN(io.Discard, frame, node.ConfigPartitionSize); err != nil {
+func writeConfig(t target, device *os.File, frame io.Reader, stamp nodeconf.Embedded) error {
+	if _, err := io.CopyN(io.Discard, frame, disklayout.ConfigPartitionSize); err != nil {
 		return err
 	}
 	// What an earlier install left there stays, if it is whole.
-	if _, err := node.ReadStamp(io.NewSectionReader(device, node.ConfigStart, node.ConfigPartitionSize)); err != nil || !t.isOurs {
-		if err := eraseAt(device, node.ConfigStart); err != nil {
+	if _, err := nodeconf.ReadEmbedded(io.NewSectionReader(device, disklayout.ConfigStart, disklayout.ConfigPartitionSize)); err != nil || !t.isOurs {
+		if err := eraseAt(device, disklayout.ConfigStart); err != nil {
 			return err
 		}
 	}

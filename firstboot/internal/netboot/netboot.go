@@ -12,8 +12,11 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
-	"imgbuild/internal/verity"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/contract/verity"
 )
 
 // memoryDir outlives the initramfs, as a live root must.
@@ -23,19 +26,19 @@ const memoryDir = "/run/imgbuild/netboot"
 type Outcome struct {
 	// LiveRoot is the file to run from, and Stamp what a config partition would hold.
 	LiveRoot string
-	Stamp    node.Stamp
+	Stamp    nodeconf.Embedded
 	// Restart is true after an install.
 	Restart bool
 }
 
 type machine struct {
-	node.Boot
+	cmdline.Boot
 	progress *steps.Progress
 	source   source
 }
 
 // Run touches no disk until all that it will write has been verified.
-func Run(ctx context.Context, progress *steps.Progress, boot node.Boot) (outcome Outcome, err error) {
+func Run(ctx context.Context, progress *steps.Progress, boot cmdline.Boot) (outcome Outcome, err error) {
 	m := &machine{Boot: boot, progress: progress}
 	if m.source, err = m.openSource(ctx); err != nil {
 		return outcome, err
@@ -45,32 +48,32 @@ func Run(ctx context.Context, progress *steps.Progress, boot node.Boot) (outcome
 	if err != nil {
 		return outcome, err
 	}
-	if err := m.report(ctx, node.Configured, ""); err != nil {
+	if err := m.report(ctx, status.Configured, ""); err != nil {
 		return outcome, err
 	}
 	if m.Live {
-		outcome = Outcome{LiveRoot: memoryDir + "/" + node.RootFile, Stamp: stamp}
+		outcome = Outcome{LiveRoot: memoryDir + "/" + disklayout.RootFile, Stamp: stamp}
 		if err = m.fetchRoot(ctx); err == nil {
-			err = m.report(ctx, node.RunsLive, "")
+			err = m.report(ctx, status.RunsLive, "")
 		}
 	} else {
 		outcome.Restart, err = m.install(ctx, stamp)
 	}
 	if err != nil {
 		// The console has it either way, so the server is not waited for.
-		_ = m.post(ctx, node.Report{Stage: node.Stopped, Detail: err.Error()})
+		_ = m.post(ctx, status.Report{Stage: status.Stopped, Detail: err.Error()})
 	}
 	return outcome, err
 }
 
-func (m *machine) readStamp(ctx context.Context) (stamp node.Stamp, err error) {
-	if m.Source == node.FromISO {
-		file, err := os.Open(isoDir + "/" + node.StampFile)
+func (m *machine) readStamp(ctx context.Context) (stamp nodeconf.Embedded, err error) {
+	if m.Source == cmdline.FromISO {
+		file, err := os.Open(isoDir + "/" + disklayout.EmbeddedFile)
 		if err != nil {
 			return stamp, err
 		}
 		defer file.Close()
-		return node.ReadStamp(file)
+		return nodeconf.ReadEmbedded(file)
 	}
 	if m.Config == "" {
 		return stamp, nil
@@ -86,8 +89,8 @@ func (m *machine) readStamp(ctx context.Context) (stamp node.Stamp, err error) {
 }
 
 // report waits for the server, which would otherwise offer this machine an install again.
-func (m *machine) report(ctx context.Context, stage node.Stage, detail string) error {
-	return m.progress.Await(ctx, "the server to take a report", func(ctx context.Context) error { return m.post(ctx, node.Report{Stage: stage, Detail: detail}) })
+func (m *machine) report(ctx context.Context, stage status.Stage, detail string) error {
+	return m.progress.Await(ctx, "the server to take a report", func(ctx context.Context) error { return m.post(ctx, status.Report{Stage: stage, Detail: detail}) })
 }
 
 func (m *machine) fetchRoot(ctx context.Context) error {
@@ -101,7 +104,7 @@ func (m *machine) fetchRoot(ctx context.Context) error {
 	if err := syscall.Mount("tmpfs", memoryDir, "tmpfs", 0, "size=100%,mode=0700"); err != nil {
 		return fmt.Errorf("mount %s: %w", memoryDir, err)
 	}
-	return m.fetchVerified(ctx, node.RootFile, func(root *os.File) bool {
+	return m.fetchVerified(ctx, disklayout.RootFile, func(root *os.File) bool {
 		intact, _ := verity.Verify(root, m.HashOffset, m.RootHash) // one that is cut short is not
 		return intact
 	})

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/testkit"
 )
 
@@ -23,7 +23,7 @@ func TestChoiceOfDisk(t *testing.T) {
 	}
 	link := filepath.Join(t.TempDir(), "by-id")
 	require.NoError(t, os.Symlink("/dev/null", link))
-	for choice, want := range map[node.DiskChoice]string{
+	for choice, want := range map[cmdline.DiskChoice]string{
 		{Path: link}: "null", {Serial: "s2"}: "sdb", {MaxGB: 480}: "null", {MinGB: 481, Serial: "S3"}: "sdc",
 		{}: "ambiguous", {MinGB: 481}: "ambiguous", {MinGB: 481, Wipe: true}: "ambiguous",
 		{Path: "/dev/missing"}: "none of", {Path: link, Serial: "S2"}: "none of", {Path: "/dev/zero", Wipe: true}: "holds etcd's data",

@@ -17,7 +17,9 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/status"
 )
 
 const (
@@ -26,18 +28,18 @@ const (
 	longestSilence = time.Minute
 )
 
-// source is the URL of a folder, or node.FromISO.
+// source is the URL of a folder, or cmdline.FromISO.
 type source string
 
 func (m *machine) openSource(ctx context.Context) (source, error) {
-	if m.Source != node.FromISO {
+	if m.Source != cmdline.FromISO {
 		return source(strings.TrimSuffix(m.Source, "/")), host.StartNetwork(ctx)
 	}
-	return node.FromISO, m.progress.Await(ctx, "the ISO", func(context.Context) error { return mountISO(node.ISOLabel(m.ImageID)) })
+	return cmdline.FromISO, m.progress.Await(ctx, "the ISO", func(context.Context) error { return mountISO(disklayout.ISOLabel(m.ImageID)) })
 }
 
 func (s source) close() {
-	if s == node.FromISO {
+	if s == cmdline.FromISO {
 		_ = syscall.Unmount(isoDir, 0) // it was only read
 	}
 }
@@ -70,7 +72,7 @@ func (s source) appendTo(ctx context.Context, file *os.File, name string) error 
 	if err != nil {
 		return err
 	}
-	if s == node.FromISO {
+	if s == cmdline.FromISO {
 		onDisc, err := os.Open(isoDir + "/" + name)
 		if err != nil {
 			return err
@@ -133,14 +135,14 @@ func get(ctx context.Context, url string) ([]byte, error) {
 	defer response.Body.Close()
 	switch response.StatusCode {
 	case http.StatusOK:
-		return io.ReadAll(io.LimitReader(response.Body, node.ConfigPartitionSize))
+		return io.ReadAll(io.LimitReader(response.Body, disklayout.ConfigPartitionSize))
 	case http.StatusGone:
 		return nil, steps.Final(errors.New("the node config's address has expired; boot from the network again"))
 	}
 	return nil, fmt.Errorf("the server answered %s", response.Status)
 }
 
-func (m *machine) post(ctx context.Context, report node.Report) error {
+func (m *machine) post(ctx context.Context, report status.Report) error {
 	body, err := json.Marshal(report)
 	if err != nil || m.Report == "" {
 		return err

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"imgbuild/internal/kube"
+	"imgbuild/internal/contract/kube"
 )
 
 // AdaptToSlowMachine keeps the kubelet from killing what is only slow, and has

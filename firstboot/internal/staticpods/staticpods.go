@@ -12,13 +12,14 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/internal/kube"
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 )
 
-func podFile(dir string, c node.Component) string { return path.Join(dir, string(c)+".yaml") }
+func podFile(dir string, c components.Component) string { return path.Join(dir, string(c)+".yaml") }
 
-func read(dir string, c node.Component) (pod corev1.Pod, err error) {
+func read(dir string, c components.Component) (pod corev1.Pod, err error) {
 	data, err := os.ReadFile(podFile(dir, c))
 	if err == nil {
 		err = yaml.Unmarshal(data, &pod)
@@ -28,8 +29,8 @@ func read(dir string, c node.Component) (pod corev1.Pod, err error) {
 
 // Activate gives the kubelet a component's pod, with the variables that its flags refer to.
 // The pod restarts only if it differs from the one that is active.
-func Activate(me identity.Node, component node.Component, variables ...corev1.EnvVar) error {
-	pod, err := read(node.ControlPlaneDir, component)
+func Activate(me identity.Node, component components.Component, variables ...corev1.EnvVar) error {
+	pod, err := read(paths.ControlPlaneDir, component)
 	if err != nil {
 		return err
 	}
@@ -37,8 +38,8 @@ func Activate(me identity.Node, component node.Component, variables ...corev1.En
 	staysAlone := me.IsAlone() || me.Settings.SlowMachine && len(me.Peers()) == 0
 	for _, container := range kube.Containers(&pod.Spec) {
 		container.Env = slices.Concat(container.Env, variables, []corev1.EnvVar{
-			{Name: node.NameVariable, Value: me.Name}, {Name: node.AddressVariable, Value: me.Address.String()},
-			{Name: node.ElectVariable, Value: strconv.FormatBool(!staysAlone)},
+			{Name: components.NameVariable, Value: me.Name}, {Name: components.AddressVariable, Value: me.Address.String()},
+			{Name: components.ElectVariable, Value: strconv.FormatBool(!staysAlone)},
 		})
 	}
 	if me.Settings.SlowMachine {
@@ -48,24 +49,24 @@ func Activate(me identity.Node, component node.Component, variables ...corev1.En
 	if err != nil {
 		return err
 	}
-	return host.Update(podFile(node.StaticPodDir, component), data, 0o600)
+	return host.Update(podFile(paths.StaticPodDir, component), data, 0o600)
 }
 
 // IsActive is true if the kubelet has the component's pod.
-func IsActive(component node.Component) bool {
-	return host.Exists(podFile(node.StaticPodDir, component))
+func IsActive(component components.Component) bool {
+	return host.Exists(podFile(paths.StaticPodDir, component))
 }
 
 // HasVariable is true if the component is active with that setting.
-func HasVariable(component node.Component, variable corev1.EnvVar) bool {
-	pod, _ := read(node.StaticPodDir, component) // one that is not active has no containers
+func HasVariable(component components.Component, variable corev1.EnvVar) bool {
+	pod, _ := read(paths.StaticPodDir, component) // one that is not active has no containers
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Contains(c.Env, variable) })
 }
 
 // Deactivate has the kubelet stop the components.
-func Deactivate(components ...node.Component) error {
+func Deactivate(components ...components.Component) error {
 	for _, component := range components {
-		if err := os.RemoveAll(podFile(node.StaticPodDir, component)); err != nil {
+		if err := os.RemoveAll(podFile(paths.StaticPodDir, component)); err != nil {
 			return err
 		}
 	}

@@ -8,14 +8,14 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/status"
 )
 
 // statusFile is under /run, so it covers this boot alone, initramfs included.
 const statusFile = "/run/imgbuild/steps"
 
 // Console reports through the kernel's log, which reaches every console and the journal.
-func Console(event node.Event) {
+func Console(event status.Event) {
 	const (
 		visibleWhenQuiet = "<3>"
 		longestLine      = 900 // the kernel refuses a longer record
@@ -26,9 +26,9 @@ func Console(event node.Event) {
 }
 
 // Writer reports to someone who ran a command. A failure is left to the command's own message.
-func Writer(out io.Writer) func(node.Event) {
-	return func(event node.Event) {
-		if event.State != node.Failed {
+func Writer(out io.Writer) func(status.Event) {
+	return func(event status.Event) {
+		if event.State != status.Failed {
 			fmt.Fprintln(out, event)
 		}
 	}
@@ -47,7 +47,7 @@ func appendLine(name, line string) {
 }
 
 // PrintStatus shows the latest word on each step of this boot.
-func PrintStatus(out io.Writer, expected []node.Step) error {
+func PrintStatus(out io.Writer, expected []status.Step) error {
 	data, err := os.ReadFile(statusFile)
 	if err != nil {
 		return err
@@ -55,10 +55,10 @@ func PrintStatus(out io.Writer, expected []node.Step) error {
 	return writeStatus(out, expected, string(data))
 }
 
-func writeStatus(out io.Writer, expected []node.Step, log string) error {
-	latest := map[node.Step]node.Event{}
+func writeStatus(out io.Writer, expected []status.Step, log string) error {
+	latest := map[status.Step]status.Event{}
 	for line := range strings.Lines(log) {
-		if event, is := node.ParseEvent(line); is {
+		if event, is := status.ParseEvent(line); is {
 			latest[event.Step] = event
 		}
 	}

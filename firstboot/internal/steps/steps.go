@@ -7,36 +7,36 @@ import (
 	"fmt"
 	"time"
 
-	"imgbuild/internal/node"
+	"imgbuild/internal/contract/status"
 )
 
 // Step is idempotent: after a crash it is simply run again.
 type Step struct {
-	Name node.Step
+	Name status.Step
 	Run  func(context.Context, *Progress) error
 }
 
 // Progress is a running step's voice.
 type Progress struct {
-	step   node.Step
-	report func(node.Event)
+	step   status.Step
+	report func(status.Event)
 	note   string
 }
 
 // Run stops at the first step that fails.
-func Run(ctx context.Context, report func(node.Event), steps ...Step) error {
+func Run(ctx context.Context, report func(status.Event), steps ...Step) error {
 	for _, step := range steps {
 		start := time.Now()
 		progress := &Progress{step: step.Name, report: report}
-		report(node.Event{Step: step.Name, State: node.Started})
+		report(status.Event{Step: step.Name, State: status.Started})
 		if err := step.Run(ctx, progress); err != nil {
 			if ctx.Err() == nil {
-				report(node.Event{Step: step.Name, State: node.Failed, Detail: err.Error()})
+				report(status.Event{Step: step.Name, State: status.Failed, Detail: err.Error()})
 			}
 			return fmt.Errorf("%s: %w", step.Name, err)
 		}
 		detail := fmt.Sprintf("in %.1fs%s", time.Since(start).Seconds(), progress.note)
-		report(node.Event{Step: step.Name, State: node.Done, Detail: detail})
+		report(status.Event{Step: step.Name, State: status.Done, Detail: detail})
 	}
 	return nil
 }
@@ -65,7 +65,7 @@ func (p *Progress) Await(ctx context.Context, what string, try func(context.Cont
 			return err
 		}
 		if time.Now().After(nextReport) {
-			p.report(node.Event{Step: p.step, State: node.Waiting, Detail: fmt.Sprintf("for %s: %v", what, err)})
+			p.report(status.Event{Step: p.step, State: status.Waiting, Detail: fmt.Sprintf("for %s: %v", what, err)})
 			nextReport = time.Now().Add(reportEvery)
 		}
 		select {

@@ -14,18 +14,18 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
-	"imgbuild/internal/secretscan"
-	"imgbuild/internal/spec"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/secretscan"
+	"imgbuild/internal/build/toolbox"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/paths"
 )
 
 // LayerPath is where containerd's layer cache looks for a layer.
 func LayerPath(diffID digest.Digest) string {
-	return path.Join(node.LayerDir, diffID.Algorithm().String(), diffID.Encoded()[:2], diffID.Encoded()+".erofs")
+	return path.Join(paths.LayerDir, diffID.Algorithm().String(), diffID.Encoded()[:2], diffID.Encoded()+".erofs")
 }
 
 // Bake returns the images' part of the root: each layer once, and the archive that names them.
@@ -53,7 +53,7 @@ func Bake(ctx context.Context, store *cache.Store, s *spec.Spec, tools *toolbox.
 	for _, image := range images {
 		// Every layer counts: one that deletes a file leaves it in the image all the same.
 		for _, layer := range image.Layers {
-			problems = append(problems, secretscan.Refuse(s, image.Ref, converted[layer.DiffID].secrets)...)
+			problems = append(problems, secretscan.Refuse(s.AllowedSecrets(), image.Ref, converted[layer.DiffID].secrets)...)
 		}
 	}
 	if problems != nil {
@@ -64,7 +64,7 @@ func Bake(ctx context.Context, store *cache.Store, s *spec.Spec, tools *toolbox.
 		return nil, err
 	}
 	tree := fstree.New()
-	tree.Put(node.ImageArchive, fstree.File(0o644, fstree.Bytes(archive)))
+	tree.Put(paths.ImageArchive, fstree.File(0o644, fstree.Bytes(archive)))
 	for diffID, layer := range converted {
 		tree.Put(LayerPath(diffID), fstree.File(0o644, fstree.Blob(layer.blob)))
 	}

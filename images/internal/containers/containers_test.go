@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/tool"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/tool"
 )
 
 func zstdLayer(t *testing.T, store *cache.Store, archive []byte) artifacts.Layer {

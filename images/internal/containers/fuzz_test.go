@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/cache"
+	"imgbuild/internal/build/cache"
 	"imgbuild/internal/testkit"
 )
 

@@ -18,12 +18,12 @@ import (
 
 	"imgbuild/artifacts"
 	"imgbuild/images/internal/erofs"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/progress"
-	"imgbuild/internal/secretscan"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/build/secretscan"
+	"imgbuild/internal/build/toolbox"
 )
 
 // maxLayerSize bounds a layer once unpacked.

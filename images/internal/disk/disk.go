@@ -16,8 +16,8 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/disklayout"
 )
 
 // The files on the ESP.
@@ -33,7 +33,7 @@ const ConfigName = "imgbuild-config"
 const (
 	sector   = 512
 	mebibyte = 1 << 20
-	espSize  = node.ConfigStart - node.ESPStart
+	espSize  = disklayout.ConfigStart - disklayout.ESPStart
 )
 
 // Contents is what goes on a disk.
@@ -63,7 +63,7 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	defer root.Close()
-	if _, err := out.Seek(node.RootStart, io.SeekStart); err != nil {
+	if _, err := out.Seek(disklayout.RootStart, io.SeekStart); err != nil {
 		return err
 	}
 	rootSize, err := copyAndWriteBack(out, root)
@@ -74,11 +74,11 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	rootSize = (rootSize + int64(len(c.HashTree)) + mebibyte - 1) / mebibyte * mebibyte
-	size := End(Partition{Start: node.RootStart, Size: rootSize})
+	size := End(Partition{Start: disklayout.RootStart, Size: rootSize})
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
-	if err := writeFAT(out, node.ESPStart, espSize, espFile{KernelImagePath, c.KernelImage}, espFile{ManifestPath, c.Manifest}, espFile{ListingPath, c.Listing}); err != nil {
+	if err := writeFAT(out, disklayout.ESPStart, espSize, espFile{KernelImagePath, c.KernelImage}, espFile{ManifestPath, c.Manifest}, espFile{ListingPath, c.Listing}); err != nil {
 		return fmt.Errorf("write the ESP: %w", err)
 	}
 
@@ -91,9 +91,9 @@ func Write(out *os.File, c Contents) error {
 	table := gpt.Table{
 		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: derive(c.ID, "disk"),
 		Partitions: []*gpt.Partition{
-			partition(node.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, node.ESPStart, espSize),
-			partition(node.ConfigPartition, ConfigName, gpt.LinuxFilesystem, node.ConfigStart, node.ConfigPartitionSize),
-			partition(node.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, node.RootStart, rootSize),
+			partition(disklayout.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, disklayout.ESPStart, espSize),
+			partition(disklayout.ConfigPartition, ConfigName, gpt.LinuxFilesystem, disklayout.ConfigStart, disklayout.ConfigPartitionSize),
+			partition(disklayout.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
 		},
 	}
 	// Without the file's Sync, which go-diskfs would wait for here, while nothing else goes on.
@@ -105,7 +105,7 @@ func copyAndWriteBack(out, from *os.File) (size int64, err error) {
 	const stretch = 16 * mebibyte
 	for {
 		copied, err := io.CopyN(out, from, stretch)
-		_ = unix.SyncFileRange(int(out.Fd()), node.RootStart+size, copied, unix.SYNC_FILE_RANGE_WRITE) // it is only a head start
+		_ = unix.SyncFileRange(int(out.Fd()), disklayout.RootStart+size, copied, unix.SYNC_FILE_RANGE_WRITE) // it is only a head start
 		if size += copied; errors.Is(err, io.EOF) {
 			return size, nil
 		} else if err != nil {

@@ -12,10 +12,10 @@ import (
 	"github.com/google/uuid"
 	"github.com/opencontainers/go-digest"
 
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/tool"
-	"imgbuild/internal/toolbox"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/build/toolbox"
 )
 
 // Format is the options that shape a file system. All take LZ4, because a node

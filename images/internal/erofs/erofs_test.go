@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/cache"
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/tool"
 	"imgbuild/internal/testkit"
-	"imgbuild/internal/tool"
 )
 
 func TestExtendingEqualsWritingAtOnce(t *testing.T) {

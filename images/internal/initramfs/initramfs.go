@@ -9,8 +9,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/paths"
 )
 
 //go:embed files
@@ -20,7 +20,7 @@ const units = "/usr/lib/systemd/system/"
 
 // wanted is taken from the root, with the libraries that it links.
 var wanted = []string{
-	"/bin", "/sbin", "/lib", "/lib64", node.Agent,
+	"/bin", "/sbin", "/lib", "/lib64", paths.Agent,
 
 	"/usr/lib/systemd/systemd", "/usr/lib/systemd/systemd-executor", "/usr/lib/systemd/systemd-journald",
 	"/usr/lib/systemd/systemd-udevd", "/usr/lib/systemd/systemd-veritysetup", "/usr/bin/systemctl", "/usr/bin/udevadm",
@@ -94,7 +94,7 @@ func compress(tree *fstree.Tree, out io.Writer, options ...zstd.EOption) error {
 // ConfigArchive follows the other, and holds the embedded config.
 func ConfigArchive(config []byte) ([]byte, error) {
 	tree := fstree.New()
-	tree.Put(node.BaseConfig, fstree.File(0o600, fstree.Bytes(config)))
+	tree.Put(paths.BaseConfig, fstree.File(0o600, fstree.Bytes(config)))
 	var out bytes.Buffer
 	// Setting up the usual window would take longer than all the rest.
 	err := compress(tree, &out, zstd.WithWindowSize(1<<17), zstd.WithEncoderConcurrency(1))

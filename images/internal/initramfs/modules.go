@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/fstree"
 )
 
 // drivers reach the boot disk and a node config. All others are on the root.

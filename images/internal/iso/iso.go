@@ -13,7 +13,7 @@ import (
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/iso9660"
 
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/fstree"
 )
 
 // BootFile is the EFI system partition, as a file among the others.

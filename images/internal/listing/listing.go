@@ -12,7 +12,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 
-	"imgbuild/internal/fstree"
+	"imgbuild/internal/build/fstree"
 )
 
 // Area is a part of an image.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/fstree"
-	"imgbuild/internal/node"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/paths"
 )
 
 //go:embed files
@@ -56,11 +56,11 @@ func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
 			root.Remove(name)
 		}
 	}
-	for _, dir := range node.Relocated {
+	for _, dir := range paths.Relocated {
 		relocate(root, dir.Link, dir.Target)
 	}
 	root.Merge(set.Programs)
-	root.Put(node.Agent, set.Agent)
+	root.Put(paths.Agent, set.Agent)
 	if err := root.AddFS(files, "files"); err != nil {
 		return nil, err
 	}

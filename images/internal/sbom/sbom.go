@@ -14,7 +14,7 @@ import (
 	spdx "github.com/spdx/tools-golang/spdx/v2/v2_3"
 
 	"imgbuild/artifacts"
-	"imgbuild/internal/catalog"
+	"imgbuild/internal/config/catalog"
 )
 
 const whole common.ElementID = "Image"

@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"imgbuild/images/publish"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/secureboot"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/secureboot"
 )
 
 const rootDevice = "/dev/xvda"

@@ -12,8 +12,8 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/images/publish"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
 )
 
 // Result is what was published.

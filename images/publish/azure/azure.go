@@ -14,8 +14,8 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/images/publish"
-	"imgbuild/internal/fault"
-	"imgbuild/internal/spec"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/spec"
 )
 
 // Result names the image version, which in a dry run need not exist yet.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 // checkGallery also settles the location.

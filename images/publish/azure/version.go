@@ -13,7 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
 	"imgbuild/images/publish"
-	"imgbuild/internal/fault"
+	"imgbuild/internal/build/fault"
 )
 
 type version = armcompute.GalleryImageVersion

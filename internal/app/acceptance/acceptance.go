@@ -1,0 +1,174 @@
+// Package acceptance is `imgbuild test`: it boots an image with no way out and checks the cluster.
+package acceptance
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"imgbuild/images"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/kube"
+)
+
+// Options adjusts a test.
+type Options struct {
+	Machine   vm.Options
+	Workers   int
+	ReportDir string
+	// Timeout bounds each boot and each check.
+	Timeout time.Duration
+	// Checked is told of each result as it comes.
+	Checked func(Result)
+}
+
+// suite is the state that the checks share.
+type suite struct {
+	image     *images.Inspection
+	reportDir string
+	// Boot is the controller's latest, and the last of boots.
+	*vm.Boot
+	boots   []*vm.Boot
+	workers []*vm.Boot
+	// secrets is nil where a single node made its own.
+	secrets    *secrets.Secrets
+	cluster    *kube.Client
+	kubeconfig []byte
+	probes     map[string]string // addresses, by pod name
+	// firstBootID is the kernel's id for the boot in which Ignition ran.
+	firstBootID string
+}
+
+type check struct {
+	name, claim string
+	run         func(context.Context) error
+	// needed is true where no later check can run after this one fails.
+	needed bool
+}
+
+func (s *suite) checks() []check {
+	boot := check{"boot", "every node boots, offline, to ready", s.reachReady, true}
+	verified := check{"root-verified", "the whole root reads back under dm-verity", s.rootVerified, true}
+	// Reading the root would slow the boot that is being timed, so it goes first only when it is in doubt.
+	checks := []check{boot, verified}
+	if !s.image.RootIntact {
+		checks = []check{verified, boot}
+	}
+	if s.image.SecureBoot != nil {
+		checks = append(checks, check{"secure-boot", "the firmware enforces Secure Boot with the image's certificate alone", s.secureBoot, false})
+	}
+	checks = append(checks,
+		check{"root-read-only", "the root refuses writes", s.rootReadOnly, false},
+		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, false},
+		check{"node-ready", "every node is Ready", s.nodeReady, false},
+		check{"pods-start", "two pods start, and the kubelet serves their logs", s.startProbePods, true},
+		check{"pod-to-pod", "the pods reach each other directly", s.podToPod, false},
+		check{"service", "a pod reaches the other through a Service", s.throughService, false},
+		check{"dns", "a pod reaches the other by DNS name", s.byName, false})
+	if len(s.workers) > 0 {
+		checks = append(checks, s.workerChecks()...)
+	}
+	if s.secrets != nil {
+		checks = append(checks, check{"secrets-unlogged", "no key or token is in a journal, a pod's log or a console", s.secretsUnlogged, false})
+	}
+	if s.image.Network.UsesCalico() {
+		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
+	}
+	if s.image.PodSecurityPolicy {
+		checks = append(checks, check{"policies-first", "the pod security policies are older than the addons", s.policiesFirst, false})
+	}
+	return append(checks,
+		check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false},
+		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, false},
+		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, true},
+		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, false},
+		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, false})
+}
+
+// Run tests an image and writes the report. An error means that there is no verdict.
+func Run(ctx context.Context, image *images.Inspection, options Options, log *progress.Log) (*Report, error) {
+	if err := clearReport(options.ReportDir); err != nil {
+		return nil, err
+	}
+	consoles, err := openConsoles(options.ReportDir, options.Workers)
+	if err != nil {
+		return nil, err
+	}
+	defer consoles.close()
+	options.Machine.Online = false
+	cluster, err := vm.NewCluster(ctx, image, options.Machine, options.Workers, consoles.of, log)
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.Close()
+	boots, err := cluster.PowerOn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &suite{image: image, reportDir: options.ReportDir, Boot: boots[0], boots: boots[:1:1], workers: boots[1:], secrets: cluster.Secrets}
+	defer func() { vm.CutPower(s.running()...) }() // whichever boots are the last
+
+	report := newReport(image, s.KVM, options.Workers)
+	blocked := false
+	for _, c := range s.checks() {
+		result := Result{Name: c.name, Claim: c.claim, Outcome: Skipped}
+		if !blocked {
+			start := time.Now()
+			err := s.attempt(ctx, c, options.Timeout)
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+			result.finish(time.Since(start), err)
+			blocked = err != nil && c.needed
+		}
+		report.add(result)
+		options.Checked(result)
+	}
+	report.addPhases(s.boots)
+	if !report.Passed {
+		if err := s.saveLogs(ctx); err != nil {
+			log.Printf("a node's logs cannot be fetched, so the console is all there is: %v", err)
+		}
+	}
+	return report, report.write(options.ReportDir)
+}
+
+func (s *suite) powerOn(ctx context.Context) error {
+	boot, err := s.PowerOn(ctx)
+	if err != nil {
+		return err
+	}
+	s.Boot, s.boots = boot, append(s.boots, boot)
+	return nil
+}
+
+func (s *suite) running() []*vm.Boot { return append([]*vm.Boot{s.Boot}, s.workers...) }
+
+func (s *suite) attempt(ctx context.Context, c check, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no success within %s (--timeout)", timeout))
+	defer cancel()
+	return c.run(ctx)
+}
+
+// eventually tries until it succeeds, time runs out, or the boot is doomed.
+func (s *suite) eventually(ctx context.Context, try func(context.Context) error) error {
+	ctx, release := s.While(ctx)
+	defer release()
+	var last error
+	for {
+		err := try(ctx)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil || last == nil {
+			last = err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w; last: %w", context.Cause(ctx), last)
+		case <-time.After(2 * time.Second):
+		}
+	}
+}

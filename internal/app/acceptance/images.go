@@ -1,0 +1,78 @@
+package acceptance
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
+	corev1 "k8s.io/api/core/v1"
+
+	"imgbuild/images"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+)
+
+// containerdState is what a node's containerd holds.
+type containerdState struct {
+	names, content, snapshots []string
+	// layerFiles are those that are mounted, and any that containerd has made itself.
+	layerFiles []string
+}
+
+func (s *suite) imagesBaked(ctx context.Context) error {
+	const ctr = "ctr --namespace=k8s.io "
+	var seen containerdState
+	for command, into := range map[string]*[]string{
+		ctr + "images list --quiet":                &seen.names,
+		ctr + "content list --quiet":               &seen.content,
+		ctr + "snapshots --snapshotter=erofs list": &seen.snapshots,
+		"findmnt -rno SOURCE -t erofs | grep -v " + paths.RootDevice + " && find " + paths.ContainerdDir + " -name layer.erofs": &seen.layerFiles,
+	} {
+		out, err := s.Run(ctx, command)
+		if err != nil {
+			return err
+		}
+		*into = strings.Fields(out)
+	}
+	pulls, err := kube.Get[corev1.EventList](ctx, s.cluster, "/api/v1/events?fieldSelector=reason=Pulling")
+	if err != nil {
+		return err
+	}
+	if len(pulls.Items) > 0 {
+		return fmt.Errorf("the kubelet tried a pull: %s", pulls.Items[0].Message)
+	}
+	return seen.matches(s.image.Images)
+}
+
+func (c containerdState) matches(baked []images.BakedImage) error {
+	var expected []string
+	for _, image := range baked {
+		for _, name := range image.Name.Names(image.Digest) {
+			if !slices.Contains(c.names, name) {
+				return fmt.Errorf("containerd lacks %s", name)
+			}
+			expected = append(expected, name)
+		}
+		if len(image.Layers) > 0 && !slices.Contains(c.snapshots, identity.ChainID(image.Layers).String()) {
+			return fmt.Errorf("the layers of %s are not ready to be mounted", image.Name)
+		}
+		if i := slices.IndexFunc(image.Layers, func(d digest.Digest) bool { return slices.Contains(c.content, d.String()) }); i >= 0 {
+			return fmt.Errorf("layer %d of %s was copied to the state", i+1, image.Name)
+		}
+	}
+	for _, name := range c.names {
+		// The CRI plugin also lists each image under its id.
+		if !slices.Contains(expected, name) && !strings.HasPrefix(name, "sha256:") {
+			return fmt.Errorf("containerd has %s, which was not baked", name)
+		}
+	}
+	for _, file := range c.layerFiles {
+		if !strings.HasPrefix(file, paths.LayerDir+"/") {
+			return fmt.Errorf("a layer was unpacked to %s", file)
+		}
+	}
+	return nil
+}

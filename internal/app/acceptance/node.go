@@ -1,0 +1,203 @@
+package acceptance
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
+)
+
+func (s *suite) awaitLogin(ctx context.Context) error {
+	if _, err := s.Await(ctx, status.StepIgnition, status.Done); err != nil {
+		return err
+	}
+	return s.eventually(ctx, func(ctx context.Context) error {
+		_, err := s.Run(ctx, "true")
+		return err
+	})
+}
+
+func (s *suite) reachReady(ctx context.Context) (err error) {
+	if err := vm.AwaitReady(ctx, s.running()...); err != nil {
+		return err
+	}
+	if err := s.awaitLogin(ctx); err != nil {
+		return err
+	}
+	// What users order their own units after.
+	err = s.eventually(ctx, func(ctx context.Context) error {
+		for _, boot := range s.running() {
+			if _, err := boot.Run(ctx, "systemctl is-active imgbuild-ready.target"); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if s.kubeconfig, err = s.Kubeconfig(ctx); err != nil {
+		return err
+	}
+	s.cluster, err = kube.Connect(s.kubeconfig)
+	return err
+}
+
+func (s *suite) rootVerified(ctx context.Context) error {
+	if err := s.awaitLogin(ctx); err != nil {
+		return err
+	}
+	table, err := s.Run(ctx, "dmsetup table "+path.Base(paths.RootDevice)+" && findmnt --noheadings --output=SOURCE /")
+	if err != nil {
+		return err
+	}
+	if fields := strings.Fields(table); !slices.Contains(fields, "verity") || !slices.Contains(fields, s.image.RootHash) || !slices.Contains(fields, paths.RootDevice) {
+		return fmt.Errorf("the root is not under dm-verity with the hash %s: %s", s.image.RootHash, table)
+	}
+	// Direct, so that no block is taken from the page cache.
+	if _, err := s.Run(ctx, "dd if="+paths.RootDevice+" of=/dev/null bs=4M iflag=direct status=none"); err != nil {
+		said, _ := s.Run(ctx, "dmesg | grep -m 1 -o 'verity: .* is corrupted'") // it only adds detail
+		return fmt.Errorf("dm-verity refused to read the root: %s: %w", strings.TrimSpace(said), err)
+	}
+	if !s.image.RootIntact {
+		return errors.New("the root's hash tree was altered")
+	}
+	return nil
+}
+
+func (s *suite) secureBoot(ctx context.Context) error {
+	said, err := s.Run(ctx, "od --address-radix=n --skip-bytes=4 --format=u1 /sys/firmware/efi/efivars/SecureBoot-*")
+	if err == nil && strings.TrimSpace(said) != "1" {
+		return errors.New("the machine booted with Secure Boot off")
+	}
+	return err
+}
+
+func (s *suite) rootReadOnly(ctx context.Context) error {
+	for _, write := range []string{"touch /usr/bin/written", "touch /written", "dd if=/dev/zero of=" + paths.RootDevice + " count=1 conv=fsync"} {
+		said, err := s.Run(ctx, "! "+write+" 2>&1")
+		if err != nil || !strings.Contains(said, "Read-only file system") && !strings.Contains(said, "Operation not permitted") {
+			return fmt.Errorf("`%s` was not refused: %s", write, said)
+		}
+	}
+	return nil
+}
+
+func (s *suite) controlPlaneRuns(ctx context.Context) error {
+	return s.eventually(ctx, func(ctx context.Context) error {
+		pods, err := kube.Get[corev1.PodList](ctx, s.cluster, "/api/v1/namespaces/kube-system/pods?labelSelector=tier=control-plane")
+		if err != nil {
+			return err
+		}
+		for _, component := range components.ControlPlane {
+			i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool {
+				return pod.Labels["component"] == string(component) && pod.Annotations[corev1.MirrorPodAnnotationKey] != ""
+			})
+			if i < 0 {
+				return fmt.Errorf("%s has no mirror pod", component)
+			}
+			if err := kube.PodReady(pods.Items[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *suite) nodeReady(ctx context.Context) error {
+	nodes, err := kube.Get[corev1.NodeList](ctx, s.cluster, "/api/v1/nodes")
+	if err != nil {
+		return err
+	}
+	if len(nodes.Items) != len(s.running()) {
+		return fmt.Errorf("the cluster has %d nodes, not %d", len(nodes.Items), len(s.running()))
+	}
+	for _, n := range nodes.Items {
+		if version := n.Status.NodeInfo.KubeletVersion; version != s.image.Kubernetes {
+			return fmt.Errorf("the kubelet is %s, and the image says %s", version, s.image.Kubernetes)
+		}
+		if err := kube.NodeReady(n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readyAgain also asks the cluster, since a worker's own word is from before the power cut.
+func (s *suite) readyAgain(ctx context.Context) error {
+	if err := s.reachReady(ctx); err != nil {
+		return err
+	}
+	return s.eventually(ctx, s.nodeReady)
+}
+
+func (s *suite) powerCut(ctx context.Context) (err error) {
+	if s.firstBootID, err = s.Run(ctx, "cat /proc/sys/kernel/random/boot_id"); err != nil {
+		return err
+	}
+	written := &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: "before-power-cut", Namespace: probeNamespace},
+		Data:       map[string][]byte{"boot": []byte(s.firstBootID)},
+	}
+	if err := s.apply(ctx, written); err != nil {
+		return err
+	}
+	s.CutPower()
+	if err := s.powerOn(ctx); err != nil {
+		return err
+	}
+	if _, err := s.Await(ctx, status.StepAPIServer, status.Done); err != nil {
+		return err
+	}
+	var read corev1.Secret
+	var readErr error
+	// The client's first request may go to a connection that died with the machine.
+	err = s.eventually(ctx, func(ctx context.Context) error {
+		read, readErr = kube.Get[corev1.Secret](ctx, s.cluster, "/api/v1/namespaces/"+probeNamespace+"/secrets/"+written.Name)
+		if apierrors.IsNotFound(readErr) {
+			return nil
+		}
+		return readErr
+	})
+	if err == nil && string(read.Data["boot"]) != s.firstBootID {
+		return errors.New("the object is gone")
+	}
+	return err
+}
+
+func (s *suite) ignitionRanOnce(ctx context.Context) error {
+	event, err := s.Await(ctx, status.StepIgnition, status.Done)
+	if err != nil {
+		return err
+	}
+	if !strings.Contains(event.Detail, status.IgnitionSkipped) {
+		return fmt.Errorf("the second boot says: %s", event)
+	}
+	// Ignition's own record, which every run of its files stage replaces.
+	text, err := s.Run(ctx, "cat /etc/.ignition-result.json")
+	if err != nil {
+		return err
+	}
+	var result struct{ ProvisioningBootID string }
+	if err := json.Unmarshal([]byte(text), &result); err != nil {
+		return err
+	}
+	if first := strings.TrimSpace(s.firstBootID); result.ProvisioningBootID != first {
+		return fmt.Errorf("Ignition last ran in the boot %s, and the first was %s", result.ProvisioningBootID, first)
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+package acceptance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+)
+
+const (
+	probeNamespace = "imgbuild-test"
+	probePort      = 8080
+	// The two probe pods. Each serves its own name.
+	client = "client"
+	server = "server"
+)
+
+func (s *suite) apply(ctx context.Context, objects ...runtime.Object) error {
+	for _, typed := range objects {
+		object, err := kube.From(typed)
+		if err != nil {
+			return err
+		}
+		// A new namespace takes a moment to get the service account that pods need.
+		if err := s.eventually(ctx, func(ctx context.Context) error { return s.cluster.Apply(ctx, object) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func namespace(name string, labels map[string]string) *corev1.Namespace {
+	return &corev1.Namespace{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
+	}
+}
+
+func labelled(name string) map[string]string { return map[string]string{"probe": name} }
+
+// plainPod runs the sandbox image, which every image has.
+func (s *suite) plainPod(namespace, name string) *corev1.Pod {
+	return &corev1.Pod{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: namespace, Labels: labelled(name)},
+		Spec: corev1.PodSpec{
+			Containers:  []corev1.Container{{Name: name, Image: s.image.Sandbox.String()}},
+			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		},
+	}
+}
+
+// probePod borrows the node's agent as its program, so that nothing is downloaded.
+func (s *suite) probePod(name string) *corev1.Pod {
+	pod := s.plainPod(probeNamespace, name)
+	pod.Spec.Volumes = []corev1.Volume{{Name: "agent", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: paths.Agent}}}}
+	container := &pod.Spec.Containers[0]
+	container.VolumeMounts = []corev1.VolumeMount{{Name: "agent", MountPath: "/agent", ReadOnly: true}}
+	container.Command = []string{"/agent", "probe", "serve", fmt.Sprintf(":%d", probePort)}
+	container.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
+	if len(s.workers) > 0 {
+		// On two nodes, so that every request crosses between them.
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: map[string]string{client: s.Name, server: s.workers[0].Name}[name]}
+	}
+	return pod
+}
+
+func (s *suite) awaitPod(ctx context.Context, namespace, name string) (pod corev1.Pod, err error) {
+	err = s.eventually(ctx, func(ctx context.Context) error {
+		if pod, err = kube.Get[corev1.Pod](ctx, s.cluster, "/api/v1/namespaces/"+namespace+"/pods/"+name); err != nil {
+			return err
+		}
+		return kube.PodReady(pod)
+	})
+	return pod, err
+}
+
+func (s *suite) startProbePods(ctx context.Context) error {
+	service := &corev1.Service{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
+		ObjectMeta: metav1.ObjectMeta{Name: server, Namespace: probeNamespace},
+		Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeNodePort, Selector: labelled(server), Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(probePort)}},
+		},
+	}
+	mayMountHost := map[string]string{"pod-security.kubernetes.io/enforce": "privileged"}
+	err := s.apply(ctx, namespace(probeNamespace, mayMountHost), service, probeSecret(server), probeSecret(client), s.probePod(server), s.probePod(client))
+	if err != nil {
+		return err
+	}
+	s.probes = map[string]string{}
+	for _, name := range []string{server, client} {
+		pod, err := s.awaitPod(ctx, probeNamespace, name)
+		if err != nil {
+			return err
+		}
+		s.probes[name] = fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort)
+	}
+	// The API server gets logs from the kubelet, whose certificate it verifies.
+	return s.eventually(ctx, func(ctx context.Context) error {
+		log, err := s.cluster.Raw(ctx, "/api/v1/namespaces/"+probeNamespace+"/pods/"+server+"/log")
+		if err == nil && !strings.Contains(string(log), server+" serves") {
+			return fmt.Errorf("the pod's log is %q", log)
+		}
+		return err
+	})
+}
+
+func (s *suite) fetch(ctx context.Context, from, address string) (string, error) {
+	return s.exec(ctx, from, "/agent", "probe", "get", "http://"+address+"/")
+}
+
+func (s *suite) reaches(ctx context.Context, from, address, want string) error {
+	return s.eventually(ctx, func(ctx context.Context) error {
+		answer, err := s.fetch(ctx, from, address)
+		if err == nil && answer != want {
+			return fmt.Errorf("%s answered %q, not %q", address, answer, want)
+		}
+		return err
+	})
+}
+
+func (s *suite) podToPod(ctx context.Context) error {
+	if err := s.reaches(ctx, client, s.probes[server], server); err != nil {
+		return err
+	}
+	return s.reaches(ctx, server, s.probes[client], client)
+}
+
+func (s *suite) throughService(ctx context.Context) error {
+	service, err := kube.Get[corev1.Service](ctx, s.cluster, "/api/v1/namespaces/"+probeNamespace+"/services/"+server)
+	if err != nil {
+		return err
+	}
+	return s.reaches(ctx, client, service.Spec.ClusterIP, server)
+}
+
+func (s *suite) byName(ctx context.Context) error {
+	return s.reaches(ctx, client, fmt.Sprintf("%s.%s.svc.%s", server, probeNamespace, s.image.Domain), server)
+}
+
+// onlyFrom admits to the server the pod with the name, and no other.
+func onlyFrom(name string) *networkingv1.NetworkPolicy {
+	return &networkingv1.NetworkPolicy{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy"},
+		ObjectMeta: metav1.ObjectMeta{Name: server, Namespace: probeNamespace},
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: metav1.LabelSelector{MatchLabels: labelled(server)},
+			Ingress: []networkingv1.NetworkPolicyIngressRule{{
+				From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{MatchLabels: labelled(name)}}},
+			}},
+		},
+	}
+}
+
+// networkPolicy allows again at the end, which shows that the silence was the policy's doing.
+func (s *suite) networkPolicy(ctx context.Context) error {
+	allow := func() error {
+		if err := s.apply(ctx, onlyFrom(client)); err != nil {
+			return err
+		}
+		return s.reaches(ctx, client, s.probes[server], server)
+	}
+	if err := allow(); err != nil {
+		return fmt.Errorf("while allowed: %w", err)
+	}
+	if err := s.apply(ctx, onlyFrom("nobody")); err != nil {
+		return err
+	}
+	err := s.eventually(ctx, func(ctx context.Context) error {
+		_, err := s.fetch(ctx, client, s.probes[server])
+		switch {
+		case err == nil:
+			return errors.New("the client still reaches the server")
+		case strings.Contains(err.Error(), "Client.Timeout"):
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("while denied: %w", err)
+	}
+	if err := allow(); err != nil {
+		return fmt.Errorf("while allowed again: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"imgbuild/artifacts"
+	"imgbuild/internal/app/doctor"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
+)
+
+// WithCache opens the user's cache, and says what to do about a full disk.
+func WithCache(log *progress.Log, do func(*cache.Store) error) error {
+	dir, err := cache.Dir()
+	if err != nil {
+		return err
+	}
+	store, err := cache.Open(dir, log)
+	if err == nil {
+		defer store.Close()
+		err = do(store)
+	}
+	if err != nil && fault.IsDiskFull(err) {
+		return fmt.Errorf("a disk is full; free some space, or move the output (-o), the cache %s (IMGBUILD_CACHE) or %s (TMPDIR): %w", dir, os.TempDir(), err)
+	}
+	return err
+}
+
+// Shared is what went into, or came out of, a file or a registry.
+type Shared struct {
+	// Place is the file, or the image's name with its digest.
+	Place string `json:"place"`
+	cache.Amount
+}
+
+func shared(place string, entries []cache.Entry) Shared {
+	result, counted := Shared{Place: place}, map[cache.Blob]bool{}
+	for _, entry := range entries {
+		if !counted[entry.Blob] {
+			counted[entry.Blob], result.Entries, result.Bytes = true, result.Entries+1, result.Bytes+entry.Size
+		}
+	}
+	return result
+}
+
+func withInputs(ctx context.Context, file string, log *progress.Log, do func(*cache.Store, []cache.Entry) error) error {
+	return with(ctx, file, artifacts.Frozen, log, doctor.BuildTools(), func(w work) error {
+		plan, err := w.session.Pin(ctx, w.config.Images)
+		if err != nil {
+			return err
+		}
+		entries, err := plan.FetchInputs(ctx)
+		if err != nil {
+			return err
+		}
+		return do(w.store, entries)
+	})
+}
+
+// Export writes a spec's downloads and compiled programs to one file, getting first those that the cache lacks.
+func Export(ctx context.Context, file, to string, log *progress.Log) (result Shared, err error) {
+	out, err := renameio.NewPendingFile(to, renameio.WithPermissions(0o644), renameio.WithTempDir(filepath.Dir(to)))
+	if err != nil {
+		return result, fault.Inputf("%v", err)
+	}
+	defer out.Cleanup() //nolint:errcheck // it only removes a temporary file
+	err = withInputs(ctx, file, log, func(_ *cache.Store, entries []cache.Entry) error {
+		result = shared(to, entries)
+		return log.Step("write "+to, func() error {
+			if err := cache.Export(out, entries...); err != nil {
+				return err
+			}
+			return out.CloseAtomicallyReplace()
+		})
+	})
+	return result, err
+}
+
+// Import adds what Export wrote to the cache.
+func Import(from string, log *progress.Log) (result Shared, err error) {
+	in, err := os.Open(from)
+	if err != nil {
+		return result, fault.Inputf("%v", err)
+	}
+	defer in.Close()
+	err = WithCache(log, func(store *cache.Store) error {
+		err := log.Step("read "+from, func() error { return store.Import(in) })
+		result = shared(from, store.Inputs())
+		return err
+	})
+	return result, err
+}
+
+// Push is Export to a registry.
+func Push(ctx context.Context, file, name string, log *progress.Log) (result Shared, err error) {
+	image, err := artifacts.ParseCacheImage(name)
+	if err != nil {
+		return result, err
+	}
+	err = withInputs(ctx, file, log, func(store *cache.Store, entries []cache.Entry) error {
+		return log.Step("push "+name, func() error {
+			pinned, err := image.Push(ctx, store, entries)
+			result = shared(pinned, entries)
+			return err
+		})
+	})
+	return result, err
+}
+
+// Pull is Import from a registry.
+func Pull(ctx context.Context, name string, log *progress.Log) (result Shared, err error) {
+	image, err := artifacts.ParseCacheImage(name)
+	if err != nil {
+		return result, err
+	}
+	err = WithCache(log, func(store *cache.Store) error {
+		return log.Step("pull "+name, func() error {
+			pinned, err := image.Pull(ctx, store)
+			result = shared(pinned, store.Inputs())
+			return err
+		})
+	})
+	return result, err
+}

@@ -1,0 +1,149 @@
+// Package pipeline takes a spec through artifacts and butane to images.
+package pipeline
+
+import (
+	"context"
+	"slices"
+
+	"imgbuild/artifacts"
+	"imgbuild/butane"
+	"imgbuild/images"
+	"imgbuild/internal/app/doctor"
+	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/build/secureboot"
+	"imgbuild/internal/build/tool"
+	"imgbuild/internal/config/spec"
+)
+
+// Validate reports every mistake in a spec and its files, without the network.
+func Validate(file string, log *progress.Log) (*spec.Spec, error) {
+	s, _, err := load(file, log)
+	return s, err
+}
+
+// load renders the config without the makers' manifest for the network, where it has one.
+func load(file string, log *progress.Log) (*spec.Spec, *butane.Config, error) {
+	s, problems := spec.Load(file)
+	if problems != nil {
+		return nil, nil, append(problems, butane.CheckUserFiles(s)...)
+	}
+	for _, warning := range s.Warnings {
+		log.Warnf("%s", warning)
+	}
+	config, err := butane.Render(s, nil)
+	return s, config, err
+}
+
+// work is a validated spec with its lock open and its config rendered.
+type work struct {
+	spec    *spec.Spec
+	store   *cache.Store
+	session *artifacts.Session
+	config  *butane.Config
+}
+
+func with(ctx context.Context, file string, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
+	var w work
+	if w.spec, w.config, err = load(file, log); err != nil {
+		return err
+	}
+	if err := tool.Require(needs...); err != nil {
+		return err
+	}
+	return WithCache(log, func(store *cache.Store) error {
+		w.store = store
+		if w.session, err = artifacts.NewSession(w.spec, mode, store, log); err != nil {
+			return err
+		}
+		manifest, err := w.session.NetworkManifest(ctx)
+		if err != nil {
+			return err
+		}
+		if manifest != nil {
+			if w.config, err = butane.Render(w.spec, manifest); err != nil {
+				return err
+			}
+		}
+		return do(w)
+	})
+}
+
+// Render returns the embedded config. It writes no lock.
+func Render(ctx context.Context, file string, log *progress.Log) (config *butane.Config, err error) {
+	err = with(ctx, file, artifacts.Frozen, log, nil, func(w work) error {
+		config = w.config
+		return nil
+	})
+	return config, err
+}
+
+// Lock pins every input and returns the lock's path.
+func Lock(ctx context.Context, file string, update bool, log *progress.Log) (path string, err error) {
+	mode := artifacts.Refresh
+	if update {
+		mode = artifacts.Update
+	}
+	err = with(ctx, file, mode, log, []tool.Tool{tool.Go, tool.AptGet}, func(w work) error {
+		path = w.spec.LockFile()
+		_, err := w.session.Pin(ctx, w.config.Images)
+		return err
+	})
+	return path, err
+}
+
+// Build writes the image's formats into dir.
+func Build(ctx context.Context, file, dir string, formats []images.Format, log *progress.Log) (manifest images.Manifest, err error) {
+	needs := doctor.BuildTools()
+	if slices.Contains(formats, images.QCOW2) {
+		needs = append(needs, tool.QEMUImg)
+	}
+	err = with(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
+		imprint, err := loadImprint(w.spec)
+		if err != nil {
+			return err
+		}
+		plan, err := w.session.Pin(ctx, w.config.Images)
+		if err != nil {
+			return err
+		}
+		out, err := w.output(dir, plan, formats, imprint)
+		if err != nil {
+			return err
+		}
+		if existing, is := out.current(); is {
+			log.Printf("%s is up to date", dir)
+			manifest = existing
+			return nil
+		}
+		set, err := plan.Fetch(ctx)
+		if err != nil {
+			return err
+		}
+		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, imprint)
+		if err != nil {
+			return err
+		}
+		return log.Step("write "+dir, func() error {
+			if manifest, err = disk.Write(ctx, dir, formats); err != nil {
+				return err
+			}
+			return out.remember(manifest)
+		})
+	})
+	return manifest, err
+}
+
+// loadImprint is the only reader of the signing key, so no other command needs it.
+func loadImprint(s *spec.Spec) (imprint images.Imprint, err error) {
+	if imprint.Date, err = fstree.SourceDate(); err != nil || s.SecureBoot.Key == "" {
+		return imprint, err
+	}
+	var problems fault.Problems
+	if imprint.Signer, err = secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate)); err != nil {
+		problems.Addf(s.At("secureBoot"), "secureBoot: %v", err)
+	}
+	return imprint, problems.Err()
+}

@@ -1,0 +1,47 @@
+package vm
+
+import (
+	"encoding/json"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+
+	"imgbuild/butane/nodeconfig"
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+)
+
+// emulationFiles go into the node config, never into an image. Each switch
+// between processes empties QEMU's caches, so the guest is told to make few.
+var emulationFiles = []struct{ path, text string }{
+	{"/etc/systemd/system.conf.d/emulated.conf", "[Manager]\nTimerSlackNSec=4ms\nDefaultEnvironment=GOMAXPROCS=1 GOGC=400\n"},
+	{"/etc/tmpfiles.d/emulated.conf", "w- /sys/kernel/debug/sched/features - - - - NO_WAKEUP_PREEMPTION\n" +
+		"w- /sys/kernel/debug/sched/base_slice_ns - - - - 12000000\n"},
+}
+
+func (m *Machine) nodeConfig(authorizedKey string) ([]byte, error) {
+	// Far from the ids that useradd gives the config's own users.
+	const uid = 999999
+	config := nodeconfig.New()
+	config.Passwd.Users = []types.PasswdUser{{
+		Name: userName, UID: new(uid), NoLogInit: new(true), Groups: []types.Group{"sudo"}, Shell: new("/bin/bash"),
+		SSHAuthorizedKeys: []types.SSHAuthorizedKey{types.SSHAuthorizedKey(authorizedKey)},
+	}}
+	settings, err := json.Marshal(nodeconf.Settings{Version: configfile.Version, SlowMachine: !m.KVM, EtcdDisk: m.etcdDisk})
+	if err != nil {
+		return nil, err
+	}
+	config.AddFile(paths.SettingsFile, 0o644, settings)
+	if !m.KVM {
+		for _, file := range emulationFiles {
+			config.AddFile(file.path, 0o644, []byte(file.text))
+		}
+	}
+	if m.membership != nil {
+		config.Merge(m.membership)
+	}
+	if m.options.NodeConfig != nil {
+		config.Ignition.Config.Merge = []types.Resource{nodeconfig.Inline(m.options.NodeConfig)}
+	}
+	return config.JSON()
+}

@@ -1,0 +1,50 @@
+package vm
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
+)
+
+func TestGuestHasNoWayOutUnlessAsked(t *testing.T) {
+	arguments := func(options Options) string { return strings.Join((&Machine{options: options}).arguments(), " ") }
+	require.Contains(t, arguments(Options{}), ",restrict=on")
+	require.NotContains(t, arguments(Options{Online: true}), "restrict")
+}
+
+func TestBootThatDoesNotFinishIsExplained(t *testing.T) {
+	for console, want := range map[string]string{
+		"": "stuck before the initramfs",
+		"[ 9.1] imgbuild: root: done in 1.0s\r\n":                      "stuck after the step root",
+		"login: [ 9.1] imgbuild: network: waiting for it: refused\r\n": "stuck in the step network: waiting for it: refused",
+	} {
+		boot := &Boot{Machine: &Machine{log: testkit.Quiet()}, changed: make(chan struct{})}
+		boot.doomed, boot.doom = context.WithCancelCause(t.Context())
+		boot.watch(strings.NewReader(console))
+		ended, end := context.WithCancel(t.Context())
+		end()
+		_, err := boot.Await(ended, status.StepReady, status.Done)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestOnlyAnEmulatorsSlipIsForgiven(t *testing.T) {
+	const (
+		panicked = "Kernel panic - not syncing\n"
+		slipped  = "Oops: int3: 0000 [#1]\nOops: int3: 0000 [#2]\n" + panicked + "imgbuild: root: started\n"
+	)
+	for _, c := range []struct {
+		console     string
+		kvm, doomed bool
+	}{{slipped, false, false}, {slipped, true, true}, {slipped + panicked, false, true}, {strings.Repeat(slipped, 3), false, true}} {
+		boot := &Boot{Machine: &Machine{host: host{KVM: c.kvm}, log: testkit.Quiet()}, changed: make(chan struct{})}
+		boot.doomed, boot.doom = context.WithCancelCause(t.Context())
+		boot.watch(strings.NewReader(c.console))
+		require.Equal(t, c.doomed, boot.doomed.Err() != nil, c)
+	}
+}

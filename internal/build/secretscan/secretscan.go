@@ -1,0 +1,140 @@
+// Package secretscan finds what an image must not hold, since every node would share it.
+package secretscan
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/x509"
+	"debug/elf"
+	"encoding/base64"
+	"errors"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
+)
+
+// Version is part of the cache key of a scan's result. Raise it when the rules change.
+const Version = "1"
+
+// Kind is what was found.
+type Kind string
+
+// The kinds.
+const (
+	MachineID  Kind = "a machine id"
+	HostKey    Kind = "an SSH host key"
+	PrivateKey Kind = "a private key"
+)
+
+// Finding is one file.
+type Finding struct {
+	Path string `json:"path"`
+	Kind Kind   `json:"kind"`
+}
+
+const (
+	window = 1 << 20
+	// overlap is longer than any match, so that none is lost between two windows.
+	overlap = 4096
+)
+
+var (
+	// A heading alone is only talk of a key. The gap takes PEM's own headers, indentation and JSON's \n.
+	textKey = regexp.MustCompile(`(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----[^<>{}]{1,200}?[A-Za-z0-9+/]{40}`)
+	// encodedPEM is "-----BEGIN " in base64, as in a kubeconfig or a Secret.
+	encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/]{80,}`)
+	machineID  = regexp.MustCompile(`^\s*[0-9a-fA-F]{32}\s*$`)
+)
+
+// File returns what a file holds, or nothing. Programs are passed over, since libraries carry keys for their self-tests.
+func File(name string, content io.Reader) (Kind, error) {
+	source := bufio.NewReaderSize(content, min(window, sizeHint(content)))
+	for first := true; ; first = false {
+		data, err := source.Peek(source.Size())
+		if err != nil && !errors.Is(err, io.EOF) {
+			return "", err
+		}
+		if first {
+			if kind := byNameOrWhole(name, data); kind != "" || bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
+				return kind, nil
+			}
+		}
+		if holdsKey(data) {
+			return PrivateKey, nil
+		}
+		if err != nil {
+			return "", nil
+		}
+		if _, err := source.Discard(len(data) - overlap); err != nil {
+			return "", err
+		}
+	}
+}
+
+// sizeHint spares small files a large buffer.
+func sizeHint(content io.Reader) int {
+	if sized, is := content.(interface{ Size() int64 }); is {
+		return int(min(sized.Size(), window)) + 2*overlap
+	}
+	return window
+}
+
+func byNameOrWhole(name string, data []byte) Kind {
+	isHostKey, _ := path.Match("ssh_host_*_key", path.Base(name)) // the pattern is valid
+	switch {
+	case isHostKey && len(data) > 0:
+		return HostKey
+	case path.Base(name) == "machine-id" && machineID.Match(data):
+		return MachineID
+	case bytes.HasPrefix(data, []byte("PuTTY-User-Key-File-")) || isDERKey(data):
+		return PrivateKey
+	}
+	return ""
+}
+
+func isDERKey(data []byte) bool {
+	const sequence, largestKey = 0x30, 16 << 10
+	if len(data) == 0 || data[0] != sequence || len(data) > largestKey {
+		return false
+	}
+	_, pkcs8 := x509.ParsePKCS8PrivateKey(data)
+	_, pkcs1 := x509.ParsePKCS1PrivateKey(data)
+	_, sec1 := x509.ParseECPrivateKey(data)
+	return pkcs8 == nil || pkcs1 == nil || sec1 == nil
+}
+
+func holdsKey(data []byte) bool {
+	if bytes.Contains(data, []byte("PRIVATE KEY")) && textKey.Match(data) {
+		return true
+	}
+	return slices.ContainsFunc(encodedPEM.FindAll(data, -1), func(encoded []byte) bool {
+		decoded, _ := base64.StdEncoding.AppendDecode(nil, encoded[:len(encoded)/4*4]) // the pattern lets in only its alphabet
+		return textKey.Match(decoded)
+	})
+}
+
+// Allowed is a file that may hold a secret. It is on the node, unless an image is named.
+type Allowed struct {
+	Path  string
+	Image imageref.Ref
+}
+
+// Refuse reports the findings that are not allowed. They are on the node, unless an image is named.
+func Refuse(allowed []Allowed, image imageref.Ref, findings []Finding) (problems fault.Problems) {
+	for _, found := range findings {
+		switch {
+		case slices.Contains(allowed, Allowed{Path: found.Path, Image: image}):
+		case image == imageref.Ref{}:
+			problems.Addf(fault.Position{}, "%s holds %s, which every node and whoever gets the image would share; "+
+				"move it to the node config (`imgbuild config --merge`), or list that path under allowSecrets", found.Path, found.Kind)
+		case found.Kind != MachineID: // a container's is not the node's
+			problems.Addf(fault.Position{}, "%s in %s holds %s; if it is no secret, list {image: %q, path: %q} under allowSecrets",
+				found.Path, image, found.Kind, image, found.Path)
+		}
+	}
+	return problems
+}

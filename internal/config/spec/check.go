@@ -1,0 +1,135 @@
+package spec
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/platforms"
+)
+
+// An image's name starts its nodes' host names, and leaves room for a suffix.
+var namePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$`)
+
+type checker struct {
+	*Spec
+	problems   fault.Problems
+	unreadable []string
+}
+
+func (c *checker) failf(key, format string, args ...any) {
+	reported := func(other string) bool { return other == "" || key == other || strings.HasPrefix(key, other+".") }
+	if !slices.ContainsFunc(c.unreadable, reported) {
+		c.problems.Addf(c.At(key), "%s: %s", key, fmt.Sprintf(format, args...))
+	}
+}
+
+// written is true of a key that the user gave a value.
+func (c *checker) written(key string) bool {
+	_, found := c.positions[key]
+	return found
+}
+
+func item(list string, index int) string { return fmt.Sprintf("%s.%d", list, index) }
+
+// oneOf accepts any letter case and leaves the listed spelling in value.
+func oneOf[T ~string](c *checker, key string, value *T, choices ...T) {
+	var known []string
+	for _, choice := range choices {
+		known = append(known, string(choice))
+		if strings.EqualFold(string(*value), string(choice)) {
+			*value = choice
+			return
+		}
+	}
+	c.failf(key, "%q is not known; %s", *value, fault.Suggest(string(*value), known))
+}
+
+func (c *checker) check() {
+	switch {
+	case c.Version == 0:
+		c.failf("version", "missing; write `version: %d`", FormatVersion)
+	case c.Version != FormatVersion:
+		c.failf("version", "this imgbuild reads version %d, not %d; upgrade imgbuild", FormatVersion, c.Version)
+	}
+	if !namePattern.MatchString(c.Name) {
+		c.failf("name", "needs 1 to 50 lower-case letters, digits and inner dashes, not %q", c.Name)
+	}
+	oneOf(c, "sources", &c.Sources, Build, Release)
+	if c.Revision < 0 {
+		c.failf("revision", "must not be negative")
+	}
+	for i := range c.Platforms {
+		oneOf(c, item("platforms", i), &c.Platforms[i], platforms.All...)
+	}
+	c.checkKubernetes()
+	c.checkNetwork()
+	c.checkOS()
+	c.checkImages()
+	c.checkMirrors()
+	c.checkCluster()
+	c.checkEtcd()
+	c.checkNetboot()
+	c.checkAllowedFiles()
+	c.checkPublish()
+	if (c.SecureBoot.Key == "") != (c.SecureBoot.Certificate == "") {
+		c.failf("secureBoot", "needs both key and certificate")
+	}
+}
+
+func (c *checker) checkURL(key, text string) {
+	parsed, err := url.Parse(text)
+	if text != "" && (err != nil || parsed.Host == "" || !slices.Contains([]string{"http", "https"}, parsed.Scheme) || strings.Contains(text, " ")) {
+		c.failf(key, "%q is no http or https URL", text)
+	}
+}
+
+func (c *checker) checkExists(key, written string) {
+	if _, err := os.Stat(c.Path(written)); err != nil {
+		c.failf(key, "%v; paths are relative to the spec", err)
+	}
+}
+
+func (c *checker) checkImages() {
+	for i, image := range c.Images {
+		key := item("images", i)
+		sameName := func(other Image) bool { return other.Name == image.Name }
+		if image.Name.Repository == "" {
+			c.failf(key+".name", "missing")
+		} else if slices.ContainsFunc(c.Images[:i], sameName) {
+			c.failf(key, "%s is listed twice", image.Name)
+		}
+		if image.From != "" {
+			c.checkExists(key+".from", image.From)
+		}
+	}
+}
+
+func (c *checker) checkMirrors() {
+	for i, mirror := range c.Mirrors {
+		key := item("mirrors", i)
+		switch {
+		case mirror.From == "" || mirror.To == "":
+			c.failf(key, "needs both from and to")
+		case mirror.IsFolder():
+			c.checkExists(key+".to", mirror.To)
+		case strings.Contains(mirror.From, "://") && !strings.Contains(mirror.To, "://"):
+			c.failf(key+".to", "%q is neither a URL nor a folder; start a folder with ./ or /", mirror.To)
+		case strings.Contains(mirror.To, "://"):
+			c.checkURL(key+".to", mirror.To)
+		}
+	}
+}
+
+func (c *checker) checkAllowedFiles() {
+	for i, file := range c.AllowSecrets {
+		if !path.IsAbs(file.Path) || path.Clean(file.Path) != file.Path || strings.Contains(file.Path, "*") {
+			c.failf(item("allowSecrets", i)+".path", "%q is not the whole path of one file, such as /etc/app/test.key", file.Path)
+		}
+	}
+}

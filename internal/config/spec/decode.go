@@ -1,0 +1,185 @@
+package spec
+
+import (
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/config/yamlfile"
+)
+
+// decoder fills a Spec. Unlike the library's, it goes on after a mistake and
+// records where each key was written.
+type decoder struct {
+	spec       *Spec
+	problems   fault.Problems
+	unreadable []string // keys already reported, which the checks pass over
+}
+
+const (
+	// longestList is as many nodes as a Kubernetes cluster can have.
+	longestList = 5000
+	// mostProblems is far more than anyone reads. A file with as many is no spec.
+	mostProblems = 200
+)
+
+// shorthand is a mapping that may be written as the value of one of its keys.
+type shorthand interface{ shorthandKey() string }
+
+func (d *decoder) failf(key string, node *yaml.Node, format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	if key != "" {
+		message = key + ": " + message
+	}
+	if len(d.problems) == mostProblems {
+		d.unreadable, message = []string{""}, "and more mistakes from here on"
+	} else if len(d.problems) > mostProblems {
+		return
+	}
+	d.unreadable = append(d.unreadable, key)
+	d.problems.Addf(yamlfile.At(d.spec.File, node), "%s", message)
+}
+
+func (d *decoder) decode(key string, node *yaml.Node, into reflect.Value) {
+	at := yamlfile.At(d.spec.File, node)
+	if node = yamlfile.Follow(node); yamlfile.IsNull(node) {
+		return
+	}
+	d.spec.positions[key] = at
+	if short, is := into.Interface().(shorthand); is && node.Kind == yaml.ScalarNode {
+		d.decode(join(key, short.shorthandKey()), node, fieldsOf(into)[short.shorthandKey()])
+		return
+	}
+	_, isText := into.Addr().Interface().(encoding.TextUnmarshaler)
+	switch {
+	case into.Type() == reflect.TypeFor[Overlay]():
+		d.decodeOverlay(key, node, into)
+	case into.Kind() == reflect.Map:
+		d.decodeMap(key, node, into)
+	case into.Kind() == reflect.Slice:
+		d.decodeList(key, node, into)
+	case into.Kind() == reflect.Struct && !isText:
+		d.decodeStruct(key, node, into)
+	default:
+		d.decodeValue(key, node, into)
+	}
+}
+
+func (d *decoder) decodeValue(key string, node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.ScalarNode {
+		d.failf(key, node, "expected %s, not a list or a mapping", describe(into))
+		return
+	}
+	decoded := reflect.New(into.Type())
+	if err := node.Decode(decoded.Interface()); err != nil {
+		d.failf(key, node, "%q is not %s", node.Value, describe(into))
+		return
+	}
+	into.Set(decoded.Elem())
+}
+
+func describe(value reflect.Value) string {
+	switch value.Interface().(type) {
+	case int:
+		return "a whole number"
+	case bool:
+		return "true or false"
+	case netip.Prefix:
+		return "an address range such as 10.244.0.0/16"
+	case netip.Addr:
+		return "an IP address"
+	case time.Duration:
+		return "a time such as 30m or 6h"
+	case Address:
+		return "an IPv4 address such as 192.0.2.7, or 192.0.2.7/24 to have it set on the node"
+	case Endpoint:
+		return "a host name or address, with a port unless that is 6443"
+	case UUID:
+		return "a UUID"
+	case MAC:
+		return "a MAC address such as 52:54:00:12:34:56"
+	case Taint:
+		return "a taint such as key=value:NoSchedule"
+	case imageref.Ref:
+		return "an image name such as registry.example.com/app:1.2"
+	}
+	return "text"
+}
+
+func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.SequenceNode {
+		d.failf(key, node, "expected a list, such as [a, b]")
+		return
+	}
+	if len(node.Content) > longestList {
+		d.failf(key, node, "has %d entries, and the limit is %d", len(node.Content), longestList)
+		return
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
+	for i, item := range node.Content {
+		d.decode(join(key, strconv.Itoa(i)), item, into.Index(i))
+	}
+}
+
+func (d *decoder) decodeMap(key string, node *yaml.Node, into reflect.Value) {
+	into.Set(reflect.MakeMap(into.Type()))
+	d.eachEntry(key, node, func(name, value *yaml.Node) {
+		entry := reflect.New(into.Type().Elem()).Elem()
+		d.decode(join(key, name.Value), value, entry)
+		into.SetMapIndex(reflect.ValueOf(name.Value), entry)
+	})
+}
+
+func (d *decoder) decodeOverlay(key string, node *yaml.Node, into reflect.Value) {
+	var fields map[string]any // another program's schema
+	err := node.Decode(&fields)
+	encoded, encodeErr := json.Marshal(fields)
+	if err != nil || encodeErr != nil {
+		d.failf(key, node, "expected the program's own keys with values")
+		return
+	}
+	into.SetBytes(encoded)
+}
+
+func (d *decoder) decodeStruct(key string, node *yaml.Node, into reflect.Value) {
+	fields := fieldsOf(into)
+	d.eachEntry(key, node, func(name, value *yaml.Node) {
+		field, known := fields[name.Value]
+		if !known {
+			d.failf(join(key, name.Value), name, "unknown key; %s", fault.Suggest(name.Value, slices.Collect(maps.Keys(fields))))
+			return
+		}
+		d.decode(join(key, name.Value), value, field)
+	})
+}
+
+func (d *decoder) eachEntry(key string, node *yaml.Node, visit func(name, value *yaml.Node)) {
+	if node.Kind != yaml.MappingNode {
+		d.failf(key, node, "expected keys with values")
+		return
+	}
+	yamlfile.EachEntry(node, visit, func(name *yaml.Node, problem string) { d.failf(join(key, name.Value), name, "%s", problem) })
+}
+
+func fieldsOf(value reflect.Value) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for field, fieldValue := range value.Fields() {
+		if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+			fields[name] = fieldValue
+		}
+	}
+	return fields
+}
+
+func join(parent, child string) string { return strings.TrimPrefix(parent+"."+child, ".") }

@@ -1,0 +1,191 @@
+package spec
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/paths"
+)
+
+// Kubernetes holds the cluster's settings.
+type Kubernetes struct {
+	Version string `yaml:"version"`
+	// Binaries is a folder to take Kubernetes' programs from.
+	Binaries string `yaml:"binaries"`
+
+	PodCIDR      netip.Prefix `yaml:"podCIDR"`
+	ServiceCIDR  netip.Prefix `yaml:"serviceCIDR"`
+	NodeCIDR     netip.Prefix `yaml:"nodeCIDR"`
+	NodeMaskSize int          `yaml:"nodeMaskSize"`
+	DNS          DNS          `yaml:"dns"`
+
+	// Policies are manifests that are applied with imgbuild's own pod security, before the network.
+	Policies   []string          `yaml:"policies"`
+	NodeLabels map[string]string `yaml:"nodeLabels"`
+	NodeTaints []Taint           `yaml:"nodeTaints"`
+	// APIServerNames are more host names and addresses for its certificate.
+	APIServerNames []string      `yaml:"apiServerNames"`
+	Aggregation    bool          `yaml:"aggregation"`
+	CloudProvider  CloudProvider `yaml:"cloudProvider"`
+
+	Etcd              Component `yaml:"etcd"`
+	APIServer         Component `yaml:"apiServer"`
+	ControllerManager Component `yaml:"controllerManager"`
+	Scheduler         Component `yaml:"scheduler"`
+	Kubelet           Component `yaml:"kubelet"`
+}
+
+// DNS configures CoreDNS.
+type DNS struct {
+	Address   netip.Addr   `yaml:"address"`
+	Domain    string       `yaml:"domain"`
+	Upstreams []netip.Addr `yaml:"upstreams"`
+}
+
+// CloudProvider hands the node over to a cloud controller manager.
+type CloudProvider struct {
+	External bool   `yaml:"external"`
+	Config   string `yaml:"config"`
+}
+
+// Component holds what a user adds to one of the cluster's programs.
+type Component struct {
+	// Flags are named without their dashes.
+	Flags map[string]string `yaml:"flags"`
+	// Config is laid over the kubelet's or the scheduler's config file.
+	Config Overlay `yaml:"config"`
+	// Files are copied into the program's config folder.
+	Files []string `yaml:"files"`
+	// Mounts are folders of the node that a static pod may write to.
+	Mounts []string `yaml:"mounts"`
+}
+
+// Overlay is a JSON merge patch for another program's config.
+type Overlay []byte
+
+// Taint is written as kubectl takes it.
+type Taint struct{ corev1.Taint }
+
+var taintPattern = regexp.MustCompile(`^([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)$`)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (t *Taint) UnmarshalText(text []byte) error {
+	parts := taintPattern.FindStringSubmatch(string(text))
+	if parts == nil || labelProblems(parts[1], parts[2]) != nil {
+		return errors.New("no taint")
+	}
+	t.Taint = corev1.Taint{Key: parts[1], Value: parts[2], Effect: corev1.TaintEffect(parts[3])}
+	return nil
+}
+
+func labelProblems(key, value string) []string {
+	return slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
+}
+
+// Tuned is a program's settings, and the key that they stand under.
+type Tuned struct {
+	Component
+	Program components.Component
+	Key     string
+}
+
+// Tuned lists every program that takes settings.
+func (k Kubernetes) Tuned() []Tuned {
+	return []Tuned{
+		{k.Etcd, components.Etcd, "kubernetes.etcd"}, {k.APIServer, components.APIServer, "kubernetes.apiServer"},
+		{k.ControllerManager, components.ControllerManager, "kubernetes.controllerManager"},
+		{k.Scheduler, components.Scheduler, "kubernetes.scheduler"}, {k.Kubelet, components.Kubelet, "kubernetes.kubelet"},
+	}
+}
+
+func (c *checker) checkKubernetes() {
+	k := &c.Kubernetes
+	var err error
+	if c.Release, err = catalog.FindKubernetes(k.Version); err != nil {
+		c.failf("kubernetes.version", "%v", err)
+	} else {
+		c.Warnings = append(c.Warnings, c.Release.Warnings(time.Now())...)
+	}
+	if k.Binaries != "" {
+		c.checkExists("kubernetes.binaries", k.Binaries)
+	}
+	c.checkRanges()
+	c.checkDNS()
+	for _, key := range slices.Sorted(maps.Keys(k.NodeLabels)) {
+		if problems := labelProblems(key, k.NodeLabels[key]); problems != nil {
+			c.failf("kubernetes.nodeLabels."+key, "%s", problems[0])
+		}
+	}
+	for i := range k.APIServerNames {
+		if k.APIServerNames[i] = strings.ToLower(k.APIServerNames[i]); !isHost(strings.TrimPrefix(k.APIServerNames[i], "*.")) {
+			c.failf(item("kubernetes.apiServerNames", i), "%q is no host name or address", k.APIServerNames[i])
+		}
+	}
+	if k.CloudProvider.Config != "" {
+		c.checkExists("kubernetes.cloudProvider.config", k.CloudProvider.Config)
+		if !k.CloudProvider.External {
+			c.failf("kubernetes.cloudProvider.config", "needs `external: true` beside it")
+		}
+	}
+	for _, tuned := range k.Tuned() {
+		c.checkFlags(tuned)
+		c.checkComponent(tuned)
+	}
+}
+
+var flagName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)
+
+// ownedFlags must agree with the rest of the image, so each is set another way or not at all.
+var ownedFlags = map[string]string{
+	"service-cluster-ip-range": "set kubernetes.serviceCIDR", "cluster-cidr": "set kubernetes.podCIDR",
+	"node-cidr-mask-size": "set kubernetes.nodeMaskSize", "cluster-dns": "set kubernetes.dns.address",
+	"cluster-domain": "set kubernetes.dns.domain", "cloud-provider": "set kubernetes.cloudProvider",
+	"node-labels": "set kubernetes.nodeLabels", "register-with-taints": "set kubernetes.nodeTaints",
+	"node-ip": "set kubernetes.nodeCIDR", "hostname-override": "write /etc/hostname", "config": "use `config` beside `flags`",
+	"config-file": "give each setting as a flag", "data-dir": "set etcd.disk",
+	"initial-cluster": "list the controllers under nodes", "initial-cluster-state": "the controllers settle it among themselves",
+	"force-new-cluster": "restore a snapshot with `imgbuild-node restore`",
+	"kubeconfig":        "the node issues its own credentials", "secure-port": "probes and clients expect the usual port",
+}
+
+func (c *checker) checkFlags(tuned Tuned) {
+	for _, name := range slices.Sorted(maps.Keys(tuned.Flags)) {
+		key := tuned.Key + ".flags." + name
+		if instead, owned := ownedFlags[name]; owned {
+			c.failf(key, "imgbuild sets this flag itself; %s", instead)
+		} else if !flagName.MatchString(name) {
+			c.failf(key, "write a flag as `name: value`, without leading dashes")
+		}
+	}
+}
+
+func (c *checker) checkComponent(tuned Tuned) {
+	if tuned.Config != nil && tuned.Program != components.Kubelet && tuned.Program != components.Scheduler {
+		c.failf(tuned.Key+".config", "%s has no config file of its own; name files under `files` and point `flags` to them", tuned.Program)
+	}
+	for i, file := range tuned.Files {
+		c.checkExists(item(tuned.Key+".files", i), file)
+		if slices.ContainsFunc(tuned.Files[:i], func(other string) bool { return filepath.Base(other) == filepath.Base(file) }) {
+			c.failf(item(tuned.Key+".files", i), "a file before it is also called %s", filepath.Base(file))
+		}
+	}
+	for i, dir := range tuned.Mounts {
+		if tuned.Program == components.Kubelet {
+			c.failf(tuned.Key+".mounts", "the kubelet runs on the node itself and needs none")
+		} else if path.Clean(dir) != dir || !paths.IsWritable(dir) && !strings.HasPrefix(dir, "/run/") {
+			c.failf(item(tuned.Key+".mounts", i), "%q is no writable folder of the node, such as /var/log/audit", dir)
+		}
+	}
+}

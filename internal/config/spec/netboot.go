@@ -1,0 +1,79 @@
+package spec
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/nodeconf"
+)
+
+// Netboot says what machines do that boot from the network or from the ISO.
+type Netboot struct {
+	Live    bool               `yaml:"live"`
+	Install cmdline.DiskChoice `yaml:"install"`
+	// DefaultPool, if set, makes every machine that is not listed a worker.
+	DefaultPool string `yaml:"defaultPool"`
+}
+
+// Target is that of a machine with no entry of its own.
+func (n Netboot) Target() cmdline.Target { return cmdline.Target{Live: n.Live, Install: n.Install} }
+
+// Target is what the node does on a network boot.
+func (n Node) Target() cmdline.Target { return cmdline.Target{Live: n.Live, Install: n.Install} }
+
+// UUID is a machine's, from its firmware.
+type UUID struct{ uuid.UUID }
+
+// Matches also takes the order in which some firmware sends the first three fields.
+func (u UUID) Matches(other uuid.UUID) bool {
+	swapped := other
+	slices.Reverse(swapped[:4])
+	slices.Reverse(swapped[4:6])
+	slices.Reverse(swapped[6:8])
+	return u.UUID != uuid.Nil && (u.UUID == other || u.UUID == swapped)
+}
+
+func (c *checker) checkNetboot() {
+	c.checkDiskChoice("netboot.install", c.Netboot.Install)
+	if pool := c.Netboot.DefaultPool; pool != "" && (!IsPoolName(pool) || !c.IsMultiNode()) {
+		c.failf("netboot.defaultPool", "needs a cluster to join, and a name of 1 to 50 lower-case letters, digits and inner dashes")
+	}
+	if c.Netboot.Live && !c.IsMultiNode() {
+		c.failf("netboot.live", "a live controller needs a disk for etcd and keys that outlast a restart; list it under nodes, with an etcdDisk")
+	}
+	for i := range c.Nodes {
+		key, n := item("nodes", i), &c.Nodes[i]
+		hasInstall := c.written(key + ".install")
+		if !c.written(key + ".live") {
+			n.Live = c.Netboot.Live && !hasInstall
+		}
+		if !hasInstall {
+			n.Install = c.Netboot.Install
+		} else if c.checkDiskChoice(key+".install", n.Install); n.Live {
+			c.failf(key+".install", "a live node installs nothing")
+		}
+		etcdDisk := cmp.Or(n.EtcdDisk, c.Etcd.Disk)
+		switch {
+		case n.Role != nodeconf.ControllerRole:
+		case n.Live && etcdDisk == "":
+			c.failf(key, "a live controller needs a disk for etcd; set its etcdDisk, or etcd.disk")
+		case !n.Live && etcdDisk != "" && etcdDisk == n.Install.Path:
+			c.failf(key, "%s is named both for the system and for etcd", etcdDisk)
+		}
+	}
+}
+
+func (c *checker) checkDiskChoice(key string, choice cmdline.DiskChoice) {
+	c.checkDisk(key+".path", choice.Path)
+	if choice.MinGB < 0 || choice.MaxGB < 0 || choice.MaxGB != 0 && choice.MaxGB < choice.MinGB {
+		c.failf(key, "no size is between minGB %d and maxGB %d", choice.MinGB, choice.MaxGB)
+	}
+	// They go on the kernel's command line.
+	if length := len(strings.Join(cmdline.Target{Install: choice}.Arguments(), " ")); length > 400 {
+		c.failf(key, "is too long; name the disk by a shorter path, or by its serial")
+	}
+}

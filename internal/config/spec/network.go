@@ -1,0 +1,120 @@
+package spec
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/platforms"
+)
+
+// Network chooses and configures the pod network.
+type Network struct {
+	Provider Provider `yaml:"provider"`
+	// Version is Calico's, and Manifest a file to edit in place of its makers'.
+	Version  string `yaml:"version"`
+	Manifest string `yaml:"manifest"`
+	// MTU is the pods'. Zero leaves it to the addon to detect.
+	MTU              int           `yaml:"mtu"`
+	Encapsulation    Encapsulation `yaml:"encapsulation"`
+	CrossSubnet      bool          `yaml:"crossSubnet"`
+	AddressDetection string        `yaml:"addressDetection"`
+	// PodsReachMetadata lets ordinary pods read a cloud's metadata service, and so the node's secrets.
+	PodsReachMetadata bool `yaml:"podsReachMetadata"`
+}
+
+// Provider is a network addon.
+type Provider string
+
+// The values of Provider.
+const (
+	Calico  Provider = "calico"
+	Canal   Provider = "canal"
+	Flannel Provider = "flannel"
+	NoAddon Provider = "none"
+)
+
+// UsesCalico is true of the providers that come from Calico's manifests, and enforce NetworkPolicy.
+func (p Provider) UsesCalico() bool { return p == Calico || p == Canal }
+
+// Encapsulation is how Calico carries traffic between nodes.
+type Encapsulation string
+
+// The values of Encapsulation.
+const (
+	VXLAN          Encapsulation = "vxlan"
+	IPIP           Encapsulation = "ipip"
+	Unencapsulated Encapsulation = "none"
+)
+
+// ManifestName is the makers' file for the provider and mode.
+func (n Network) ManifestName() string {
+	switch {
+	case n.Provider == Canal:
+		return "canal.yaml"
+	case n.Encapsulation == VXLAN:
+		return "calico-vxlan.yaml"
+	}
+	return "calico.yaml"
+}
+
+var addressDetection = regexp.MustCompile(`^(kubernetes-internal-ip|first-found|(can-reach|interface|skip-interface|cidr)=\S+)$`)
+
+var (
+	providers      = []Provider{Calico, Canal, Flannel, NoAddon}
+	encapsulations = []Encapsulation{VXLAN, IPIP, Unencapsulated}
+)
+
+func (c *checker) checkNetwork() {
+	n := &c.Network
+	oneOf(c, "network.provider", &n.Provider, providers...)
+	oneOf(c, "network.encapsulation", &n.Encapsulation, encapsulations...)
+	for _, setting := range []struct {
+		key     string
+		applies bool
+	}{
+		{"version", n.Provider.UsesCalico()}, {"manifest", n.Provider.UsesCalico()}, {"mtu", n.Provider != NoAddon},
+		{"encapsulation", n.Provider == Calico}, {"crossSubnet", n.Provider == Calico}, {"addressDetection", n.Provider == Calico},
+	} {
+		if key := "network." + setting.key; c.written(key) && !setting.applies {
+			c.failf(key, "has no meaning with network.provider %s", n.Provider)
+		}
+	}
+	if n.MTU != 0 && (n.MTU < 576 || n.MTU > 65000) {
+		c.failf("network.mtu", "%d is not between 576 and 65000", n.MTU)
+	}
+	if n.Provider.UsesCalico() {
+		c.checkCalico()
+	}
+}
+
+func (c *checker) checkCalico() {
+	n := c.Network
+	if n.Encapsulation == IPIP && slices.Contains(c.Platforms, platforms.Azure) {
+		c.failf("network.encapsulation", "ipip cannot work on azure, which `platforms` lists: Azure drops IPIP packets; use vxlan")
+	}
+	if n.CrossSubnet && n.Encapsulation == Unencapsulated {
+		c.failf("network.crossSubnet", "chooses when to encapsulate, and network.encapsulation is none")
+	}
+	if !addressDetection.MatchString(n.AddressDetection) {
+		c.failf("network.addressDetection", "%q is none of kubernetes-internal-ip, first-found, can-reach=, interface=, skip-interface=, cidr=", n.AddressDetection)
+	}
+	if n.Manifest != "" {
+		c.checkExists("network.manifest", n.Manifest)
+	}
+	if c.Release.Version == "" {
+		return
+	}
+	var warning string
+	var err error
+	if c.Calico, err = catalog.FindCalico(cmp.Or(n.Version, c.Release.Calico)); err == nil {
+		warning, err = c.Calico.With(c.Release)
+	}
+	if err != nil {
+		c.failf("network.version", "%v", err)
+	}
+	if warning != "" {
+		c.Warnings = append(c.Warnings, warning)
+	}
+}

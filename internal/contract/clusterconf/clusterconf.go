@@ -1,0 +1,65 @@
+// Package clusterconf holds the settings that an image gives every node of its cluster.
+package clusterconf
+
+import (
+	"net/netip"
+	"strings"
+
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/paths"
+)
+
+// Cluster is what the embedded config tells the agent.
+type Cluster struct {
+	Version     int          `json:"version"`
+	Name        string       `json:"name"`
+	Domain      string       `json:"domain"`
+	PodCIDR     netip.Prefix `json:"podCIDR"`
+	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
+	// NodeCIDR, if set, is the network that the node takes its address from.
+	NodeCIDR   netip.Prefix      `json:"nodeCIDR,omitzero"`
+	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
+	Addons     AddonsVersion     `json:"addons"`
+	CNIVersion string            `json:"cniVersion"`
+	// MultiNode is true of an image that must not found a cluster for want of a Membership.
+	MultiNode bool `json:"multiNode,omitempty"`
+	// APIServerNames are more host names and addresses for its certificate.
+	APIServerNames []string  `json:"apiServerNames,omitempty"`
+	EtcdDisk       string    `json:"etcdDisk,omitempty"`
+	Snapshots      Retention `json:"snapshots"`
+}
+
+// Retention is which snapshots of etcd are kept: the Latest, and the last of each of so many Days.
+type Retention struct {
+	Latest int `json:"latest"`
+	Days   int `json:"days"`
+}
+
+// AddonsVersion identifies an image's addons, and orders them as far as that can be done without a clock.
+type AddonsVersion struct {
+	Kubernetes string `json:"kubernetes"`
+	Revision   int    `json:"revision"`
+	Hash       string `json:"hash"`
+}
+
+// APIAddress is the address of the kubernetes Service.
+func (c Cluster) APIAddress() netip.Addr { return c.ServiceCIDR.Addr().Next() }
+
+// WorkerLabels splits NodeLabels into those that a node may set on itself, and those that only a controller can.
+func (c Cluster) WorkerLabels() (own, guarded map[string]string) {
+	own, guarded = map[string]string{}, map[string]string{}
+	for key, value := range c.NodeLabels {
+		if strings.Contains("."+key, ".kubernetes.io/") || strings.Contains("."+key, ".k8s.io/") {
+			guarded[key] = value
+		} else {
+			own[key] = value
+		}
+	}
+	return own, guarded
+}
+
+// ReadCluster reads paths.ClusterFile below root.
+func ReadCluster(root string) (cluster Cluster, err error) {
+	err = configfile.Read(root+paths.ClusterFile, &cluster, &cluster.Version)
+	return cluster, err
+}

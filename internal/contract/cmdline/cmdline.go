@@ -1,0 +1,57 @@
+// Package cmdline writes and reads the kernel arguments that early boot acts on.
+package cmdline
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"imgbuild/internal/contract/platforms"
+)
+
+// Boot is what the kernel's command line tells early boot.
+type Boot struct {
+	// ImageID changes with the root or the embedded config.
+	ImageID    string
+	RootUUID   string
+	RootHash   string
+	HashOffset int64
+	// Platform overrides the detected one.
+	Platform platforms.Platform
+	Netboot
+}
+
+// Arguments spells out b for the command line.
+func (b Boot) Arguments() []string {
+	return []string{
+		"imgbuild.image=" + b.ImageID, "imgbuild.root=" + b.RootUUID,
+		"roothash=" + b.RootHash, fmt.Sprintf("imgbuild.hashoffset=%d", b.HashOffset),
+	}
+}
+
+// ParseBoot reads a command line.
+func ParseBoot(commandLine string) (b Boot, err error) {
+	for argument := range strings.FieldsSeq(commandLine) {
+		switch key, value, _ := strings.Cut(argument, "="); key {
+		case "imgbuild.image":
+			b.ImageID = value
+		case "imgbuild.root":
+			b.RootUUID = value
+		case "roothash":
+			b.RootHash = value
+		case "imgbuild.hashoffset":
+			b.HashOffset, _ = strconv.ParseInt(value, 10, 64)
+		case "ignition.platform.id":
+			b.Platform = platforms.Platform(value)
+		default:
+			if err := b.parse(key, value); err != nil {
+				return b, fmt.Errorf("the kernel's argument %s: %w", argument, err)
+			}
+		}
+	}
+	if b.ImageID == "" || b.RootUUID == "" || b.RootHash == "" || b.HashOffset <= 0 {
+		return b, errors.New("the kernel's command line does not describe an imgbuild root")
+	}
+	return b, nil
+}

@@ -1,0 +1,56 @@
+// Package disklayout says where each part of an image lies on a disk, and in the files of a network boot.
+package disklayout
+
+import (
+	"strings"
+)
+
+// Partition numbers. 4 is kept for a second root.
+const (
+	ESPPartition    = 1
+	ConfigPartition = 2
+	RootPartition   = 3
+	StatePartition  = 5
+)
+
+// Where the partitions start. It is the same in every image, so that one written over another finds its state.
+const (
+	ESPStart    = 1 << 20
+	ConfigStart = ESPStart + 128<<20
+	RootStart   = ConfigStart + ConfigPartitionSize
+)
+
+// EtcdLabel names the file system on etcd's own disk.
+const EtcdLabel = "imgbuild-etcd"
+
+// StateLabel names the state partition and its file system.
+const StateLabel = "imgbuild-state"
+
+// MinStateSize is the least that a node can work with.
+const MinStateSize = 2 << 30
+
+// RootSlot is the room kept for each of two roots. It takes few values, so that
+// a newer image written over a disk finds the state where the older one put it.
+func RootSlot(rootSize int64) int64 {
+	slot := int64(2 << 30)
+	for slot < rootSize {
+		slot *= 2
+	}
+	return slot
+}
+
+// ConfigPartitionSize is the room for an embedded node config.
+const ConfigPartitionSize = 1 << 20
+
+// The files that a network boot or an ISO fetches after its kernel and initramfs.
+const (
+	// RootFile is the root partition: the file system, and then its hashes.
+	RootFile = "root.img"
+	// FrameFile is the rest of the disk, compressed: all that comes before the root, and then the last mebibyte.
+	FrameFile = "frame.zst"
+	// EmbeddedFile is on an ISO, in place of the config partition.
+	EmbeddedFile = "stamp.bin"
+)
+
+// ISOLabel is the volume name of an image's ISO.
+func ISOLabel(imageID string) string { return "IMGBUILD_" + strings.ToUpper(imageID[:16]) }

@@ -1,0 +1,81 @@
+package nodeconf
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
+)
+
+// Role is what a node does in a cluster of several.
+type Role string
+
+// The roles.
+const (
+	ControllerRole Role = "controller"
+	WorkerRole     Role = "worker"
+)
+
+// Membership is what a node config tells the agent of the cluster to be part of.
+// A node without one is a cluster by itself, with keys of its own making.
+type Membership struct {
+	Version int  `json:"version"`
+	Role    Role `json:"role"`
+	// Address, if set, is the one that the node must have.
+	Address netip.Addr `json:"address,omitzero"`
+	// Endpoint is the host and port that clients outside the cluster use.
+	Endpoint    string       `json:"endpoint"`
+	Controllers []Controller `json:"controllers"`
+	Token       JoinToken    `json:"token"`
+
+	// For controllers.
+	Keys     *pki.Keys `json:"keys,omitempty"`
+	EtcdDisk string    `json:"etcdDisk,omitempty"`
+	RunsPods bool      `json:"runsPods,omitempty"`
+
+	// For workers.
+	CA   string `json:"ca,omitempty"`
+	Pool string `json:"pool,omitempty"`
+	// NodeKey lets a named worker prove its name after it has lost its state. A pool's workers make their own.
+	NodeKey string `json:"nodeKey,omitempty"`
+}
+
+// Controller is a member of etcd, and an API server.
+type Controller struct {
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+}
+
+func (c Controller) String() string { return c.Name + "=" + c.Address.String() }
+
+// JoinToken is a Kubernetes bootstrap token.
+type JoinToken struct {
+	ID     string `json:"id"`
+	Secret string `json:"secret"`
+	// Generation rises with each replacement, so that an old node config cannot bring its token back.
+	Generation int `json:"generation"`
+}
+
+// Bearer is the token as it is sent.
+func (t JoinToken) Bearer() string { return t.ID + "." + t.Secret }
+
+// JoinGroup is the group of whoever holds the join token.
+const JoinGroup = "system:bootstrappers:imgbuild"
+
+// What workers say of themselves on their Node.
+const (
+	PoolLabel = "imgbuild/pool"
+	// KeyAnnotation ties the node's name to its key for as long as the Node exists.
+	KeyAnnotation = "imgbuild/node-key"
+)
+
+// ReadMembership reads paths.MembershipFile below root. Without one, the role is empty.
+func ReadMembership(root string) (membership Membership, err error) {
+	if err = configfile.Read(root+paths.MembershipFile, &membership, &membership.Version); errors.Is(err, fs.ErrNotExist) {
+		return membership, nil
+	}
+	return membership, err
+}

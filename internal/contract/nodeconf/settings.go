@@ -1,0 +1,27 @@
+// Package nodeconf holds what a node config tells the agent about one machine.
+package nodeconf
+
+import (
+	"errors"
+	"io/fs"
+
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/paths"
+)
+
+// Settings is what a node config may tell the agent about one machine.
+type Settings struct {
+	Version int `json:"version"`
+	// SlowMachine adapts the system pods to an emulated CPU, where health probes cause the load they report.
+	SlowMachine bool `json:"slowMachine,omitempty"`
+	// EtcdDisk stands in for the disk that the spec names, on a machine that cannot have that one.
+	EtcdDisk string `json:"etcdDisk,omitempty"`
+}
+
+// ReadSettings reads paths.SettingsFile. A node need not have one.
+func ReadSettings() (settings Settings, err error) {
+	if err = configfile.Read(paths.SettingsFile, &settings, &settings.Version); errors.Is(err, fs.ErrNotExist) {
+		return settings, nil
+	}
+	return settings, err
+}

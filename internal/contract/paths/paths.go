@@ -1,0 +1,57 @@
+// Package paths says where things are on a node.
+package paths
+
+// On the read-only root.
+const (
+	Agent        = "/usr/bin/imgbuild-node"
+	CNIPluginDir = "/usr/lib/cni"
+	// LayerDir is containerd's layer cache, and ImageArchive what names its layers.
+	LayerDir     = "/usr/lib/imgbuild/layers"
+	ImageArchive = "/usr/lib/imgbuild/images.tar"
+	RootDevice   = "/dev/mapper/root"
+)
+
+// BaseConfig is the embedded Ignition config, in the initramfs.
+const BaseConfig = "/usr/lib/ignition/base.d/10-imgbuild.ign"
+
+// Laid down by Ignition.
+const (
+	ClusterFile    = "/etc/imgbuild/cluster.json"
+	SettingsFile   = "/etc/imgbuild/node.json"
+	MembershipFile = "/etc/imgbuild/membership.json"
+	// ControlPlaneDir holds static pods until the agent moves them into the kubelet's view.
+	ControlPlaneDir = "/etc/imgbuild/control-plane"
+	StaticPodDir    = "/etc/kubernetes/manifests"
+	AdmissionConfig = "/etc/kubernetes/admission.yaml"
+	SchedulerConfig = "/etc/kubernetes/scheduler.yaml"
+	CloudConfig     = "/etc/kubernetes/cloud.conf"
+	CABundle        = "/etc/ssl/certs/ca-certificates.crt"
+	KubeletConfig   = "/etc/kubernetes/kubelet.yaml"
+)
+
+// On the state partition. These outlive the image that wrote them.
+const (
+	StateDir   = "/var/lib/imgbuild"
+	SecretsDir = StateDir + "/pki"
+	// KeysDir holds the keys that the node made itself. Everything beside it is derived and can be deleted.
+	KeysDir = SecretsDir + "/keys"
+	// KubeletServingCertificate is where a worker's kubelet keeps the one that it was given.
+	KubeletServingCertificate = "/var/lib/kubelet/pki/kubelet-server-current.pem"
+	// VolumePluginDir stands in for the default under the read-only /usr.
+	VolumePluginDir = "/var/lib/kubelet/volumeplugins"
+	EtcdDir         = "/var/lib/etcd"
+	SnapshotDir     = StateDir + "/snapshots"
+	ContainerdDir   = "/var/lib/containerd"
+	// ContainerdMarker names the image whose layers containerd's state refers to.
+	ContainerdMarker = ContainerdDir + "/imgbuild-image"
+	// AdminKubeconfig is self-contained, so that it works off the node too.
+	AdminKubeconfig = SecretsDir + "/admin/kubeconfig"
+)
+
+// Written by the agent on each boot.
+const (
+	// KubeletEnvironment carries the node's name and address to the kubelet's unit.
+	KubeletEnvironment = "/run/imgbuild/kubelet.env"
+	// ActiveKubeletConfig is KubeletConfig, fitted to the node's role.
+	ActiveKubeletConfig = "/run/imgbuild/kubelet.yaml"
+)

@@ -1,0 +1,21 @@
+package status
+
+// Stage is how far a machine has come with a network boot.
+type Stage string
+
+// The stages, in order. The first two are the server's word, and the rest the machine's.
+const (
+	Offered    Stage = "offered"
+	Loading    Stage = "loading"
+	Configured Stage = "configured"
+	Installing Stage = "installing"
+	Installed  Stage = "installed"
+	RunsLive   Stage = "live"
+	Stopped    Stage = "failed"
+)
+
+// Report is what a machine posts. Any report acknowledges the node config.
+type Report struct {
+	Stage  Stage  `json:"stage"`
+	Detail string `json:"detail,omitempty"`
+}
