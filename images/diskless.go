@@ -15,7 +15,7 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/iso"
-	"imgbuild/images/netboot"
+	"imgbuild/images/internal/pxe"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
@@ -73,7 +73,7 @@ func (d *Disk) writePXE(ctx context.Context, raw, dir string) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
-	description, err := json.MarshalIndent(netboot.Description{Version: netboot.FormatVersion, ImageID: d.Manifest.ID, Arguments: arguments}, "", "  ")
+	description, err := json.MarshalIndent(pxe.Description{Version: pxe.FormatVersion, ImageID: d.Manifest.ID, Arguments: arguments}, "", "  ")
 	if err != nil {
 		return nil, err
 	}
@@ -83,8 +83,8 @@ func (d *Disk) writePXE(ctx context.Context, raw, dir string) ([]string, error) 
 	}
 	names := []string{disklayout.RootFile, disklayout.FrameFile}
 	for name, data := range map[string][]byte{
-		netboot.KernelFile: d.boot.kernel, netboot.InitramfsFile: d.boot.initramfs, netboot.UEFILoader: loaders.UEFI, netboot.BIOSLoader: loaders.BIOS,
-		netboot.ScriptFile: netboot.StaticScript(slices.Concat(arguments, d.target.Arguments())), netboot.DescriptionFile: append(description, '\n'),
+		pxe.KernelFile: d.boot.kernel, pxe.InitramfsFile: d.boot.initramfs, pxe.UEFILoader: loaders.UEFI, pxe.BIOSLoader: loaders.BIOS,
+		pxe.ScriptFile: pxe.StaticScript(slices.Concat(arguments, d.target.Arguments())), pxe.DescriptionFile: append(description, '\n'),
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
 			return nil, err

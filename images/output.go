@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/images/internal/disk"
-	"imgbuild/images/netboot"
+	"imgbuild/images/internal/pxe"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/contract/disklayout"
@@ -170,9 +170,9 @@ func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (nam
 	case ISO:
 		err = d.writeISO(raw, out)
 	case PXE:
-		names, err = d.writePXE(ctx, raw, filepath.Join(dir, netboot.Dir))
+		names, err = d.writePXE(ctx, raw, filepath.Join(dir, pxe.Dir))
 		for i := range names {
-			names[i] = filepath.Join(netboot.Dir, names[i])
+			names[i] = filepath.Join(pxe.Dir, names[i])
 		}
 		return names, err
 	}

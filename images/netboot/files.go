@@ -12,28 +12,6 @@ import (
 	"imgbuild/internal/contract/disklayout"
 )
 
-// Dir is in a build's output. It holds these files, and disklayout.RootFile and disklayout.FrameFile.
-const (
-	Dir             = "pxe"
-	KernelFile      = "vmlinuz"
-	InitramfsFile   = "initramfs.img"
-	ScriptFile      = "boot.ipxe"
-	UEFILoader      = "ipxe.efi"
-	BIOSLoader      = "undionly.kpxe"
-	DescriptionFile = "netboot.json"
-)
-
-// FormatVersion is Description's.
-const FormatVersion = 1
-
-// Description is what a server needs to write scripts of its own.
-type Description struct {
-	Version int    `json:"version"`
-	ImageID string `json:"imageID"`
-	// Arguments are the kernel's, less where the files are and what the machine does with them.
-	Arguments []string `json:"arguments"`
-}
-
 // Files are held open, so that a build into the same folder does not change what is served. No other file can be named.
 type Files struct {
 	Description

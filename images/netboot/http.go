@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"imgbuild/images/internal/pxe"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/status"
 )
@@ -23,7 +24,10 @@ const (
 	reportPath  = "/report"
 )
 
-// Handler is the HTTP part.
+// entryScript sends the machine's MAC address and UUID. If the server refuses it, the firmware tries its next boot device.
+const entryScript = "#!ipxe\nchain " + machinePath + "?mac=${netX/mac:hexhyp}&uuid=${uuid} || exit 1\n"
+
+// Handler serves the boot files, iPXE scripts and node configs, and takes the machines' reports.
 func (s *Server) Handler() http.Handler {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /"+ScriptFile, func(w http.ResponseWriter, _ *http.Request) { writePrivate(w, []byte(entryScript)) })
@@ -82,7 +86,7 @@ func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
 	case token == "":
 		http.NotFound(w, r)
 	default:
-		writePrivate(w, script("", base+filesPath, slices.Concat(s.Files.Arguments, target.Arguments(), []string{
+		writePrivate(w, pxe.Script("", base+filesPath, slices.Concat(s.Files.Arguments, target.Arguments(), []string{
 			cmdline.ConfigArgument + base + configPath + "?token=" + token, cmdline.ReportArgument + base + reportPath + "?token=" + token,
 		})))
 	}
