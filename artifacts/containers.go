@@ -76,7 +76,7 @@ func (s *Session) pinImage(ctx context.Context, image spec.Image) (pinnedImage, 
 }
 
 func (s *Session) imageSource(image spec.Image) (source oci.Source, local bool, err error) {
-	mirror, rest, mirrored := s.spec.FindMirror(image.Name.Repository)
+	mirror, rest, mirrored := s.spec.Mirrors.Find(image.Name.Repository)
 	switch {
 	case image.From != "":
 		source, err = oci.Local(s.spec.Path(image.From), image.Name, true)

@@ -47,7 +47,7 @@ func NewSession(s *spec.Spec, mode LockMode, store *cache.Store, log *progress.L
 	return &Session{
 		spec: s, store: store, log: log, lock: locked,
 		debian:    &debian.Archive{Mirrors: debian.Mirrors{Main: s.OS.Mirror, Security: s.OS.SecurityMirror}, Store: store, Log: log},
-		downloads: download.Client{Spec: s, Store: store},
+		downloads: download.Client{Mirrors: s.Mirrors, SpecFile: s.File, Store: store},
 	}, nil
 }
 

@@ -31,7 +31,7 @@ func (c *Config) CheckAgainst(root *fstree.Tree) error {
 	}
 	written, _ := claims(c.merged)
 	var problems fault.Problems
-	for _, file := range c.users {
+	for _, file := range c.user.butane {
 		check := baseCheck{file, root, users, groups, written, &problems}
 		check.accounts()
 		check.files()

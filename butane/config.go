@@ -9,9 +9,7 @@ import (
 	clarketm "github.com/clarketm/json"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/userconfig"
-	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/config/spec"
 )
@@ -26,18 +24,20 @@ type Config struct {
 	Images []imageref.Ref
 
 	merged types.Config
-	users  []userconfig.File
+	user   userFiles
 }
 
-// Render reports every mistake in the user's files at once. networkManifest is
-// the makers' manifest for the addon; without it, the result serves only to validate.
+// Render reports every mistake in the user's files at once. networkManifest is the upstream
+// manifest of Calico or canal; without it, a config for either serves only to validate.
 func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
-	config := &Config{}
-	var inUserFiles fault.Problems
-	config.users, inUserFiles = loadUserFiles(s)
-	own, err := renderOwn(s, networkManifest)
+	user := loadUserFiles(s)
+	if len(user.manifestProblems) > 0 {
+		return nil, user.problems()
+	}
+	config := &Config{user: user}
+	own, err := renderOwn(s, networkManifest, user.objects)
 	if err != nil {
-		return nil, cmp.Or(inUserFiles.Err(), err)
+		return nil, cmp.Or(user.butaneProblems.Err(), err)
 	}
 	source, err := own.butane(nil)
 	if err != nil {
@@ -47,39 +47,23 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	if problems != nil {
 		return nil, fmt.Errorf("a bug in imgbuild: %s", problems.Error())
 	}
-	if problems = slices.Concat(inUserFiles, collisions(translated, config.users)); problems != nil {
+	if problems = slices.Concat(user.butaneProblems, collisions(translated, user.butane)); problems != nil {
 		return nil, problems
 	}
-	if config.merged, problems = merge(translated, config.users); problems != nil {
+	if config.merged, problems = merge(translated, user.butane); problems != nil {
 		return nil, problems
 	}
 	if err := refuseSecrets(s, config.merged); err != nil {
 		return nil, err
 	}
-	if config.Images, err = namedImages(s, own, config.users); err != nil {
+	if config.Images, err = namedImages(s, own, user.butane); err != nil {
 		return nil, err
 	}
 	if config.Ignition, err = marshal(config.merged); err != nil {
 		return nil, err
 	}
-	config.Butane, err = own.butane(config.users)
+	config.Butane, err = own.butane(user.butane)
 	return config, err
-}
-
-// CheckUserFiles finds the mistakes that show without a sound spec.
-func CheckUserFiles(s *spec.Spec) fault.Problems {
-	_, problems := loadUserFiles(s)
-	return problems
-}
-
-// loadUserFiles also checks the manifests, so that their mistakes come in the same report.
-func loadUserFiles(s *spec.Spec) (files []userconfig.File, problems fault.Problems) {
-	for i, name := range s.Butane {
-		file, found := userconfig.Load(s.Path(name), s.At(fmt.Sprintf("butane.%d", i)))
-		files, problems = append(files, file), append(problems, found...)
-	}
-	_, _, inManifests := addons.UserObjects(s)
-	return files, append(problems, inManifests...)
 }
 
 // marshal leaves out the empty sections that Ignition's types would print.

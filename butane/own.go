@@ -55,7 +55,7 @@ func (o *ownConfig) addObjects(name string, objects ...*kube.Object) ([]byte, er
 	return data, err
 }
 
-func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error) {
+func renderOwn(s *spec.Spec, networkManifest []byte, user addons.UserObjects) (own *ownConfig, err error) {
 	own = &ownConfig{}
 	if own.template, err = textual.Render(templates, "node.bu", s); err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 	if err := cmp.Or(own.addComponentFiles(s), own.addOSFiles(s)); err != nil {
 		return nil, err
 	}
-	for _, pod := range controlplane.Pods(s) {
+	for _, pod := range controlplane.Pods(controlPlaneSettings(s)) {
 		object, err := kube.From(pod)
 		if err != nil {
 			return nil, err
@@ -72,7 +72,11 @@ func renderOwn(s *spec.Spec, networkManifest []byte) (own *ownConfig, err error)
 			return nil, err
 		}
 	}
-	steps, err := addons.Objects(s, networkManifest)
+	calico, err := calicoManifest(s, networkManifest)
+	if err != nil {
+		return nil, err
+	}
+	steps, err := addons.Objects(addonSettings(s), calico, user)
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	var early earlyBoot
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		root, err = buildRoot(groupCtx, store, s, set, system, imprint.Date)
+		root, err = buildRoot(groupCtx, store, set, system, s.AllowedSecrets(), imprint.Date)
 		return err
 	})
 	group.Go(func() (err error) {

@@ -16,7 +16,6 @@ import (
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/build/secretscan"
-	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/verity"
 )
 
@@ -36,16 +35,16 @@ func list(ctx context.Context, store *cache.Store, area listing.Area, tree *fstr
 	return store.DeriveBytes(ctx, []string{"list", string(area), fingerprint}, func() ([]byte, error) { return listing.OfTree(area, tree) })
 }
 
-func buildRoot(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, system *fstree.Tree, date time.Time) (root rootPartition, err error) {
+func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree, allowed []secretscan.Allowed, date time.Time) (root rootPartition, err error) {
 	fingerprint := system.Fingerprint()
 	secrets, err := secretscan.Tree(ctx, store, fingerprint, func() (*fstree.Tree, error) { return system, nil })
-	if err = cmp.Or(err, secretscan.Refuse(s.AllowedSecrets(), imageref.Ref{}, secrets).Err()); err != nil {
+	if err = cmp.Or(err, secretscan.Refuse(allowed, imageref.Ref{}, secrets).Err()); err != nil {
 		return root, err
 	}
 	if root.listing, err = list(ctx, store, listing.Root, system, fingerprint); err != nil {
 		return root, err
 	}
-	baked, err := containers.Bake(ctx, store, s, set.Tools, set.Images)
+	baked, err := containers.Bake(ctx, store, set.Tools, set.Images, allowed)
 	if err != nil {
 		return root, err
 	}

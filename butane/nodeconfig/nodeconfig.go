@@ -62,18 +62,35 @@ func ForNode(s *spec.Spec, keys *secrets.Secrets, name string) (*Config, error) 
 		return nil, fault.Inputf("%s lists no node %s, only %s; add it under `nodes`, or use --pool for workers that need no entry",
 			s.File, name, strings.Join(names, ", "))
 	}
-	return named(s, keys, s.Nodes[i], "")
+	return clusterOf(s, keys).ForNode(s.Nodes[i])
 }
 
-func named(s *spec.Spec, keys *secrets.Secrets, n spec.Node, pool string) (*Config, error) {
-	membership := workerOf(s, keys)
+// Cluster is what the configs of all of a cluster's nodes have in common.
+type Cluster struct {
+	// Endpoint is the API's host and port.
+	Endpoint    string
+	Controllers []nodeconf.Controller
+	// PodsOnControllers leaves the control plane's taint off.
+	PodsOnControllers bool
+	Secrets           *secrets.Secrets
+}
+
+func clusterOf(s *spec.Spec, keys *secrets.Secrets) Cluster {
+	return Cluster{Endpoint: s.Cluster.Endpoint.String(), Controllers: s.Controllers(), PodsOnControllers: s.Cluster.PodsOnControllers, Secrets: keys}
+}
+
+// ForNode returns the config that makes a machine the node n of the cluster.
+func (c Cluster) ForNode(n spec.Node) (*Config, error) { return c.forNamedNode(n, "") }
+
+func (c Cluster) forNamedNode(n spec.Node, pool string) (*Config, error) {
+	membership := c.workerMembership()
 	membership.Pool = pool
 	membership.Address = n.Address.IP
 	if n.Role == nodeconf.ControllerRole {
-		membership.Role, membership.CA, membership.Keys = n.Role, "", &keys.Keys
-		membership.EtcdDisk, membership.RunsPods = n.EtcdDisk, s.Cluster.PodsOnControllers
+		membership.Role, membership.CA, membership.Keys = n.Role, "", &c.Secrets.Keys
+		membership.EtcdDisk, membership.RunsPods = n.EtcdDisk, c.PodsOnControllers
 	} else {
-		key, err := keys.Keys.Cluster.DeriveKey("node key of " + n.Name)
+		key, err := c.Secrets.Keys.Cluster.DeriveKey("node key of " + n.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -88,19 +105,19 @@ func named(s *spec.Spec, keys *secrets.Secrets, n spec.Node, pool string) (*Conf
 }
 
 // forPool returns a config that any number of workers can share.
-func forPool(s *spec.Spec, keys *secrets.Secrets, pool string) (*Config, error) {
+func (c Cluster) forPool(pool string) (*Config, error) {
 	if !spec.IsPoolName(pool) {
 		return nil, fault.Inputf("a pool's name needs 1 to 50 lower-case letters, digits and inner dashes, not %q", pool)
 	}
-	membership := workerOf(s, keys)
+	membership := c.workerMembership()
 	membership.Pool = pool
 	return withMembership(membership)
 }
 
-func workerOf(s *spec.Spec, keys *secrets.Secrets) nodeconf.Membership {
+func (c Cluster) workerMembership() nodeconf.Membership {
 	return nodeconf.Membership{
-		Version: configfile.Version, Role: nodeconf.WorkerRole, Endpoint: s.Cluster.Endpoint.String(), Controllers: s.Controllers(),
-		Token: keys.Token, CA: string(keys.Keys.Cluster.CertificatePEM()),
+		Version: configfile.Version, Role: nodeconf.WorkerRole, Endpoint: c.Endpoint, Controllers: c.Controllers,
+		Token: c.Secrets.Token, CA: string(c.Secrets.Keys.Cluster.CertificatePEM()),
 	}
 }
 

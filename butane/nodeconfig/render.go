@@ -25,9 +25,9 @@ func (r Request) build(s *spec.Spec, keys *secrets.Secrets) (*Config, error) {
 	case r.Pool == "":
 		return ForNode(s, keys, r.Node)
 	case r.Node == "":
-		return forPool(s, keys, r.Pool)
+		return clusterOf(s, keys).forPool(r.Pool)
 	}
-	return named(s, keys, spec.Node{Name: r.Node, Role: nodeconf.WorkerRole}, r.Pool)
+	return clusterOf(s, keys).forNamedNode(spec.Node{Name: r.Node, Role: nodeconf.WorkerRole}, r.Pool)
 }
 
 // Render returns the config as JSON.

@@ -18,12 +18,15 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/yamlfile"
 )
 
 // Client downloads into the cache.
 type Client struct {
-	Spec  *spec.Spec
-	Store *cache.Store
+	Mirrors spec.Mirrors
+	// SpecFile is the file that a mirror's folder is relative to.
+	SpecFile string
+	Store    *cache.Store
 }
 
 // Resolve returns the digest that the makers publish, or else that of the file as it is now.
@@ -58,9 +61,9 @@ func (c Client) Fetch(ctx context.Context, address string, want digest.Digest) (
 }
 
 func (c Client) open(ctx context.Context, address string) (io.ReadCloser, error) {
-	mirror, rest, mirrored := c.Spec.FindMirror(address)
+	mirror, rest, mirrored := c.Mirrors.Find(address)
 	if mirrored && mirror.IsFolder() {
-		file, err := os.Open(c.Spec.Path(mirror.To + rest))
+		file, err := os.Open(yamlfile.PathIn(c.SpecFile, mirror.To+rest))
 		if err != nil {
 			return nil, fmt.Errorf("%w; put the file there, or change the mirror for %s", err, mirror.From)
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"embed"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"imgbuild/butane/internal/textual"
+	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
@@ -22,7 +24,19 @@ import (
 //go:embed templates
 var templates embed.FS
 
-// Steps holds what each step applies.
+// Settings are what the addons depend on.
+type Settings struct {
+	Release catalog.Kubernetes
+	Images  catalog.Images
+	PodCIDR netip.Prefix
+	DNS     spec.DNS
+	Network spec.Network
+	// NodeTaints are the user's. The addons tolerate them.
+	NodeTaints            []spec.Taint
+	ExternalCloudProvider bool
+}
+
+// Steps holds the objects that each step of the boot applies.
 type Steps map[status.Step][]*kube.Object
 
 func fromTemplate[T any](name string, data T) ([]*kube.Object, error) {
@@ -33,15 +47,15 @@ func fromTemplate[T any](name string, data T) ([]*kube.Object, error) {
 	return kube.Decode(text)
 }
 
-// Objects renders the addons. Without the makers' manifest, an addon that needs it is left out.
-func Objects(s *spec.Spec, makersManifest []byte) (steps Steps, err error) {
+// Objects renders the addons, and adds the user's objects. Calico and canal are left out if calico has no text.
+func Objects(s Settings, calico CalicoManifest, user UserObjects) (steps Steps, err error) {
 	steps = Steps{}
 	for step, file := range map[status.Step]string{status.StepAPIAccess: "api-access.yaml", status.StepKubeProxy: "kube-proxy.yaml", status.StepDNS: "dns.yaml"} {
 		if steps[step], err = fromTemplate(file, s); err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	if steps[status.StepNetwork], err = network(s, makersManifest); err != nil {
+	if steps[status.StepNetwork], err = network(s, calico); err != nil {
 		return nil, err
 	}
 	var accounts []rbacv1.Subject
@@ -58,20 +72,16 @@ func Objects(s *spec.Spec, makersManifest []byte) (steps Steps, err error) {
 			return nil, err
 		}
 	}
-	if steps[status.StepPodSecurity], err = podSecurity(s, accounts); err != nil {
+	if steps[status.StepPodSecurity], err = podSecurity(s.Release, accounts); err != nil {
 		return nil, err
 	}
-	policies, manifests, problems := UserObjects(s)
-	steps[status.StepPodSecurity], steps[status.StepManifests] = append(steps[status.StepPodSecurity], policies...), manifests
-	if problems != nil {
-		return nil, problems
-	}
+	steps[status.StepPodSecurity], steps[status.StepManifests] = append(steps[status.StepPodSecurity], user.Policies...), user.Manifests
 	return steps, refuseRepeats(steps)
 }
 
 // podSecurity lets the addons' accounts, and no others, run privileged pods.
-func podSecurity(s *spec.Spec, accounts []rbacv1.Subject) ([]*kube.Object, error) {
-	if s.Release.HasPodSecurityPolicy() {
+func podSecurity(release catalog.Kubernetes, accounts []rbacv1.Subject) ([]*kube.Object, error) {
+	if release.HasPodSecurityPolicy() {
 		return fromTemplate("pod-security-policy.yaml", accounts)
 	}
 	var namespaces []string
@@ -83,12 +93,12 @@ func podSecurity(s *spec.Spec, accounts []rbacv1.Subject) ([]*kube.Object, error
 }
 
 // tolerateNodes lets an addon run on any node that the image can become.
-func tolerateNodes(s *spec.Spec, pod *corev1.PodSpec) {
+func tolerateNodes(s Settings, pod *corev1.PodSpec) {
 	taints := []corev1.Taint{{Key: components.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}}
-	if s.Kubernetes.CloudProvider.External {
+	if s.ExternalCloudProvider {
 		taints = append(taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Effect: corev1.TaintEffectNoSchedule})
 	}
-	for _, taint := range s.Kubernetes.NodeTaints {
+	for _, taint := range s.NodeTaints {
 		taints = append(taints, taint.Taint)
 	}
 	for _, taint := range taints {

@@ -14,36 +14,35 @@ import (
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
-	"imgbuild/internal/config/yamlfile"
 	"imgbuild/internal/contract/kube"
 )
 
-func network(s *spec.Spec, text []byte) (_ []*kube.Object, err error) {
+// CalicoManifest is the manifest of Calico or canal before imgbuild edits it: upstream's, or the user's copy.
+type CalicoManifest struct {
+	// Name is what error messages call it.
+	Name string
+	Text []byte
+}
+
+func network(s Settings, calico CalicoManifest) ([]*kube.Object, error) {
 	if s.Network.Provider == spec.Flannel {
 		return flannel(s)
 	}
-	name := fmt.Sprintf("%s of Calico %s", s.Network.ManifestName(), s.Calico.Version)
-	if s.Network.Manifest != "" {
-		name = s.Path(s.Network.Manifest)
-		if text, err = yamlfile.Read(name); err != nil {
-			return nil, fault.Inputf("network.manifest: %v", err)
-		}
-	}
-	if text == nil {
+	if calico.Text == nil {
 		return nil, nil
 	}
-	objects, err := kube.Decode(text)
+	objects, err := kube.Decode(calico.Text)
 	if err == nil {
-		err = editMakersManifest(s, objects)
+		err = editUpstreamManifest(s, objects)
 	}
 	if err != nil {
-		return nil, fault.Inputf("%s is not the %s manifest that imgbuild can edit: %v", name, s.Network.Provider, err)
+		return nil, fault.Inputf("%s is not the %s manifest that imgbuild can edit: %v", calico.Name, s.Network.Provider, err)
 	}
 	return definitionsFirst(objects), nil
 }
 
-// editMakersManifest makes the provider's own edits, and those that Calico and canal share.
-func editMakersManifest(s *spec.Spec, m manifest) error {
+// editUpstreamManifest makes the provider's own edits, and those that Calico and canal share.
+func editUpstreamManifest(s Settings, m manifest) error {
 	edit, daemonSet, configMap := editCalico, "calico-node", "calico-config"
 	if s.Network.Provider == spec.Canal {
 		edit, daemonSet, configMap = editCanal, "canal", "canal-config"
@@ -60,7 +59,7 @@ func editMakersManifest(s *spec.Spec, m manifest) error {
 		err = cmp.Or(err, m.replaceSetting(configMap, "veth_mtu", strconv.Itoa(s.Network.MTU)))
 	}
 	for _, object := range m {
-		err = cmp.Or(err, refuseRemovedKind(s, object), kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
+		err = cmp.Or(err, refuseRemovedKind(s.Release, object), kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
 			moveVolumePlugins(pod)
 			return refuseWritesToUsr(pod)
 		}))
@@ -68,7 +67,7 @@ func editMakersManifest(s *spec.Spec, m manifest) error {
 	return err
 }
 
-func editCalico(s *spec.Spec, m manifest) error {
+func editCalico(s Settings, m manifest) error {
 	n := s.Network
 	// Always by default: CrossSubnet sends plain packets within a subnet, which clouds drop.
 	mode := func(encapsulation spec.Encapsulation) string {
@@ -87,7 +86,7 @@ func editCalico(s *spec.Spec, m manifest) error {
 	return cmp.Or(
 		m.replaceSetting("calico-config", "calico_backend", backend),
 		m.editContainer("calico-node", "calico-node", func(c *corev1.Container) error {
-			setEnv(c, "CALICO_IPV4POOL_CIDR", s.Kubernetes.PodCIDR.String())
+			setEnv(c, "CALICO_IPV4POOL_CIDR", s.PodCIDR.String())
 			setEnv(c, "IP_AUTODETECTION_METHOD", n.AddressDetection)
 			for _, probe := range []*corev1.Probe{c.LivenessProbe, c.ReadinessProbe} {
 				if backend != "bird" && probe != nil && probe.Exec != nil {
@@ -99,7 +98,7 @@ func editCalico(s *spec.Spec, m manifest) error {
 }
 
 // editCanal swaps in the catalog's flannel, so that its rules go to nftables as all others do.
-func editCanal(s *spec.Spec, m manifest) error {
+func editCanal(s Settings, m manifest) error {
 	return configureFlannel(s, m, "canal-config", "canal", "kube-flannel")
 }
 

@@ -10,12 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"imgbuild/internal/config/catalog"
-	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/kube"
 )
 
-func flannel(s *spec.Spec) ([]*kube.Object, error) {
+func flannel(s Settings) ([]*kube.Object, error) {
 	objects, err := fromTemplate("flannel.yaml", s)
 	if err != nil {
 		return nil, err
@@ -32,8 +31,8 @@ type flannelConfig struct {
 	}
 }
 
-func configureFlannel(s *spec.Spec, m manifest, configMap, daemonSet, container string) error {
-	config := flannelConfig{Network: s.Kubernetes.PodCIDR, EnableNFTables: true}
+func configureFlannel(s Settings, m manifest, configMap, daemonSet, container string) error {
+	config := flannelConfig{Network: s.PodCIDR, EnableNFTables: true}
 	config.Backend.Type = "vxlan"
 	if s.Network.MTU != 0 {
 		const vxlanOverhead = 50 // flannel is told the outer size
@@ -44,7 +43,7 @@ func configureFlannel(s *spec.Spec, m manifest, configMap, daemonSet, container 
 		field := func(name, path string) corev1.EnvVar {
 			return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
 		}
-		c.Image = s.SystemImages().Flannel.String()
+		c.Image = s.Images.Flannel.String()
 		c.Command = []string{catalog.FlannelProgram, "--kube-subnet-mgr", "--ip-masq", "--iface=$(NODE_IP)", "--healthz-ip=127.0.0.1", "--healthz-port=10260"}
 		c.Env = []corev1.EnvVar{
 			field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP"),

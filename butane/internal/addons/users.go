@@ -11,28 +11,37 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"imgbuild/internal/build/fault"
-	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/yamlfile"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/status"
 )
 
-// UserObjects reads the spec's policies and manifests.
-func UserObjects(s *spec.Spec) (policies, manifests []*kube.Object, problems fault.Problems) {
-	load := func(key string, listed []string) (objects []*kube.Object) {
-		for i, written := range listed {
-			files, err := manifestFiles(s.Path(written))
-			if err != nil {
-				problems.Addf(s.At(fmt.Sprintf("%s.%d", key, i)), "%s: %v; paths are relative to the spec", key, err)
-			}
-			for _, file := range files {
-				objects = append(objects, loadFile(s, file, &problems)...)
-			}
+// UserObjects are the objects in the user's manifests.
+type UserObjects struct {
+	// Policies are applied with pod security, before the network. Manifests are applied last.
+	Policies, Manifests []*kube.Object
+}
+
+// ListedPath is a file or folder of manifests, and where the spec lists it.
+type ListedPath struct {
+	Path string
+	Key  string
+	At   fault.Position
+}
+
+// Load reads manifests, checks them against the release, and returns their objects in the order to apply them.
+func Load(release catalog.Kubernetes, listed []ListedPath) (objects []*kube.Object, problems fault.Problems) {
+	for _, entry := range listed {
+		files, err := manifestFiles(entry.Path)
+		if err != nil {
+			problems.Addf(entry.At, "%s: %v; paths are relative to the spec", entry.Key, err)
 		}
-		return definitionsFirst(objects)
+		for _, file := range files {
+			objects = append(objects, loadFile(release, file, &problems)...)
+		}
 	}
-	policies, manifests = load("kubernetes.policies", s.Kubernetes.Policies), load("manifests", s.Manifests)
-	return policies, manifests, problems
+	return definitionsFirst(objects), problems
 }
 
 // manifestFiles takes a file, or a folder as `kubectl apply -f` does.
@@ -56,7 +65,7 @@ func manifestFiles(path string) (files []string, err error) {
 	return files, err
 }
 
-func loadFile(s *spec.Spec, file string, problems *fault.Problems) (objects []*kube.Object) {
+func loadFile(release catalog.Kubernetes, file string, problems *fault.Problems) (objects []*kube.Object) {
 	data, err := yamlfile.Read(file)
 	if err != nil {
 		problems.Addf(fault.Position{}, "%v", err)
@@ -71,7 +80,7 @@ func loadFile(s *spec.Spec, file string, problems *fault.Problems) (objects []*k
 		for _, object := range inDocument {
 			_, err := Images(object)
 			// On a copy, so that the user's object is applied as written.
-			if err = cmp.Or(err, refuseRemovedKind(s, object), kube.EditPodSpec(object.DeepCopy(), refuseWritesToUsr)); err != nil {
+			if err = cmp.Or(err, refuseRemovedKind(release, object), kube.EditPodSpec(object.DeepCopy(), refuseWritesToUsr)); err != nil {
 				found.Addf(yamlfile.At(file, document), "%v", err)
 			}
 		}
@@ -95,10 +104,10 @@ func decodeDocument(document *yaml.Node) ([]*kube.Object, error) {
 	return objects, cmp.Or(errors.Unwrap(err), err) // less the document's number
 }
 
-func refuseRemovedKind(s *spec.Spec, o *kube.Object) error {
-	if o.GetKind() == "PodSecurityPolicy" && s.Release.Version != "" && !s.Release.HasPodSecurityPolicy() {
+func refuseRemovedKind(release catalog.Kubernetes, o *kube.Object) error {
+	if o.GetKind() == "PodSecurityPolicy" && release.Version != "" && !release.HasPodSecurityPolicy() {
 		return fmt.Errorf("%s: Kubernetes %s has no such kind; Pod Security Admission replaces it: label namespaces with pod-security.kubernetes.io/enforce",
-			kube.Describe(o), s.Release.Version)
+			kube.Describe(o), release.Version)
 	}
 	return nil
 }

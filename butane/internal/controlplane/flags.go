@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 
-	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/kube"
@@ -63,11 +62,11 @@ func etcdFlags() flags {
 	}
 }
 
-func apiServerFlags(s *spec.Spec) flags {
+func apiServerFlags(s Settings) flags {
 	secret := components.APIServer.Secret
 	f := flags{
 		"advertise-address":           variable(components.AddressVariable),
-		"service-cluster-ip-range":    s.Kubernetes.ServiceCIDR.String(),
+		"service-cluster-ip-range":    s.ServiceCIDR.String(),
 		"tls-cert-file":               secret(components.Serving),
 		"tls-private-key-file":        secret(components.Serving),
 		"client-ca-file":              secret(components.ClusterCA),
@@ -88,7 +87,7 @@ func apiServerFlags(s *spec.Spec) flags {
 		"kubelet-client-key":              secret(components.Client),
 		"kubelet-preferred-address-types": "InternalIP",
 
-		"service-account-issuer":           "https://kubernetes.default.svc." + s.Kubernetes.DNS.Domain,
+		"service-account-issuer":           "https://kubernetes.default.svc." + s.DNSDomain,
 		"service-account-key-file":         secret(components.ServiceAccountKey),
 		"service-account-signing-key-file": secret(components.ServiceAccountKey),
 
@@ -98,12 +97,12 @@ func apiServerFlags(s *spec.Spec) flags {
 		"requestheader-group-headers":        "X-Remote-Group",
 		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
 	}
-	if s.Release.HasPodSecurityPolicy() {
+	if s.PodSecurityPolicy {
 		f[admissionPlugins] += ",PodSecurityPolicy"
 	} else {
 		f["admission-control-config-file"] = paths.AdmissionConfig
 	}
-	if s.Kubernetes.Aggregation {
+	if s.Aggregation {
 		f["proxy-client-cert-file"], f["proxy-client-key-file"] = secret(components.FrontProxyClient), secret(components.FrontProxyClient)
 		f["enable-aggregator-routing"] = "true"
 	}
@@ -130,22 +129,22 @@ func schedulerFlags() flags {
 	return f
 }
 
-func controllerManagerFlags(s *spec.Spec) flags {
+func controllerManagerFlags(s Settings) flags {
 	secret := components.ControllerManager.Secret
 	f := clientFlags(components.ControllerManager)
 	maps.Copy(f, flags{
-		"cluster-name":                     s.Name,
+		"cluster-name":                     s.ClusterName,
 		"allocate-node-cidrs":              "true",
-		"cluster-cidr":                     s.Kubernetes.PodCIDR.String(),
-		"service-cluster-ip-range":         s.Kubernetes.ServiceCIDR.String(),
+		"cluster-cidr":                     s.PodCIDR.String(),
+		"service-cluster-ip-range":         s.ServiceCIDR.String(),
 		"root-ca-file":                     secret(components.ClusterCA),
 		"cluster-signing-cert-file":        secret(components.ClusterCA),
 		"cluster-signing-key-file":         secret(components.SigningKey),
 		"service-account-private-key-file": secret(components.ServiceAccountKey),
 		"use-service-account-credentials":  "true",
-		"node-cidr-mask-size":              strconv.Itoa(s.Kubernetes.NodeMaskSize),
+		"node-cidr-mask-size":              strconv.Itoa(s.NodeMaskSize),
 	})
-	if s.Kubernetes.CloudProvider.External {
+	if s.ExternalCloudProvider {
 		f["cloud-provider"] = "external"
 	}
 	return f

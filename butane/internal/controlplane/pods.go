@@ -3,6 +3,7 @@ package controlplane
 
 import (
 	"fmt"
+	"net/netip"
 	"path"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/components"
@@ -17,15 +19,30 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-// Pods returns the control plane. The agent adds the variables that the flags refer to.
-func Pods(s *spec.Spec) []*corev1.Pod {
-	images, k := s.SystemImages(), s.Kubernetes
+// Settings are what the static pods depend on.
+type Settings struct {
+	ClusterName, DNSDomain    string
+	PodCIDR, ServiceCIDR      netip.Prefix
+	NodeMaskSize              int
+	EtcdImage, HyperkubeImage imageref.Ref
 
-	etcd := newPod(components.Etcd, images.Etcd.String(), catalog.EtcdProgram, etcdFlags(), k.Etcd, "100m")
+	// PodSecurityPolicy enables that admission plugin, in place of Pod Security Admission.
+	PodSecurityPolicy bool
+	// Aggregation enables the API aggregation layer.
+	Aggregation                           bool
+	ExternalCloudProvider, HasCloudConfig bool
+
+	// The flags, files and mounts that the user adds to each component.
+	Etcd, APIServer, ControllerManager, Scheduler spec.Component
+}
+
+// Pods returns the control plane's static pods. The agent adds the variables that the flags refer to.
+func Pods(s Settings) []*corev1.Pod {
+	etcd := newPod(components.Etcd, s.EtcdImage.String(), catalog.EtcdProgram, etcdFlags(), s.Etcd, "100m")
 	mount(etcd, "data", paths.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
 
 	kubernetes := func(c components.Component, f flags, users spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
-		pod := newPod(c, images.Hyperkube.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, users, cpu)
+		pod := newPod(c, s.HyperkubeImage.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, users, cpu)
 		container := &pod.Spec.Containers[0]
 		container.StartupProbe = probe(port, healthPath, 10, 60)
 		container.LivenessProbe = probe(port, healthPath, 10, 8)
@@ -33,16 +50,16 @@ func Pods(s *spec.Spec) []*corev1.Pod {
 		mount(pod, "ca-certificates", paths.CABundle, corev1.HostPathFile, true)
 		return pod
 	}
-	api := kubernetes(components.APIServer, apiServerFlags(s), k.APIServer, "250m", endpoints.APIPort, "/livez")
+	api := kubernetes(components.APIServer, apiServerFlags(s), s.APIServer, "250m", endpoints.APIPort, "/livez")
 	api.Spec.Containers[0].ReadinessProbe = probe(endpoints.APIPort, "/readyz", 5, 3)
-	if !s.Release.HasPodSecurityPolicy() {
+	if !s.PodSecurityPolicy {
 		mount(api, "admission", paths.AdmissionConfig, corev1.HostPathFile, true)
 	}
-	manager := kubernetes(components.ControllerManager, controllerManagerFlags(s), k.ControllerManager, "200m", endpoints.ControllerManagerPort, "/healthz")
-	if k.CloudProvider.Config != "" {
+	manager := kubernetes(components.ControllerManager, controllerManagerFlags(s), s.ControllerManager, "200m", endpoints.ControllerManagerPort, "/healthz")
+	if s.HasCloudConfig {
 		mount(manager, "cloud-config", paths.CloudConfig, corev1.HostPathFile, true)
 	}
-	scheduler := kubernetes(components.Scheduler, schedulerFlags(), k.Scheduler, "100m", endpoints.SchedulerPort, "/healthz")
+	scheduler := kubernetes(components.Scheduler, schedulerFlags(), s.Scheduler, "100m", endpoints.SchedulerPort, "/healthz")
 	mount(scheduler, "config", paths.SchedulerConfig, corev1.HostPathFile, true)
 	return []*corev1.Pod{etcd, api, manager, scheduler}
 }

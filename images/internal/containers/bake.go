@@ -19,7 +19,6 @@ import (
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/secretscan"
 	"imgbuild/internal/build/toolbox"
-	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/paths"
 )
 
@@ -29,7 +28,8 @@ func LayerPath(diffID digest.Digest) string {
 }
 
 // Bake returns the images' part of the root: each layer once, and the archive that names them.
-func Bake(ctx context.Context, store *cache.Store, s *spec.Spec, tools *toolbox.Box, images []artifacts.Image) (*fstree.Tree, error) {
+// It refuses an image that holds a secret which is not listed in allowed.
+func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image, allowed []secretscan.Allowed) (*fstree.Tree, error) {
 	converted := map[digest.Digest]*prepared{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.NumCPU())
@@ -53,7 +53,7 @@ func Bake(ctx context.Context, store *cache.Store, s *spec.Spec, tools *toolbox.
 	for _, image := range images {
 		// Every layer counts: one that deletes a file leaves it in the image all the same.
 		for _, layer := range image.Layers {
-			problems = append(problems, secretscan.Refuse(s.AllowedSecrets(), image.Ref, converted[layer.DiffID].secrets)...)
+			problems = append(problems, secretscan.Refuse(allowed, image.Ref, converted[layer.DiffID].secrets)...)
 		}
 	}
 	if problems != nil {

@@ -39,14 +39,19 @@ func NewCluster(ctx context.Context, image *images.Inspection, options Options, 
 	if err != nil {
 		return nil, err
 	}
-	c, layout := &Cluster{}, describe(workers)
+	c, nodes := &Cluster{}, localNodes(workers)
 	if image.MultiNode || workers > 0 {
 		if c.Secrets, _, err = secrets.New(image.Name, time.Now()); err != nil {
 			return nil, err
 		}
 	}
+	controller := nodeconf.Controller{Name: nodes[0].Name, Address: nodes[0].Address.IP}
+	configs := nodeconfig.Cluster{
+		Endpoint: netip.AddrPortFrom(controller.Address, endpoints.APIPort).String(), Controllers: []nodeconf.Controller{controller},
+		PodsOnControllers: workers == 0, Secrets: c.Secrets,
+	}
 	shared := &link{ports: map[[6]byte]chan []byte{}}
-	for _, n := range layout.Nodes {
+	for _, n := range nodes {
 		m := &Machine{host: host, Name: n.Name, options: options, log: log}
 		if m.options.Console = console(n.Name); n.Role == nodeconf.WorkerRole {
 			m.options.Disks = nil
@@ -56,8 +61,8 @@ func NewCluster(ctx context.Context, image *images.Inspection, options Options, 
 		}
 		if c.Secrets != nil {
 			m.link, m.Address = shared, n.Address.IP
-			m.mac, _ = net.ParseMAC(string(n.MAC)) // describe wrote it
-			m.membership, err = nodeconfig.ForNode(layout, c.Secrets, n.Name)
+			m.mac, _ = net.ParseMAC(string(n.MAC)) // localNodes wrote it
+			m.membership, err = configs.ForNode(n)
 		}
 		c.Machines = append(c.Machines, m)
 		if err == nil {
@@ -70,9 +75,8 @@ func NewCluster(ctx context.Context, image *images.Inspection, options Options, 
 	return c, nil
 }
 
-// describe is the spec's part that an operator would write, in a range that is reserved for tests.
-func describe(workers int) *spec.Spec {
-	s := &spec.Spec{Cluster: spec.Cluster{PodsOnControllers: workers == 0}}
+// localNodes lists the controller, then the workers. Their addresses are in a range that is reserved for tests.
+func localNodes(workers int) (nodes []spec.Node) {
 	for i, name := range Names(workers) {
 		address := netip.AddrFrom4([4]byte{198, 18, 0, byte(10 + i)})
 		n := spec.Node{
@@ -80,11 +84,11 @@ func describe(workers int) *spec.Spec {
 			Address: spec.Address{IP: address, Static: netip.PrefixFrom(address, 24)},
 		}
 		if i == 0 {
-			n.Role, s.Cluster.Endpoint = nodeconf.ControllerRole, spec.Endpoint{Host: address.String(), Port: endpoints.APIPort}
+			n.Role = nodeconf.ControllerRole
 		}
-		s.Nodes = append(s.Nodes, n)
+		nodes = append(nodes, n)
 	}
-	return s
+	return nodes
 }
 
 // ControllerName is that of a cluster's first machine.

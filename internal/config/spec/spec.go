@@ -30,7 +30,7 @@ type Spec struct {
 	Images     []Image              `yaml:"images"`
 	Butane     []string             `yaml:"butane"`
 	Manifests  []string             `yaml:"manifests"`
-	Mirrors    []Mirror             `yaml:"mirrors"`
+	Mirrors    Mirrors              `yaml:"mirrors"`
 	Cluster    Cluster              `yaml:"cluster"`
 	Nodes      []Node               `yaml:"nodes"`
 	Etcd       Etcd                 `yaml:"etcd"`
@@ -102,9 +102,12 @@ type Mirror struct {
 // IsFolder tells a local path from a registry or URL.
 func (m Mirror) IsFolder() bool { return m.To != "" && strings.ContainsAny(m.To[:1], "./~") }
 
-// FindMirror returns the mirror with the longest prefix of name, and the rest of name.
-func (s *Spec) FindMirror(name string) (best Mirror, rest string, found bool) {
-	for _, mirror := range s.Mirrors {
+// Mirrors is the spec's list of mirrors.
+type Mirrors []Mirror
+
+// Find returns the mirror with the longest prefix of name, and the rest of name.
+func (mirrors Mirrors) Find(name string) (best Mirror, rest string, found bool) {
+	for _, mirror := range mirrors {
 		after, matches := strings.CutPrefix(name, strings.TrimSuffix(mirror.From, "/"))
 		if matches && (after == "" || after[0] == '/') && (!found || len(after) < len(rest)) {
 			best, rest, found = mirror, after, true

@@ -158,7 +158,7 @@ func TestPairsThatTheMakersDoNotListGetAWarning(t *testing.T) {
 func TestLongestMirrorWinsAndOnlyAtASlash(t *testing.T) {
 	s := testkit.Spec(t, t.TempDir(), "mirrors: [{from: quay.io/calico/, to: near}, {from: quay.io, to: far}]")
 	for name, want := range map[string]string{"quay.io/calico/node": "near/node", "quay.io/calicox/a": "far/calicox/a", "quay.iox/a": ""} {
-		mirror, rest, _ := s.FindMirror(name)
+		mirror, rest, _ := s.Mirrors.Find(name)
 		require.Equal(t, want, mirror.To+rest)
 	}
 }

@@ -28,13 +28,13 @@ data:
         }
         ready
         prometheus :9153
-        kubernetes {{.Kubernetes.DNS.Domain}} in-addr.arpa ip6.arpa {
+        kubernetes {{.DNS.Domain}} in-addr.arpa ip6.arpa {
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
         }
-        forward .{{range .Kubernetes.DNS.Upstreams}} {{.}}{{else}} /etc/resolv.conf{{end}}
+        forward .{{range .DNS.Upstreams}} {{.}}{{else}} /etc/resolv.conf{{end}}
         cache 30 {
-            disable denial {{.Kubernetes.DNS.Domain}}
+            disable denial {{.DNS.Domain}}
         }
         loop
         reload
@@ -48,7 +48,7 @@ metadata:
   namespace: kube-system
   labels: {k8s-app: kube-dns}
 spec:
-  clusterIP: {{value .Kubernetes.DNS.Address}}
+  clusterIP: {{value .DNS.Address}}
   selector: {k8s-app: kube-dns}
   ports:
     - {name: dns, port: 53, protocol: UDP}
@@ -77,7 +77,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: coredns
-          image: {{value .SystemImages.CoreDNS}}
+          image: {{value .Images.CoreDNS}}
           command: [/coredns, -conf, /etc/coredns/Corefile]
           resources:
             requests: {cpu: 100m, memory: 70Mi}

@@ -45,13 +45,13 @@ spec:
       tolerations: [{operator: Exists}]
       containers:
         - name: kube-proxy
-          image: {{value .SystemImages.Hyperkube}}
+          image: {{value .Images.Hyperkube}}
           command:
             - /usr/local/bin/kube-proxy
             - --kubeconfig=/etc/kube-proxy/kubeconfig
             - --hostname-override=$(NODE_NAME)
             - --proxy-mode=iptables
-            - --cluster-cidr={{.Kubernetes.PodCIDR}}
+            - --cluster-cidr={{.PodCIDR}}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           securityContext: {privileged: true}
