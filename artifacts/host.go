@@ -30,11 +30,11 @@ func (p *Plan) pinHost(ctx context.Context) error {
 		if err != nil {
 			continue // whatever needs it says so
 		}
-		seal, err := cache.Seal(path)
+		statInfo, err := cache.StatInfo(path)
 		if err != nil {
 			return err
 		}
-		said, err := p.store.DeriveBytes(ctx, []string{"version", seal}, func() ([]byte, error) { return tool.Run(program.Command(ctx, "--version")) })
+		said, err := p.store.DeriveBytes(ctx, []string{"version", statInfo}, func() ([]byte, error) { return tool.Run(program.Command(ctx, "--version")) })
 		if err != nil {
 			return err
 		}

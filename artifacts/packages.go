@@ -40,9 +40,9 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 		pins    *[]lock.Pin
 	}{
 		{"base", slices.Compact(base), p.debian.Resolve, &p.packages.base},
-		{"unpacked", unpackedPackages, p.debian.ResolveAlone, &p.packages.unpacked},
-		{"kernel", kernelPackages, p.debian.ResolveBehind, &p.packages.kernel},
-		{"netboot", loaderPackages, p.debian.ResolveAlone, &p.packages.loaders},
+		{"unpacked", unpackedPackages, p.debian.ResolveWithoutDependencies, &p.packages.unpacked},
+		{"kernel", kernelPackages, p.debian.ResolveMetapackages, &p.packages.kernel},
+		{"netboot", loaderPackages, p.debian.ResolveWithoutDependencies, &p.packages.loaders},
 		{"tools", toolPackages, p.debian.Resolve, &p.packages.tools},
 		{"compiler", gobuild.CompilerPackages, p.debian.Resolve, &p.packages.compiler},
 	} {

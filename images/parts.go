@@ -54,7 +54,7 @@ func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, syst
 		Inputs: append([]string{"system", fingerprint, date.String(), set.Tools.ID}, erofs.Root()...),
 		Make: func(out string) error {
 			dated := system.Clone()
-			dated.Stamp(date)
+			dated.SetModTimes(date)
 			return erofs.Write(ctx, set.Tools, dated, erofs.Root(), out)
 		},
 	}
@@ -66,7 +66,7 @@ func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, syst
 			if err != nil {
 				return err
 			}
-			baked.Stamp(date)
+			baked.SetModTimes(date)
 			return erofs.Extend(ctx, set.Tools, base, baked, erofs.Root(), out)
 		},
 	})

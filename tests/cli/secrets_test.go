@@ -112,7 +112,7 @@ func TestSecretsReachOnlyWhoNeedsThem(t *testing.T) {
 				require.NoError(t, authority.Certificate.CheckSignatureFrom(root.Certificate))
 				require.Equal(t, isController, holds(t, all, *authority), "%s in %s", name, request)
 			}
-			for what, secret := range made.Telltales() {
+			for what, secret := range made.SearchStrings() {
 				require.Equal(t, isController || what == "the join token", bytes.Contains(all, []byte(secret)), "%s in %s", what, request)
 			}
 		}
@@ -121,7 +121,7 @@ func TestSecretsReachOnlyWhoNeedsThem(t *testing.T) {
 	t.Run("the image", func(t *testing.T) {
 		for _, part := range unpackedImage(t, p, "out/demo.raw") {
 			require.False(t, holds(t, part, root))
-			for what, secret := range made.Telltales() {
+			for what, secret := range made.SearchStrings() {
 				require.False(t, bytes.Contains(part, []byte(secret)), what)
 			}
 		}

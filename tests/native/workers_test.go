@@ -205,7 +205,7 @@ func checkTokenReplacement(s *site, joined *machine) {
 	fresh.cutPower()
 	for _, m := range s.all {
 		logs := testkit.Outside(t, "sh", "-c", `cat "$0"/run/*.log "$0"`+steplog, m.dir)
-		for what, secret := range s.secrets().Telltales() {
+		for what, secret := range s.secrets().SearchStrings() {
 			require.False(t, strings.Contains(logs, secret), "%s is in the logs of %s", what, m.name)
 		}
 	}

@@ -141,19 +141,19 @@ func (a *Archive) Resolve(ctx context.Context, packages []string) ([]lock.Pin, e
 	return a.printURIs(ctx, "install", packages)
 }
 
-// ResolveAlone pins the packages without their dependencies.
-func (a *Archive) ResolveAlone(ctx context.Context, packages []string) ([]lock.Pin, error) {
+// ResolveWithoutDependencies pins the packages without their dependencies.
+func (a *Archive) ResolveWithoutDependencies(ctx context.Context, packages []string) ([]lock.Pin, error) {
 	return a.printURIs(ctx, "download", packages)
 }
 
-// ResolveBehind pins, without dependencies, the package that each metapackage stands for.
-func (a *Archive) ResolveBehind(ctx context.Context, metapackages []string) (pins []lock.Pin, err error) {
-	current, err := a.ResolveAlone(ctx, metapackages)
+// ResolveMetapackages pins, without dependencies, the package that each metapackage stands for.
+func (a *Archive) ResolveMetapackages(ctx context.Context, metapackages []string) (pins []lock.Pin, err error) {
+	current, err := a.ResolveWithoutDependencies(ctx, metapackages)
 	if err != nil {
 		return nil, err
 	}
 	for _, meta := range current {
-		candidates, err := a.ResolveAlone(ctx, []string{"?reverse-depends(?exact-name(" + meta.Name + "))"})
+		candidates, err := a.ResolveWithoutDependencies(ctx, []string{"?reverse-depends(?exact-name(" + meta.Name + "))"})
 		if err != nil {
 			return nil, err
 		}

@@ -79,7 +79,7 @@ func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
 		}
 	}
 	root.Put("/etc/default/locale", fstree.Symlink("../locale.conf"))
-	root.Stamp(fstree.Epoch)
+	root.SetModTimes(fstree.Epoch)
 	return root, nil
 }
 

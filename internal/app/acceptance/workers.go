@@ -109,7 +109,7 @@ func (s *suite) secretsUnlogged(ctx context.Context) error {
 		if !strings.Contains(logs, "Ignition") {
 			return fmt.Errorf("the journal of %s lacks early boot", boot.Name)
 		}
-		if what := findSecret(logs+string(console), s.secrets.Telltales()); what != "" {
+		if what := findSecret(logs+string(console), s.secrets.SearchStrings()); what != "" {
 			return fmt.Errorf("%s is in the logs or on the console of %s", what, boot.Name)
 		}
 	}

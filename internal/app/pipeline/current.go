@@ -23,7 +23,7 @@ type output struct {
 
 func (w work) output(dir string, plan *artifacts.Plan, formats []images.Format, imprint images.Imprint) (output, error) {
 	dir, dirErr := filepath.Abs(dir)
-	self, selfErr := cache.Seal("/proc/self/exe")
+	self, selfErr := cache.StatInfo("/proc/self/exe")
 	settings, settingsErr := json.Marshal(w.spec)
 	var certificate []byte
 	if imprint.Signer != nil {
@@ -37,11 +37,11 @@ func (w work) output(dir string, plan *artifacts.Plan, formats []images.Format, 
 func (o output) state(manifest images.Manifest) (string, error) {
 	state := o.inputs.String()
 	for _, name := range manifest.FileNames() {
-		seal, err := cache.Seal(filepath.Join(o.dir, name))
+		statInfo, err := cache.StatInfo(filepath.Join(o.dir, name))
 		if err != nil {
 			return "", err
 		}
-		state += seal
+		state += statInfo
 	}
 	return state, nil
 }

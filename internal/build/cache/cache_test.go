@@ -95,15 +95,15 @@ func TestOnlyAbandonedScratchIsCleared(t *testing.T) {
 	require.NoFileExists(t, abandoned)
 }
 
-func TestSealBreaksOnAWriteThatKeepsSizeAndTime(t *testing.T) {
+func TestStatInfoChangesOnAWriteThatKeepsSizeAndTime(t *testing.T) {
 	file := testkit.Write(t, t.TempDir(), "file", "made")
 	info, err := os.Stat(file)
 	require.NoError(t, err)
-	before, err := cache.Seal(file)
+	before, err := cache.StatInfo(file)
 	require.NoError(t, err)
 	require.Eventually(t, func() bool { // the kernel's clock for files ticks coarsely
 		writeErr, timeErr := os.WriteFile(file, []byte("mode"), 0o644), os.Chtimes(file, info.ModTime(), info.ModTime())
-		after, err := cache.Seal(file)
+		after, err := cache.StatInfo(file)
 		return errors.Join(writeErr, timeErr, err) == nil && after != before
 	}, time.Minute, time.Millisecond)
 }

@@ -53,8 +53,8 @@ func (s *Store) survey() (map[digest.Digest]*storedEntry, error) {
 			continue // a build has just dropped it as damaged
 		}
 		entry := &storedEntry{digest: digest.NewDigestFromEncoded(digest.SHA256, blob.Name()), size: info.Size(), lastUsed: info.ModTime()}
-		if seal, err := os.Stat(s.sealPath(entry.digest)); err == nil {
-			entry.lastUsed = seal.ModTime()
+		if statInfo, err := os.Stat(s.statInfoPath(entry.digest)); err == nil {
+			entry.lastUsed = statInfo.ModTime()
 		}
 		entries[entry.digest] = entry
 	}
@@ -103,7 +103,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time, inputs bool) (remov
 		if !entry.lastUsed.Before(before) || entry.folder != stepsDir && !inputs {
 			continue
 		}
-		files := []string{s.blobPath(entry.digest), s.sealPath(entry.digest)}
+		files := []string{s.blobPath(entry.digest), s.statInfoPath(entry.digest)}
 		for _, record := range entry.records {
 			files = append(files, record, record+lockSuffix)
 		}

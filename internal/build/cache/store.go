@@ -27,7 +27,7 @@ const (
 	blobsDir    = "blobs"
 	stepsDir    = "steps"
 	compiledDir = "compiled"
-	sealsDir    = "seals"
+	statInfoDir = "seals"
 	notesDir    = "notes"
 )
 
@@ -95,7 +95,7 @@ func Dir() (string, error) {
 // Open makes the cache in dir if need be. Close removes the handle's scratch files.
 func Open(dir string, log *progress.Log) (*Store, error) {
 	s := &Store{dir: filepath.Join(dir, layoutVersion), log: log, inputs: map[Entry]bool{}}
-	for _, sub := range []string{blobsDir, stepsDir, compiledDir, sealsDir, notesDir, "tmp"} {
+	for _, sub := range []string{blobsDir, stepsDir, compiledDir, statInfoDir, notesDir, "tmp"} {
 		if err := os.MkdirAll(filepath.Join(s.dir, sub), 0o755); err != nil {
 			return nil, fmt.Errorf("make the cache: %w; set IMGBUILD_CACHE to a folder you can write", err)
 		}
@@ -158,8 +158,8 @@ func (s *Store) find(want digest.Digest) (Blob, bool) {
 		return Blob{}, false
 	}
 	path := s.blobPath(want)
-	seal, sealErr := Seal(path)
-	if info, err := os.Stat(path); err == nil && sealErr == nil && s.isSealed(want, seal) {
+	statInfo, statErr := StatInfo(path)
+	if info, err := os.Stat(path); err == nil && statErr == nil && s.isUnchanged(want, statInfo) {
 		return Blob{want, path, info.Size()}, true
 	}
 	blob, err := HashFile(path)
@@ -171,7 +171,7 @@ func (s *Store) find(want digest.Digest) (Blob, bool) {
 		_ = os.Remove(blob.Path) // its replacement is renamed over it either way
 		return Blob{}, false
 	}
-	_ = os.WriteFile(s.sealPath(want), []byte(seal), 0o644) // or else it is hashed again
+	_ = os.WriteFile(s.statInfoPath(want), []byte(statInfo), 0o644) // or else it is hashed again
 	return blob, true
 }
 
@@ -232,8 +232,8 @@ func (s *Store) adopt(blob Blob) (Blob, error) {
 	if err := os.Rename(from, blob.Path); err != nil {
 		return Blob{}, err
 	}
-	seal, _ := Seal(blob.Path) // without one it is hashed on each use
-	return blob, os.WriteFile(s.sealPath(blob.Digest), []byte(seal), 0o644)
+	statInfo, _ := StatInfo(blob.Path) // without one it is hashed on each use
+	return blob, os.WriteFile(s.statInfoPath(blob.Digest), []byte(statInfo), 0o644)
 }
 
 // HashFile describes any file as a blob.

@@ -228,14 +228,14 @@ func (t *Tree) Fingerprint() string {
 	return digester.Digest().String()
 }
 
-// Stamp gives every node one modification time.
-func (t *Tree) Stamp(when time.Time) {
-	stamped := map[*Node]*Node{} // copies, since clones share nodes
+// SetModTimes gives every node one modification time.
+func (t *Tree) SetModTimes(when time.Time) {
+	copies := map[*Node]*Node{} // clones share nodes, so none is changed in place
 	for name, node := range t.nodes {
-		if stamped[node] == nil {
-			stamped[node] = new(*node)
-			stamped[node].ModTime = when
+		if copies[node] == nil {
+			copies[node] = new(*node)
+			copies[node].ModTime = when
 		}
-		t.nodes[name] = stamped[node]
+		t.nodes[name] = copies[node]
 	}
 }

@@ -128,15 +128,15 @@ func Load(dir string, log *progress.Log) (*Secrets, error) {
 	return s, nil
 }
 
-// Telltales maps the name of each secret to text that it alone holds, for searching where it must not be.
-func (s *Secrets) Telltales() map[string]string {
+// SearchStrings maps the name of each secret to text that it alone holds, for searching where it must not be.
+func (s *Secrets) SearchStrings() map[string]string {
 	firstLine := func(pem string) string { return strings.Split(pem, "\n")[1] }
-	telltales := map[string]string{
+	searched := map[string]string{
 		"the join token": s.Token.Secret, "the service-account key": firstLine(s.Keys.ServiceAccount),
 		"the encryption key": base64.StdEncoding.EncodeToString(s.Keys.Encryption),
 	}
 	for name, authority := range s.Keys.Authorities() {
-		telltales["the "+name+" CA's key"] = firstLine(string(authority.KeyPEM()))
+		searched["the "+name+" CA's key"] = firstLine(string(authority.KeyPEM()))
 	}
-	return telltales
+	return searched
 }
