@@ -22,7 +22,7 @@ import (
 // Image is a container image as the cache holds it.
 type Image = oci.Image
 
-// Layer is one of an Image's.
+// Layer is one layer of an Image.
 type Layer = oci.Layer
 
 type pinnedImage struct {
@@ -31,7 +31,7 @@ type pinnedImage struct {
 	digest digest.Digest
 }
 
-// pinImages takes the spec's own list first, since it may say where a needed image is.
+// pinImages starts with the spec's `images`, whose `from` may also redirect an image that the config needs.
 func (p *Plan) pinImages(ctx context.Context) error {
 	wanted := slices.Clone(p.spec.Images)
 	for _, ref := range p.needed {
@@ -107,7 +107,7 @@ func (p *Plan) pullImages(ctx context.Context) (images []Image, err error) {
 	return images, nil
 }
 
-// netTools is the layer that kube-proxy and flannel run their rules through. It
+// netTools is the layer with iptables and nft for kube-proxy and flannel. It
 // comes from the node's own packages, so that all use one back end and version.
 func netTools(base *fstree.Tree) (*fstree.Tree, error) {
 	layer, err := base.Closure("/usr/sbin/xtables-nft-multi", "/usr/sbin/nft", "/usr/sbin/conntrack", "/usr/bin/kmod",
@@ -126,16 +126,14 @@ func netTools(base *fstree.Tree) (*fstree.Tree, error) {
 	return layer, nil
 }
 
-// assembleImages makes those of the needed images that no registry holds.
+// assembleImages builds the needed images that come from no registry.
 func (p *Plan) assembleImages(ctx context.Context, base *fstree.Tree, programs programs) (images []Image, err error) {
 	tools, err := netTools(base)
 	if err != nil {
 		return nil, err
 	}
-	alone := func(path string, program *fstree.Node) *fstree.Tree {
-		tree := fstree.New()
-		tree.Put(path, program)
-		return tree
+	if err := addLibraries(programs.kubernetes, base); err != nil {
+		return nil, err
 	}
 	names := catalog.BuiltImages(p.spec.Release)
 	for _, own := range []struct {
@@ -144,14 +142,17 @@ func (p *Plan) assembleImages(ctx context.Context, base *fstree.Tree, programs p
 		layers []*fstree.Tree
 	}{
 		{names.Hyperkube, v1.Config{}, []*fstree.Tree{tools, programs.kubernetes}},
-		{names.Etcd, v1.Config{Cmd: []string{catalog.EtcdProgram}}, []*fstree.Tree{alone(catalog.EtcdProgram, programs.etcd)}},
-		{names.CoreDNS, v1.Config{Entrypoint: []string{catalog.CoreDNSProgram}}, []*fstree.Tree{alone(catalog.CoreDNSProgram, programs.coreDNS)}},
-		{names.Flannel, v1.Config{Entrypoint: []string{catalog.FlannelProgram}}, []*fstree.Tree{tools, alone(catalog.FlannelProgram, programs.flannel)}},
-		{names.Pause, v1.Config{Entrypoint: []string{catalog.PauseProgram}, User: "65535:65535"}, []*fstree.Tree{alone(catalog.PauseProgram, programs.pause)}},
+		{names.Etcd, v1.Config{Cmd: []string{catalog.EtcdProgram}}, []*fstree.Tree{singleFile(catalog.EtcdProgram, programs.etcd)}},
+		{names.CoreDNS, v1.Config{Entrypoint: []string{catalog.CoreDNSProgram}}, []*fstree.Tree{singleFile(catalog.CoreDNSProgram, programs.coreDNS)}},
+		{names.Flannel, v1.Config{Entrypoint: []string{catalog.FlannelProgram}}, []*fstree.Tree{tools, singleFile(catalog.FlannelProgram, programs.flannel)}},
+		{names.Pause, v1.Config{Entrypoint: []string{catalog.PauseProgram}, User: "65535:65535"}, []*fstree.Tree{singleFile(catalog.PauseProgram, programs.pause)}},
 	} {
 		compiled := own.ref == names.Hyperkube || p.spec.Sources == spec.Build
 		if !compiled || !slices.Contains(p.needed, own.ref) {
 			continue
+		}
+		if err := checkImage(own.ref.String(), own.layers); err != nil {
+			return nil, err
 		}
 		image, err := oci.Assemble(ctx, p.store, own.ref, own.run, own.layers...)
 		if err != nil {

@@ -29,17 +29,19 @@ type Set struct {
 	Ignition, Agent *fstree.Node
 	Images          []Image
 	Tools           *toolbox.Box
-	// BootLoaders fetches them, since few builds need them.
+	// BootLoaders fetches iPXE on demand, since only the pxe format needs it.
 	BootLoaders func(context.Context) (BootLoaders, error)
 
 	Components []Component
-	// Packages are Debian's, and Modules are all that the Go programs link.
+	// Packages are the Debian packages in the image, and Modules the Go modules that its programs link.
 	Packages, Modules []Pin
+
+	session *Session
 }
 
 // Fetch downloads, verifies and compiles whatever the cache lacks.
 func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
-	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), BootLoaders: p.bootLoaders}
+	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), BootLoaders: p.bootLoaders, session: p.Session}
 	set.Packages = slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked)
 	cluster := programs{host: fstree.New(), kubernetes: fstree.New()}
 

@@ -37,6 +37,9 @@ func list(ctx context.Context, store *cache.Store, area listing.Area, tree *fstr
 
 func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree, allowed []secretscan.Allowed, date time.Time) (root rootPartition, err error) {
 	fingerprint := system.Fingerprint()
+	if err := set.CheckPrograms(ctx, system, fingerprint); err != nil {
+		return root, err
+	}
 	secrets, err := secretscan.Tree(ctx, store, fingerprint, func() (*fstree.Tree, error) { return system, nil })
 	if err = cmp.Or(err, secretscan.Refuse(allowed, imageref.Ref{}, secrets).Err()); err != nil {
 		return root, err
