@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
+
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
@@ -86,6 +88,8 @@ func checkVersion(ctx context.Context, program, want string) error {
 }
 
 func (p *Plan) fetchKubernetes(ctx context.Context, into *programs) error {
+	// One multi-call binary under several names is stored once, with hard links.
+	files := map[digest.Digest]*fstree.Node{}
 	for _, pinned := range p.kubernetes {
 		blob, err := pinned.fetch(ctx)
 		if err != nil {
@@ -95,7 +99,10 @@ func (p *Plan) fetchKubernetes(ctx context.Context, into *programs) error {
 		if slices.Contains(hostComponents, pinned.name) {
 			tree, dir = into.host, "/usr/bin"
 		}
-		tree.Put(path.Join(dir, pinned.name), fstree.File(0o755, fstree.Blob(blob)))
+		if files[blob.Digest] == nil {
+			files[blob.Digest] = fstree.File(0o755, fstree.Blob(blob))
+		}
+		tree.Put(path.Join(dir, pinned.name), files[blob.Digest])
 	}
 	return nil
 }
