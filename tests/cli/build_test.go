@@ -13,21 +13,18 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/artifacts"
 	"imgbuild/images"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
+	"imgbuild/tests/internal/upstream"
 )
 
-// extractRoot unpacks an image's root with the makers' own fsck.erofs.
-func extractRoot(t *testing.T, image images.Inspection) string {
+// extractRoot unpacks an image's root with upstream's fsck.erofs, as the project's lock pins it.
+func extractRoot(t *testing.T, p harness.Project, image images.Inspection) string {
 	t.Helper()
-	store := testkit.Store(t, t.TempDir())
-	session, err := artifacts.NewSession(testkit.Spec(t, t.TempDir(), ""), artifacts.Refresh, store, testkit.Quiet())
-	require.NoError(t, err)
-	tools, err := session.Tools(t.Context())
+	tools, err := upstream.Session(t, p).Tools(t.Context())
 	require.NoError(t, err)
 	root := filepath.Join(t.TempDir(), "root")
 	_, err = tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/fsck.erofs", fmt.Sprintf("--offset=%d", image.Root().Start), "--extract="+root, image.Path))
@@ -35,18 +32,21 @@ func extractRoot(t *testing.T, image images.Inspection) string {
 	return root
 }
 
-// The spec is the one that `init` writes: the makers' releases, and Calico's real manifest.
+// The spec is the one that `init` writes: upstream's releases, and Calico's real manifest.
 func TestReleaseBuild(t *testing.T) {
 	t.Parallel()
-	manifests, makers := testkit.CalicoManifests(t), newMakers(t)
+	mirror := newMirror(t)
+	mirror.AddCalicoManifests(t)
+	mirror.AddCalicoStandIns(t)
 	p := harness.NewProject(t, "")
 	require.NoError(t, os.Remove(p.Path("imgbuild.yaml")))
 	p.Succeed(t, "init")
-	p.Write(t, "imgbuild.yaml", p.Read(t, "imgbuild.yaml")+makers.mirrors()+
-		fmt.Sprintf("  - {from: 'https://raw.githubusercontent.com/projectcalico/calico/v3.32.1/manifests', to: %q}\n", manifests+"/v3.32.1"))
-	p.Succeed(t, "build", "--format", "qcow2,raw")
+	p.Write(t, "imgbuild.yaml", p.Read(t, "imgbuild.yaml")+mirror.Spec())
+	result := p.Exec(t, harness.Binary, "build", "--format", "qcow2,raw")
+	require.Zero(t, result.Code, result.Stderr)
+	require.NotContains(t, result.Stderr, "cannot start", "each of Debian's programs has its libraries in the root")
 	image := harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", "out/node.raw"))
-	root := extractRoot(t, image)
+	root := extractRoot(t, p, image)
 
 	t.Run("outside tools read the disk", func(t *testing.T) {
 		require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code)
@@ -68,7 +68,7 @@ func TestReleaseBuild(t *testing.T) {
 		require.True(t, read.RootIntact)
 	})
 
-	t.Run("the makers' binaries are in place", func(t *testing.T) {
+	t.Run("upstream's binaries are in place", func(t *testing.T) {
 		for _, file := range []string{"usr/bin/kubelet", "usr/bin/containerd", "usr/lib/cni/bridge"} {
 			require.Equal(t, "stand-in for "+filepath.Base(file), testkit.Read(t, root, file))
 		}
@@ -111,8 +111,7 @@ func TestReleaseBuild(t *testing.T) {
 	})
 
 	t.Run("a locked build needs no source again and gives the same bytes", func(t *testing.T) {
-		makers.files.Close()
-		makers.registry.Close()
+		mirror.Close()
 		p.Succeed(t, "build", "--format", "raw,qcow2", "-o", "again")
 		require.Equal(t, p.Read(t, "out/SHA256SUMS"), p.Read(t, "again/SHA256SUMS"))
 	})

@@ -98,7 +98,7 @@ func largest(t *testing.T, pattern string) (found string) {
 func TestOneLockGivesTheSameBytes(t *testing.T) {
 	t.Parallel()
 	p := harness.NewProject(t, "")
-	p.Write(t, "imgbuild.yaml", flannelSpec+testkit.SigningKey(t, p.Dir, "own")+newMakers(t).mirrors())
+	p.Write(t, "imgbuild.yaml", flannelSpec+testkit.SigningKey(t, p.Dir, "own")+newMirror(t).Spec())
 	p.Lock(t)
 	p.Succeed(t, "build", everyFormat)
 	p.Succeed(t, "cache", "export", "inputs")

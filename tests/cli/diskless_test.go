@@ -13,7 +13,7 @@ import (
 
 func TestNetworkBootFilesAndISO(t *testing.T) {
 	t.Parallel()
-	p := harness.NewProject(t, flannelSpec+"netboot: {install: {minGB: 100}}\n"+newMakers(t).mirrors())
+	p := harness.NewProject(t, flannelSpec+"netboot: {install: {minGB: 100}}\n"+newMirror(t).Spec())
 	p.Lock(t)
 	p.Succeed(t, "build", "--format", "raw,pxe,iso")
 	require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/tests/internal/harness"
+	"imgbuild/tests/internal/upstream"
 )
 
 // onSmallDisk runs a script with a memory-backed disk of its own at ./small. "$0" is the command.
@@ -21,8 +22,8 @@ func onSmallDisk(t *testing.T, p harness.Project, size, script string) harness.R
 
 func TestFailedBuildSaysWhatToDoAndKeepsThePreviousOutput(t *testing.T) {
 	t.Parallel()
-	makers := newMakers(t)
-	spec := flannelSpec + makers.mirrors()
+	mirror := newMirror(t)
+	spec := flannelSpec + mirror.Spec()
 	p := harness.NewProject(t, spec)
 	p.Lock(t)
 	p.Succeed(t, "build")
@@ -83,13 +84,12 @@ func TestFailedBuildSaysWhatToDoAndKeepsThePreviousOutput(t *testing.T) {
 		return result.Message(t, 1)
 	}, "a disk is full", "IMGBUILD_CACHE")
 
-	makers.files.Close()
-	makers.registry.Close()
+	mirror.Close()
 	failure("unreachable server", repin("kubelet", 1), "connection refused", "`mirrors`")
 	failure("unreachable registry", repin("registry.k8s.io/pause", 1), "connection refused", "`mirrors`")
 	failure("unreachable Debian mirror", func(t *testing.T) string {
 		t.Helper()
-		p.Write(t, "imgbuild.yaml", spec+"os: {packages: [tcpdump], mirror: '"+makers.files.URL+"'}")
+		p.Write(t, "imgbuild.yaml", spec+"os: {packages: [tcpdump], mirror: '"+mirror.Files.URL+"'}")
 		return p.Fail(t, 1, "lock")
 	}, "Debian's package index", "os.mirror")
 }
@@ -112,8 +112,13 @@ func TestWrongInputExitsWithTwo(t *testing.T) {
 	}
 }
 
+func TestFileThatTheMirrorLacksIsNamed(t *testing.T) {
+	p := harness.NewProject(t, flannelSpec+"kubernetes: {version: 1.36.99}\n"+newMirror(t).Spec())
+	require.Regexp(t, `/release/v1\.36\.99/bin/linux/amd64/kube-apiserver\.sha256.*404 Not Found`, p.Fail(t, 1, "lock"))
+}
+
 func TestUnknownPackageIsNamed(t *testing.T) {
-	p := harness.NewProject(t, flannelSpec+"os: {packages: [no-such-package]}\n"+newMakers(t).mirrors())
+	p := harness.NewProject(t, flannelSpec+"os: {packages: [no-such-package]}\n"+newMirror(t).Spec())
 	require.Contains(t, p.Fail(t, 2, "lock"), "no-such-package")
 	require.NoFileExists(t, p.Path("imgbuild.lock"))
 }
@@ -127,15 +132,16 @@ func TestExamplesAreValid(t *testing.T) {
 	}
 }
 
-func TestKubernetes124ComesFromItsMakersOrAFolder(t *testing.T) {
-	makers := newMakers(t)
-	require.NoError(t, os.Rename(makers.dir+"/k8s/release/v1.36.3", makers.dir+"/k8s/release/v1.24.17"))
-	p := harness.NewProject(t, flannelSpec+"kubernetes: {version: 1.24}\n"+makers.mirrors())
+func TestKubernetes124ComesFromUpstreamOrAFolder(t *testing.T) {
+	programs := upstream.StandIns(t)
+	programs.Kubernetes = "v1.24.17"
+	mirror := upstream.New(t, programs)
+	p := harness.NewProject(t, flannelSpec+"kubernetes: {version: 1.24}\n"+mirror.Spec())
 	p.Lock(t)
 	require.Contains(t, p.Read(t, "imgbuild.lock"), "- kube-apiserver v1.24.17 sha256:")
 	require.Contains(t, p.Exec(t, harness.Binary, "validate").Stderr, "warning: Kubernetes 1.24 reached its end of life")
 
-	p.Write(t, "imgbuild.yaml", flannelSpec+"kubernetes: {version: 1.24, binaries: bin}\n"+makers.mirrors())
+	p.Write(t, "imgbuild.yaml", flannelSpec+"kubernetes: {version: 1.24, binaries: bin}\n"+mirror.Spec())
 	p.Write(t, "bin/kube-apiserver", "#!/bin/sh\necho Kubernetes v1.24.3\n")
 	require.NoError(t, os.Chmod(p.Path("bin/kube-apiserver"), 0o755))
 	require.Contains(t, p.Fail(t, 2, "lock"), "is v1.24.3, and kubernetes.version means v1.24.17")

@@ -67,7 +67,7 @@ func TestProxyVariablesReachEveryClient(t *testing.T) {
 		w.WriteHeader(http.StatusForbidden)
 	}))
 	defer proxy.Close()
-	mirrors := newMakers(t).mirrors()
+	mirrors := newMirror(t).Spec()
 	for host, rest := range map[string]string{
 		"registry.invalid": mirrors + "images: [registry.invalid/app:1]",
 		"files.invalid":    mirrors + "  - {from: 'https://github.com/containerd', to: 'https://files.invalid'}",
@@ -89,13 +89,13 @@ func TestProxyVariablesReachEveryClient(t *testing.T) {
 
 func TestSourceDateEpoch(t *testing.T) {
 	t.Parallel()
-	p := harness.NewProject(t, flannelSpec+newMakers(t).mirrors())
+	p := harness.NewProject(t, flannelSpec+newMirror(t).Spec())
 	p.Lock(t)
 	p.Env = []string{"SOURCE_DATE_EPOCH=yesterday"}
 	require.Contains(t, p.Fail(t, 2, "build"), "SOURCE_DATE_EPOCH is")
 	p.Env = []string{"SOURCE_DATE_EPOCH=1700000000"}
 	p.Succeed(t, "build")
 	require.Contains(t, p.Read(t, "out/demo.spdx.json"), `"created": "2023-11-14T22:13:20Z"`)
-	root := extractRoot(t, harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", "out/demo.raw")))
+	root := extractRoot(t, p, harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", "out/demo.raw")))
 	require.Equal(t, "1700000000\n1700000000\n", testkit.Outside(t, "stat", "--format=%Y", root+"/usr/bin/bash", root+paths.ImageArchive))
 }

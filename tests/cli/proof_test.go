@@ -52,7 +52,7 @@ func names(changes []images.Change) (names []string) {
 func TestDiffNamesWhatChanged(t *testing.T) {
 	t.Parallel()
 	const site = "variant: fcos\nversion: 1.6.0\nstorage: {files: [{path: /etc/kept}, {path: /etc/changed, contents: {inline: one}}, {path: /etc/dropped}]}\n"
-	spec := flannelSpec + "butane: [site.bu]\n" + newMakers(t).mirrors()
+	spec := flannelSpec + "butane: [site.bu]\n" + newMirror(t).Spec()
 	p := harness.NewProject(t, spec)
 	p.Write(t, "site.bu", site)
 	p.Lock(t)
@@ -81,7 +81,7 @@ func TestDiffNamesWhatChanged(t *testing.T) {
 func TestSignedKernelImages(t *testing.T) {
 	t.Parallel()
 	p := harness.NewProject(t, "")
-	spec, own := flannelSpec+newMakers(t).mirrors(), testkit.SigningKey(t, p.Dir, "own")
+	spec, own := flannelSpec+newMirror(t).Spec(), testkit.SigningKey(t, p.Dir, "own")
 	testkit.SigningKey(t, p.Dir, "other")
 	p.Write(t, "imgbuild.yaml", spec+"secureBoot: {key: other.key, certificate: own.crt}")
 	require.Regexp(t, `imgbuild.yaml:\d+:\d+: secureBoot: .*other.key must be the key of own.crt`, p.Fail(t, 2, "build"))

@@ -27,7 +27,7 @@ publish:
 func TestPublishing(t *testing.T) {
 	t.Parallel()
 	aws, az := fakecloud.NewAWS(t), fakecloud.NewAzure(t)
-	p := harness.NewProject(t, flannelSpec+newMakers(t).mirrors()+fmt.Sprintf(publishSettings, az.URL))
+	p := harness.NewProject(t, flannelSpec+newMirror(t).Spec()+fmt.Sprintf(publishSettings, az.URL))
 	p.Lock(t)
 	p.Succeed(t, "build", "--format", "raw,vhd,qcow2")
 	p.Succeed(t, "build", "--format", "vhd", "-o", "again")

@@ -76,7 +76,7 @@ func unpackedImage(t *testing.T, p harness.Project, name string) (parts [][]byte
 	embedded := p.Succeed(t, "render")
 	require.True(t, bytes.Contains(initramfs, []byte(embedded)))
 	parts = [][]byte{[]byte(testkit.Read(t, image.Path)), initramfs, []byte(fmt.Sprint(filesOf(t, embedded)))}
-	require.NoError(t, filepath.WalkDir(extractRoot(t, image), func(path string, entry fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(extractRoot(t, p, image), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			parts = append(parts, []byte(testkit.Read(t, path)))
 		}
@@ -87,7 +87,7 @@ func unpackedImage(t *testing.T, p harness.Project, name string) (parts [][]byte
 
 func TestSecretsReachOnlyWhoNeedsThem(t *testing.T) {
 	t.Parallel()
-	p := harness.NewProject(t, flannelSpec+fiveControllers()+newMakers(t).mirrors())
+	p := harness.NewProject(t, flannelSpec+fiveControllers()+newMirror(t).Spec())
 	p.Succeed(t, "secrets", "init")
 	p.Lock(t)
 	p.Succeed(t, "build", "--format", "raw,qcow2")
@@ -216,10 +216,10 @@ func TestBuildRefusesKeysAndIdentitiesUnlessThatFileIsAllowed(t *testing.T) {
 	t.Parallel()
 	key, err := pki.NewKey()
 	require.NoError(t, err)
-	makers := newMakers(t)
-	makers.registry.Push(t, "quay.io/app:1", testkit.Image(t, "amd64",
+	mirror := newMirror(t)
+	mirror.Registry.Push(t, "quay.io/app:1", testkit.Image(t, "amd64",
 		testkit.Tar(t, testkit.File("test.key", string(key))), testkit.Tar(t, testkit.File(".wh.test.key", ""))))
-	spec := flannelSpec + "butane: [site.bu]\nimages: [quay.io/app:1]\nos: {packages: [ssl-cert]}\n" + makers.mirrors()
+	spec := flannelSpec + "butane: [site.bu]\nimages: [quay.io/app:1]\nos: {packages: [ssl-cert]}\n" + mirror.Spec()
 	p := harness.NewProject(t, spec)
 	p.Write(t, "key", string(key))
 	p.Write(t, "site.bu", `variant: fcos

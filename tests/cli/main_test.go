@@ -1,0 +1,21 @@
+// Package cli tests whole builds. It compiles no Kubernetes and boots nothing.
+package cli
+
+import (
+	"os"
+	"testing"
+
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+	"imgbuild/tests/internal/upstream"
+)
+
+func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+
+// newMirror has the same stand-ins in every test, so that builds share a compressed root through the cache.
+func newMirror(t *testing.T) *upstream.Mirror {
+	t.Helper()
+	return upstream.New(t, upstream.StandIns(t))
+}
+
+const flannelSpec = testkit.SpecHead + "network: {provider: flannel}\n"
