@@ -26,7 +26,7 @@ type Kernel struct {
 // ModuleDir holds the modules and their indexes.
 func (k Kernel) ModuleDir() string { return "/usr/lib/modules/" + k.Release }
 
-// UnusedModules are folders of drivers and protocols that the kernel is rid of.
+// UnusedModules are the folders of kernel modules that an image leaves out.
 var UnusedModules = []string{
 	"sound", "drivers/gpu", "drivers/media", "drivers/iio", "drivers/staging", "drivers/comedi", "drivers/accel",
 	"drivers/bluetooth", "drivers/isdn", "drivers/nfc", "drivers/atm", "drivers/firewire", "drivers/pcmcia",

@@ -17,7 +17,7 @@ import (
 // Pin is a package or a module, with its hash.
 type Pin = lock.Pin
 
-// linkedModules asks the programs themselves, so that it also covers those that their makers compiled.
+// linkedModules asks the programs themselves, so that it also covers those that upstream compiled.
 func linkedModules(cluster programs, others ...*fstree.Node) (modules []Pin, err error) {
 	all := cluster.host.Clone()
 	all.Merge(cluster.kubernetes)
@@ -33,7 +33,7 @@ func linkedModules(cluster programs, others ...*fstree.Node) (modules []Pin, err
 		return nil
 	})
 	slices.SortFunc(modules, func(a, b Pin) int { return cmp.Compare(b.String(), a.String()) })
-	// Of two that differ only in that one has no hash, the other comes first and stays.
+	// A module may be listed with and without its hash. In descending order the one with it comes first, and is kept.
 	modules = slices.CompactFunc(modules, func(a, b Pin) bool { return a.Name == b.Name && a.Version == b.Version })
 	slices.Reverse(modules)
 	return modules, err

@@ -32,7 +32,7 @@ type Plan struct {
 // lock if the session may.
 func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error) {
 	p := &Plan{Session: s, needed: needed, modules: map[string][]lock.Pin{}, host: map[string]string{}}
-	// What users most often get wrong comes first.
+	// Images and downloads come first: they fail most often, and should do so before the slow resolvers start.
 	for _, step := range []func(context.Context) error{p.pinImages, p.pinRuntime, p.pinKubernetes} {
 		if err := step(ctx); err != nil {
 			return nil, err

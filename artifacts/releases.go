@@ -16,7 +16,7 @@ import (
 	"imgbuild/internal/config/spec"
 )
 
-// releasedFiles are the makers' downloads, for `sources: release`.
+// releasedFiles are upstream's downloads, for `sources: release`.
 type releasedFiles struct{ containerd, cni pinnedFile }
 
 func (p *Plan) pinRuntime(ctx context.Context) (err error) {

@@ -66,7 +66,7 @@ func (s *Session) pinFile(ctx context.Context, file catalog.Download, version st
 	return pinnedFile{file.URL, digest.Digest(pin.Hash)}, err
 }
 
-// NetworkManifest returns the makers' manifest for the network addon, or nil if none is needed.
+// NetworkManifest returns upstream's manifest for the network addon, or nil if none is needed.
 func (s *Session) NetworkManifest(ctx context.Context) ([]byte, error) {
 	if !s.spec.Network.Provider.UsesCalico() || s.spec.Network.Manifest != "" {
 		return nil, nil

@@ -46,7 +46,7 @@ func Kubernetes124(t *testing.T) string {
 	return Setting(t, "IMGBUILD_TEST_KUBERNETES_1_24", "the programs of Kubernetes 1.24.3")
 }
 
-// Find returns the path of a program that we did not write.
+// Find returns the path of a third-party program, and skips the test without it.
 func Find(tb testing.TB, program string) string {
 	tb.Helper()
 	path, err := exec.LookPath(program)
@@ -58,7 +58,7 @@ func Find(tb testing.TB, program string) string {
 	return path
 }
 
-// Outside runs one, and returns what it said.
+// Outside runs a third-party program, which must succeed, and returns its output.
 func Outside(tb testing.TB, program string, args ...string) string {
 	tb.Helper()
 	out, err := exec.CommandContext(tb.Context(), Find(tb, program), args...).CombinedOutput()

@@ -29,7 +29,7 @@ type Client struct {
 	Store    *cache.Store
 }
 
-// Resolve returns the digest that the makers publish, or else that of the file as it is now.
+// Resolve returns the digest that upstream publishes, or else that of the file as it is now.
 func (c Client) Resolve(ctx context.Context, file catalog.Download) (digest.Digest, error) {
 	if file.ChecksumURL == "" {
 		blob, err := c.Fetch(ctx, file.URL, "")

@@ -28,8 +28,8 @@ type Builder struct {
 	// Compiler holds gcc and the image's C libraries.
 	Compiler *toolbox.Box
 
-	// turn lets one recipe compile, with every core and the packages of those before it, while the others download.
-	turn sync.Mutex
+	// compiling lets one recipe compile at a time, so that it has every core and reuses the others' packages.
+	compiling sync.Mutex
 }
 
 func inModule[T string | []lock.Pin](ctx context.Context, store *cache.Store, r Recipe, use func(*module) (T, error)) (result T, err error) {
@@ -108,9 +108,9 @@ func (b *Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args [
 		m.env = append(m.env, env...)
 	}
 	bin := filepath.Join(scratch, "bin")
-	b.turn.Lock()
+	b.compiling.Lock()
 	_, err = m.goCommand(ctx, append([]string{"build", "-o", bin + "/"}, args...)...)
-	b.turn.Unlock()
+	b.compiling.Unlock()
 	if err != nil {
 		return err
 	}

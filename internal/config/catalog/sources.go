@@ -6,10 +6,10 @@ import (
 	"imgbuild/internal/build/imageref"
 )
 
-// Download is a file that its makers publish.
+// Download is a file that upstream publishes.
 type Download struct {
 	URL string
-	// ChecksumURL, if set, is where they publish its SHA-256.
+	// ChecksumURL, if set, is where upstream publishes its SHA-256.
 	ChecksumURL string
 }
 
@@ -33,7 +33,7 @@ func CNIArchive() Download {
 	return Download{url, url + ".sha256"}
 }
 
-// CalicoManifest is one of the makers' manifests, such as calico-vxlan.yaml.
+// CalicoManifest is one of upstream's manifests, such as calico-vxlan.yaml.
 func CalicoManifest(version, name string) Download {
 	return Download{URL: "https://raw.githubusercontent.com/projectcalico/calico/" + version + "/manifests/" + name}
 }
@@ -43,7 +43,7 @@ type Images struct {
 	Hyperkube, Etcd, CoreDNS, Flannel, Pause imageref.Ref
 }
 
-// Under localhost, a name can never be taken for its makers' image or be pulled from elsewhere.
+// Under localhost, a name can never be taken for upstream's image or be pulled from elsewhere.
 const assembledPrefix = "localhost/imgbuild/"
 
 // IsAssembled is true of images that imgbuild makes itself.
@@ -64,7 +64,8 @@ func BuiltImages(k Kubernetes) Images {
 	}
 }
 
-// ReleasedImages are their makers', but for hyperkube, which they no longer publish.
+// ReleasedImages are upstream's, except hyperkube, which upstream no longer publishes:
+// imgbuild assembles it from the released programs.
 func ReleasedImages(k Kubernetes) Images {
 	return Images{
 		Hyperkube: assembled("hyperkube", k.Version),
@@ -75,7 +76,7 @@ func ReleasedImages(k Kubernetes) Images {
 	}
 }
 
-// Where the makers' images keep their programs. The assembled images match.
+// Where upstream's images keep their programs. The assembled images match.
 const (
 	KubernetesBinDir = "/usr/local/bin"
 	EtcdProgram      = "/usr/local/bin/etcd"
