@@ -18,7 +18,7 @@ import (
 type Config struct {
 	// Ignition is imgbuild's own config merged with the user's.
 	Ignition []byte
-	// Butane is one file that means the same.
+	// Butane is the same config as a single Butane file.
 	Butane []byte
 	// Images is every container image that the config names.
 	Images []imageref.Ref
@@ -27,8 +27,8 @@ type Config struct {
 	user   userFiles
 }
 
-// Render reports every mistake in the user's files at once. networkManifest is the upstream
-// manifest of Calico or canal; without it, a config for either serves only to validate.
+// Render builds the config, or reports every mistake in the user's files at once. networkManifest is the upstream
+// manifest of Calico or canal. Without it, a config that needs one is good only for validation.
 func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	user := loadUserFiles(s)
 	if len(user.manifestProblems) > 0 {

@@ -26,7 +26,7 @@ func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]image
 	var problems fault.Problems
 	for _, user := range users {
 		for _, file := range user.Config.Storage.Files {
-			// The kubelet passes over names that start with a dot.
+			// The kubelet ignores files whose names start with a dot.
 			if path.Dir(file.Path) != paths.StaticPodDir || strings.HasPrefix(path.Base(file.Path), ".") {
 				continue
 			}

@@ -15,8 +15,8 @@ import (
 
 const unitDir = "/etc/systemd/system"
 
-// claims lists the paths whose contents a config decides, each with the text that names it.
-func claims(config types.Config) (paths, written []string) {
+// writtenPaths lists the paths whose contents a config sets. written has, for each, the text that names it in the user's file.
+func writtenPaths(config types.Config) (paths, written []string) {
 	add := func(name, text string) { paths, written = append(paths, name), append(written, text) }
 	for _, file := range config.Storage.Files {
 		if file.Contents.Source != nil || len(file.Append) == 0 {
@@ -37,10 +37,10 @@ func claims(config types.Config) (paths, written []string) {
 	return paths, written
 }
 
-// collisions are what Ignition's own merging would settle silently, for the later file.
+// collisions reports the paths that two configs both write. Ignition's merge would silently take the later one.
 func collisions(own types.Config, files []userconfig.File) (problems fault.Problems) {
 	owners := map[string]string{}
-	ownPaths, _ := claims(own)
+	ownPaths, _ := writtenPaths(own)
 	for _, component := range components.ControlPlane {
 		ownPaths = append(ownPaths, path.Join(paths.StaticPodDir, string(component)+".yaml"))
 	}
@@ -48,7 +48,7 @@ func collisions(own types.Config, files []userconfig.File) (problems fault.Probl
 		owners[name] = "imgbuild; choose another name, or change a unit with a drop-in"
 	}
 	for _, file := range files {
-		paths, written := claims(file.Config)
+		paths, written := writtenPaths(file.Config)
 		for i, name := range paths {
 			if owner, taken := owners[name]; taken {
 				problems.Addf(file.At(written[i]), "%s is also written by %s", name, owner)

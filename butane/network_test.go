@@ -15,7 +15,7 @@ import (
 	"imgbuild/internal/testkit"
 )
 
-func makersManifest(t *testing.T, s *spec.Spec) string {
+func upstreamManifest(t *testing.T, s *spec.Spec) string {
 	t.Helper()
 	return testkit.Read(t, testkit.CalicoManifests(t), s.Calico.Version, s.Network.ManifestName())
 }
@@ -57,7 +57,7 @@ func TestEditsToCalicosManifests(t *testing.T) {
 		var edits strings.Builder
 		for _, network := range testkit.CalicoNetworks {
 			s := testkit.Spec(t, t.TempDir(), fmt.Sprintf("kubernetes: {version: '%s', podCIDR: 172.20.0.0/16}\nnetwork: %s", version, network))
-			original := makersManifest(t, s)
+			original := upstreamManifest(t, s)
 			config, err := Render(s, []byte(original))
 			require.NoError(t, err)
 			before, after := flatten(t, original), flatten(t, fileIn(t, config, status.StepNetwork.ObjectsFile()))
@@ -91,7 +91,7 @@ func TestManifestThatLacksWhatAnEditExpectsIsRefused(t *testing.T) {
 		{"provider: canal", "  net-conf.json:", "  other:", "has no key net-conf.json"},
 		{"provider: canal", "name: kube-flannel", "name: other", "has no container kube-flannel"},
 	} {
-		original := makersManifest(t, testkit.Spec(t, t.TempDir(), "network: {"+c.network+"}"))
+		original := upstreamManifest(t, testkit.Spec(t, t.TempDir(), "network: {"+c.network+"}"))
 		require.Contains(t, original, c.old)
 		_, err := renderManifest(t, "network: {manifest: m.yaml, "+c.network+"}", strings.ReplaceAll(original, c.old, c.replacement))
 		require.ErrorContains(t, err, c.want)
@@ -99,7 +99,7 @@ func TestManifestThatLacksWhatAnEditExpectsIsRefused(t *testing.T) {
 }
 
 func TestOwnManifestIsFittedToTheModeAndTheHost(t *testing.T) {
-	withBIRD := makersManifest(t, testkit.Spec(t, t.TempDir(), "network: {encapsulation: ipip}"))
+	withBIRD := upstreamManifest(t, testkit.Spec(t, t.TempDir(), "network: {encapsulation: ipip}"))
 	own := strings.ReplaceAll(withBIRD, "path: /var/run/nodeagent", "path: /usr/libexec/kubernetes/kubelet-plugins/volume/exec/nodeagent~uds")
 	config, err := renderManifest(t, "network: {manifest: m.yaml}", own)
 	require.NoError(t, err)

@@ -13,8 +13,8 @@ import (
 
 	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/controlplane"
-	"imgbuild/butane/internal/textual"
 	"imgbuild/butane/internal/userconfig"
+	"imgbuild/butane/internal/yamltemplate"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/config/yamlfile"
 	"imgbuild/internal/contract/kube"
@@ -25,7 +25,7 @@ import (
 //go:embed templates
 var templates embed.FS
 
-// ownConfig is imgbuild's part: the node template, and the files generated beside it.
+// ownConfig is the part of the config that imgbuild generates: the node template and the files beside it.
 type ownConfig struct {
 	template []byte
 	files    []butaneFile
@@ -49,7 +49,7 @@ func (o *ownConfig) addFile(name string, data []byte) {
 
 func (o *ownConfig) addObjects(name string, objects ...*kube.Object) ([]byte, error) {
 	data, err := kube.Encode(objects)
-	// A user's manifests may hold what not every login should read.
+	// Only root can read them, since a user's manifests may be confidential.
 	o.files = append(o.files, butaneFile{Path: name, Mode: 0o600, Contents: &inline{string(data)}})
 	o.objects = append(o.objects, objects...)
 	return data, err
@@ -57,7 +57,7 @@ func (o *ownConfig) addObjects(name string, objects ...*kube.Object) ([]byte, er
 
 func renderOwn(s *spec.Spec, networkManifest []byte, user addons.UserObjects) (own *ownConfig, err error) {
 	own = &ownConfig{}
-	if own.template, err = textual.Render(templates, "node.bu", s); err != nil {
+	if own.template, err = yamltemplate.Render(templates, "node.bu", s); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(own.addComponentFiles(s), own.addOSFiles(s)); err != nil {
@@ -91,7 +91,7 @@ func renderOwn(s *spec.Spec, networkManifest []byte, user addons.UserObjects) (o
 	return own, own.addCluster(s, fmt.Sprintf("%.8x", hash.Sum(nil)))
 }
 
-// butane writes the config as one Butane file, with the users' as children to merge.
+// butane returns the config as one Butane file, with the user's files under ignition.config.merge.
 func (o *ownConfig) butane(users []userconfig.File) ([]byte, error) {
 	root, problems := yamlfile.ParseOne("node.bu", o.template)
 	if problems != nil {

@@ -17,7 +17,7 @@ import (
 	"imgbuild/internal/config/spec"
 )
 
-// refuseSecrets reads the files and units as they will be on the node.
+// refuseSecrets scans the config's files and units for secrets, decoded as they will be on the node.
 func refuseSecrets(s *spec.Spec, config types.Config) error {
 	var findings []secretscan.Finding
 	scan := func(name string, content io.Reader) error {
@@ -45,14 +45,14 @@ func refuseSecrets(s *spec.Spec, config types.Config) error {
 		}
 		for _, text := range texts {
 			if text.Contents != nil {
-				_ = scan(path.Join(unitDir, text.Name), strings.NewReader(*text.Contents)) // memory cannot fail to be read
+				_ = scan(path.Join(unitDir, text.Name), strings.NewReader(*text.Contents)) // reading a string cannot fail
 			}
 		}
 	}
 	return secretscan.Refuse(s.AllowedSecrets(), imageref.Ref{}, findings).Err()
 }
 
-// open reads an inline resource. Any other kind has been refused.
+// open decodes a data: URL resource. userconfig has already refused every other kind.
 func open(resource types.Resource) (io.Reader, error) {
 	if resource.Source == nil || *resource.Source == "" {
 		return bytes.NewReader(nil), nil

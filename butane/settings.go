@@ -16,7 +16,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"sigs.k8s.io/yaml"
 
-	"imgbuild/butane/internal/textual"
+	"imgbuild/butane/internal/yamltemplate"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
@@ -26,7 +26,7 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-// addCluster comes after the addons, whose hash it holds.
+// addCluster adds the cluster's settings for the node agent. They include the addons' hash, so it is called last.
 func (o *ownConfig) addCluster(s *spec.Spec, addonsHash string) error {
 	k := s.Kubernetes
 	cluster, err := json.MarshalIndent(clusterconf.Cluster{
@@ -52,17 +52,17 @@ func (o *ownConfig) addComponentFiles(s *spec.Spec) error {
 	if k.CloudProvider.Config != "" {
 		err = cmp.Or(err, o.addLocalFile(paths.CloudConfig, s.Path(k.CloudProvider.Config)))
 	}
-	for _, tuned := range k.Tuned() {
-		for _, file := range tuned.Files {
-			err = cmp.Or(err, o.addLocalFile(path.Join(tuned.Program.Files(), filepath.Base(file)), s.Path(file)))
+	for _, settings := range k.ComponentSettings() {
+		for _, file := range settings.Files {
+			err = cmp.Or(err, o.addLocalFile(path.Join(settings.Program.Files(), filepath.Base(file)), s.Path(file)))
 		}
 	}
 	return err
 }
 
-// addConfig renders the template that is named as the file is, and lays the user's keys over it.
+// addConfig adds a file from the template of the same name, with the user's overlay merged in.
 func (o *ownConfig) addConfig(s *spec.Spec, file string, overlay spec.Overlay) error {
-	data, err := textual.Render(templates, path.Base(file), s)
+	data, err := yamltemplate.Render(templates, path.Base(file), s)
 	if err == nil && overlay != nil {
 		data, err = mergeYAML(data, overlay)
 	}
@@ -112,7 +112,7 @@ func (o *ownConfig) addOSFiles(s *spec.Spec) error {
 	return nil
 }
 
-// proxySettings reach every service on the node, and keep the cluster's own traffic direct.
+// proxySettings sets the proxy variables for every systemd service, and exempts the cluster's own addresses.
 func proxySettings(s *spec.Spec) []byte {
 	k, proxy := s.Kubernetes, s.OS.Proxy
 	direct := []string{"localhost", "127.0.0.1", k.PodCIDR.String(), k.ServiceCIDR.String(), ".svc", "." + k.DNS.Domain}
@@ -124,7 +124,7 @@ func proxySettings(s *spec.Spec) []byte {
 		{"http_proxy", proxy.HTTP}, {"https_proxy", proxy.HTTPS}, {"no_proxy", strings.Join(slices.Concat(direct, proxy.NoProxy), ",")},
 	} {
 		if v.value != "" {
-			text = fmt.Appendf(text, "DefaultEnvironment=%s %s\n", textual.Quote(v.name+"="+v.value), textual.Quote(strings.ToUpper(v.name)+"="+v.value))
+			text = fmt.Appendf(text, "DefaultEnvironment=%s %s\n", yamltemplate.Quote(v.name+"="+v.value), yamltemplate.Quote(strings.ToUpper(v.name)+"="+v.value))
 		}
 	}
 	return text

@@ -31,7 +31,7 @@ var kernelArguments = []string{
 	// The agent reports through the kernel's log, which is otherwise rate-limited.
 	"printk.devkmsg=on",
 	"panic=30",
-	// What EBS asks for. udev gives other NVMe disks their usual limit back.
+	// AWS recommends this timeout for EBS. A udev rule restores the default on other NVMe disks.
 	"nvme_core.io_timeout=4294967295",
 }
 
@@ -41,21 +41,26 @@ type Disk struct {
 	contents disk.Contents
 	boot     bootParts
 	sbom     []byte
-	// These are for the formats that start without a disk.
+	// Only the pxe and iso formats use these.
 	target      cmdline.Target
 	bootLoaders func(context.Context) (artifacts.BootLoaders, error)
 }
 
-// Imprint is what a build takes from neither the spec nor the lock.
-type Imprint struct {
-	// Date is that of the root's files and of the SBOM.
+// AssembleOptions are the inputs of a build that are in neither the spec nor the lock.
+type AssembleOptions struct {
+	// Date is the modification time of the root's files, and the creation time of the SBOM.
 	Date time.Time
-	// Signer may be nil.
+	// Signer signs the kernel image for Secure Boot. If it is nil, the image is unsigned.
 	Signer *secureboot.Signer
 }
 
-// Assemble puts the inputs and the config together.
-func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, config *butane.Config, imprint Imprint) (*Disk, error) {
+// Imprint is the former name of AssembleOptions.
+//
+// Deprecated: Use [AssembleOptions].
+type Imprint = AssembleOptions
+
+// Assemble builds the root, the initramfs and the kernel image from the fetched artifacts and the config.
+func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifacts.Set, config *butane.Config, options AssembleOptions) (*Disk, error) {
 	system, err := osroot.Assemble(set)
 	if err != nil {
 		return nil, err
@@ -67,7 +72,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	var early earlyBoot
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		root, err = buildRoot(groupCtx, store, set, system, s.AllowedSecrets(), imprint.Date)
+		root, err = buildRoot(groupCtx, store, set, system, s.AllowedSecrets(), options.Date)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -79,20 +84,20 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 		return nil, err
 	}
 
-	d := &Disk{Manifest: describe(s, set, config.Ignition, imprint.Signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
+	d := &Disk{Manifest: describe(s, set, config.Ignition, options.Signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
 	d.Manifest.RootHash = verity.RootHash(root.hashTree)
 	arguments := slices.Concat(kernelArguments, s.OS.KernelArguments)
 	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot)).Encoded()[:32]
 	d.Manifest.ID = id
 	d.contents = disk.Contents{ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}
 	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size}
-	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), imprint.Signer); err != nil {
+	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), options.Signer); err != nil {
 		return nil, err
 	}
 	if d.contents.KernelImage, err = d.boot.kernelImage(strings.Join(d.boot.arguments, " ")); err != nil {
 		return nil, err
 	}
-	if d.sbom, err = sbom.Write(s.Name, id, imprint.Date, set); err != nil {
+	if d.sbom, err = sbom.Write(s.Name, id, options.Date, set); err != nil {
 		return nil, err
 	}
 	d.contents.Manifest, err = json.Marshal(d.Manifest)

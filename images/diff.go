@@ -14,14 +14,14 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// Change is something that was added, removed or replaced. The side that lacks it is empty.
+// Change is an item that was added (Old is empty), removed (New is empty) or changed.
 type Change struct {
 	Name string `json:"name"`
 	Old  string `json:"old,omitempty"`
 	New  string `json:"new,omitempty"`
 }
 
-// Difference is what tells one image from another, whatever their formats.
+// Difference lists the changes between two images. Their file formats play no part.
 type Difference struct {
 	Same       bool     `json:"same"`
 	Settings   []Change `json:"settings"`
@@ -85,15 +85,15 @@ func compare(before, after map[string]string) []Change {
 }
 
 func (i *Inspection) settings() map[string]string {
-	// The others follow from what the image holds.
+	// Leave out the generated arguments, such as the root hash, which change with any other change.
 	arguments := slices.DeleteFunc(strings.Fields(i.CommandLine), func(argument string) bool { return slices.Contains(i.boot.Arguments(), argument) })
 	settings := map[string]string{
 		"name": i.Name, "sources": string(i.Sources), "network": string(i.Network), "encapsulation": string(i.Encapsulation), "domain": i.Domain,
 		"several nodes": strconv.FormatBool(i.MultiNode), "etcd's disk": i.EtcdDisk, "kernel": i.Kernel, "kernel arguments": strings.Join(arguments, " "),
-		"platform": string(i.stamp.Platform),
+		"platform": string(i.embedded.Platform),
 	}
 	if i.HasNodeConfig {
-		settings["node config"] = digest.FromBytes(i.stamp.Config).String()
+		settings["node config"] = digest.FromBytes(i.embedded.Config).String()
 	}
 	if i.SecureBoot != nil {
 		settings["Secure Boot certificate"] = digest.FromBytes(i.SecureBoot.Certificate).String()

@@ -30,8 +30,9 @@ func writeFrom(name string, source io.Reader) error {
 	return errors.Join(err, file.Close())
 }
 
-// writePieces cuts the raw disk into the root and its frame, so that an install puts the very same bytes together.
-// It returns the kernel's arguments, less where the pieces are and what to do with them.
+// writePieces splits the raw disk into two files, from which an install rebuilds the same bytes: the root partition,
+// and the "frame", which is everything before and after it. It returns the kernel's arguments, without the files'
+// location and the choice of install or live boot.
 func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) {
 	raw, err := os.Open(rawFile)
 	if err != nil {
@@ -51,7 +52,7 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 		return nil, err
 	}
 	defer frame.Close()
-	// It is zeros and what is compressed already.
+	// The fastest level does, since the frame holds only zeros and data that is already compressed.
 	packer, err := zstd.NewWriter(frame, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 	return slices.Concat(d.boot.arguments, []string{cmdline.FrameHashArgument + packed.Digest.Encoded()}), nil
 }
 
-// writePXE returns the names of its files in dir.
+// writePXE writes the pxe format into dir, and returns the names of its files.
 func (d *Disk) writePXE(ctx context.Context, raw, dir string) ([]string, error) {
 	arguments, err := d.writePieces(raw, dir)
 	if err != nil {

@@ -18,10 +18,10 @@ import (
 	"imgbuild/internal/contract/nodeconf"
 )
 
-// Embed writes a copy of an image with a stamp in its config partition. The copy
-// holds secrets, so only its owner can read it. Nothing else in it differs.
-func Embed(ctx context.Context, name string, stamp nodeconf.Embedded, output string) error {
-	partition, err := stamp.Encode()
+// Embed writes a copy of an image with a node config in its config partition, and no other change. The copy holds
+// secrets, so only its owner can read it.
+func Embed(ctx context.Context, name string, embedded nodeconf.Embedded, output string) error {
+	partition, err := embedded.Encode()
 	if err != nil {
 		return fault.Inputf("%v", err)
 	}
@@ -41,7 +41,7 @@ func Embed(ctx context.Context, name string, stamp nodeconf.Embedded, output str
 		return err
 	}
 	defer raw.Close()
-	place, found := findStamp(raw)
+	configArea, found := findConfigPartition(raw)
 	if !found {
 		return fault.Inputf("%s is not an imgbuild image: it has no place for a node config", name)
 	}
@@ -50,40 +50,40 @@ func Embed(ctx context.Context, name string, stamp nodeconf.Embedded, output str
 		return fault.Inputf("%v", err)
 	}
 	defer out.Cleanup() //nolint:errcheck // it only removes a temporary file
-	stamped := raw      // of a qcow2 file, that is a private copy already
+	patched := raw      // for qcow2, raw is already a temporary copy
 	if image.Format != QCOW2 {
-		if stamped, err = out.File, copySparse(out.File, raw); err != nil {
+		if patched, err = out.File, copySparse(out.File, raw); err != nil {
 			return err
 		}
 	}
-	if _, err := stamped.WriteAt(partition, place); err != nil {
+	if _, err := patched.WriteAt(partition, configArea); err != nil {
 		return err
 	}
 	if image.Format == QCOW2 {
-		if err := convertToQCOW2(ctx, stamped, out.Name()); err != nil {
+		if err := convertToQCOW2(ctx, patched, out.Name()); err != nil {
 			return err
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	// Like any copy it is not synced, which would take three times as long as making it.
+	// As with cp, the copy is not synced: that would take three times as long as writing it.
 	if err := out.Close(); err != nil {
 		return err
 	}
 	return os.Rename(out.Name(), output)
 }
 
-func findStamp(raw *os.File) (offset int64, found bool) {
+func findConfigPartition(raw *os.File) (offset int64, found bool) {
 	if iso.Is(raw) {
 		offset, err := iso.Find(raw, disklayout.EmbeddedFile, disklayout.ConfigPartitionSize)
 		return offset, err == nil
 	}
-	partitions, _ := disk.Partitions(raw) // a file without a table has none
+	partitions, _ := disk.Partitions(raw) // a file with no partition table has no config partition
 	return disklayout.ConfigStart, slices.ContainsFunc(partitions, func(p disk.Partition) bool { return p.Name == disk.ConfigName && p.Start == disklayout.ConfigStart })
 }
 
-// copySparse leaves holes as holes, and the copying to the kernel.
+// copySparse copies a file and keeps its holes. The data is copied inside the kernel.
 func copySparse(to, from *os.File) error {
 	size, err := from.Seek(0, io.SeekEnd)
 	if err != nil {
@@ -100,7 +100,7 @@ func copySparse(to, from *os.File) error {
 		if err := errors.Join(err, holeErr, fromErr, toErr); err != nil {
 			return err
 		}
-		_ = unix.Fallocate(int(to.Fd()), 0, start, end-start) // where it works, it only makes the writes cheaper
+		_ = unix.Fallocate(int(to.Fd()), 0, start, end-start) // only an optimisation
 		if _, err := io.CopyN(to, from, end-start); err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ import (
 	"imgbuild/internal/contract/verity"
 )
 
-// Inspection is what an image file says of itself.
+// Inspection is what Inspect reads from an image file.
 type Inspection struct {
 	Manifest
 	// Path is absolute.
@@ -32,17 +32,17 @@ type Inspection struct {
 	Digest      digest.Digest    `json:"digest"`
 	CommandLine string           `json:"commandLine"`
 	Partitions  []disk.Partition `json:"partitions"`
-	// RootIntact is whether the root has the hash on the kernel's command line.
+	// RootIntact reports whether the root matches the dm-verity hash on the kernel's command line.
 	RootIntact bool `json:"rootIntact"`
-	// HasNodeConfig is true of what `embed` wrote.
+	// HasNodeConfig reports whether `imgbuild embed` has put a node config into the image.
 	HasNodeConfig bool `json:"hasNodeConfig"`
 
-	boot    cmdline.Boot
-	stamp   nodeconf.Embedded
-	listing []byte
+	boot     cmdline.Boot
+	embedded nodeconf.Embedded
+	listing  []byte
 }
 
-// Root is the root partition.
+// Root returns the root partition.
 func (i *Inspection) Root() disk.Partition { return i.partition(disklayout.RootPartition) }
 
 func (i *Inspection) partition(number int) disk.Partition {
@@ -52,7 +52,7 @@ func (i *Inspection) partition(number int) disk.Partition {
 	return disk.Partition{}
 }
 
-// Inspect reads an image in any format, and nothing beside it.
+// Inspect reads and verifies a raw, qcow2 or VHD image. It needs no other file of the build.
 func Inspect(ctx context.Context, name string) (*Inspection, error) {
 	path, err := filepath.Abs(name)
 	if err != nil {
@@ -95,12 +95,12 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Version != manifestVersion {
 		return fmt.Errorf("it has format version %d, and this imgbuild reads %d", i.Version, manifestVersion)
 	}
-	place := i.partition(disklayout.ConfigPartition)
-	if i.stamp, err = nodeconf.ReadEmbedded(io.NewSectionReader(raw, place.Start, place.Size)); err != nil {
+	configArea := i.partition(disklayout.ConfigPartition)
+	if i.embedded, err = nodeconf.ReadEmbedded(io.NewSectionReader(raw, configArea.Start, configArea.Size)); err != nil {
 		return err
 	}
-	i.HasNodeConfig = i.stamp.Config != nil
-	i.listing, _ = disk.ReadESP(raw, esp, disk.ListingPath) // only Diff needs one
+	i.HasNodeConfig = i.embedded.Config != nil
+	i.listing, _ = disk.ReadESP(raw, esp, disk.ListingPath) // only Diff needs it, and reports if it is missing
 	kernelImage, err := disk.ReadESP(raw, esp, disk.KernelImagePath)
 	if err != nil {
 		return err

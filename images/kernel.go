@@ -12,7 +12,7 @@ import (
 	"imgbuild/internal/build/secureboot"
 )
 
-// bootParts are what a kernel image is made of. A network boot takes them one by one.
+// bootParts are the parts of the unified kernel image. The pxe format serves them as separate files.
 type bootParts struct {
 	stub, osRelease, kernel, initramfs []byte
 	kernelRelease                      string

@@ -11,10 +11,10 @@ import (
 	"imgbuild/internal/config/spec"
 )
 
-// manifestVersion is the format of Manifest, on the ESP and in manifest.json.
+// manifestVersion is the version of Manifest's format, on the ESP and in manifest.json.
 const manifestVersion = 1
 
-// Manifest says what an image holds.
+// Manifest describes an image's contents.
 type Manifest struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
@@ -27,7 +27,7 @@ type Manifest struct {
 	Encapsulation     spec.Encapsulation `json:"encapsulation,omitempty"`
 	Domain            string             `json:"domain"`
 	PodSecurityPolicy bool               `json:"podSecurityPolicy"`
-	// MultiNode is true of an image that waits for a node config.
+	// MultiNode is true if the image waits for a node config, instead of founding a cluster by itself.
 	MultiNode  bool                  `json:"multiNode,omitempty"`
 	EtcdDisk   string                `json:"etcdDisk,omitempty"`
 	Kernel     string                `json:"kernel"`
@@ -43,20 +43,20 @@ type Manifest struct {
 	SBOM  *File  `json:"sbom,omitempty"`
 }
 
-// SecureBoot is who signed the kernel image.
+// SecureBoot identifies the certificate that the kernel image is signed with.
 type SecureBoot struct {
 	Subject string `json:"subject"`
-	// Certificate is DER.
+	// Certificate is DER-encoded.
 	Certificate []byte `json:"certificate"`
 }
 
-// The files that describe a build's others.
+// The two files that list a build's other outputs.
 const (
 	ManifestFile = "manifest.json"
 	sumsFile     = "SHA256SUMS"
 )
 
-// FileNames lists all that the build wrote, the two files that describe the rest last.
+// FileNames lists every file that the build wrote, with manifest.json and SHA256SUMS last.
 func (m Manifest) FileNames() (names []string) {
 	for _, file := range m.hashed() {
 		names = append(names, file.Name)
@@ -75,7 +75,7 @@ func (m Manifest) hashed() []File {
 type BakedImage struct {
 	Name   imageref.Ref  `json:"name"`
 	Digest digest.Digest `json:"digest"`
-	// Layers are diff ids.
+	// Layers are the digests of the uncompressed layers (OCI diff IDs).
 	Layers []digest.Digest `json:"layers"`
 }
 

@@ -37,7 +37,7 @@ const (
 
 var allFormats = []Format{Raw, QCOW2, VHD, PXE, ISO}
 
-// FormatNames lists them all.
+// FormatNames lists the names of all formats.
 func FormatNames() (names []string) {
 	for _, format := range allFormats {
 		names = append(names, string(format))
@@ -45,7 +45,7 @@ func FormatNames() (names []string) {
 	return names
 }
 
-// QEMUName is what QEMU calls the format.
+// QEMUName returns QEMU's name for the format.
 func (f Format) QEMUName() string {
 	if f == VHD {
 		return "vpc"
@@ -53,10 +53,10 @@ func (f Format) QEMUName() string {
 	return string(f)
 }
 
-// BootSize is how large a disk qcow2 files and local VMs get. Unused space costs nothing.
+// BootSize returns the virtual disk size for qcow2 files and local VMs. They are sparse, so unused space costs nothing.
 func BootSize(imageSize int64) int64 { return 16<<30 + 2*disklayout.RootSlot(imageSize) }
 
-// ParseFormats reads a list of names, in any order.
+// ParseFormats turns names into formats, in a fixed order and without duplicates.
 func ParseFormats(names []string) (formats []Format, err error) {
 	for _, name := range names {
 		if !slices.Contains(allFormats, Format(name)) {
@@ -85,7 +85,7 @@ func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifes
 		return Manifest{}, err
 	}
 	defer writing.Close()
-	// One name for every build, so that the next one clears up after one that was killed.
+	// The name is fixed, so that the next build cleans up after one that was killed.
 	staging := filepath.Join(dir, ".imgbuild-staging")
 	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o755)); err != nil {
 		return Manifest{}, err
@@ -124,7 +124,7 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 			return manifest, err
 		}
 		for _, name := range names {
-			file, err := finish(dir, name, format)
+			file, err := syncAndHash(dir, name, format)
 			if err != nil {
 				return manifest, err
 			}
@@ -149,8 +149,8 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 	return manifest, writing.Wait()
 }
 
-// finish hashes a file while it goes to the disk.
-func finish(dir, name string, format Format) (File, error) {
+// syncAndHash hashes a file while it is flushed to disk.
+func syncAndHash(dir, name string, format Format) (File, error) {
 	path, synced := filepath.Join(dir, name), make(chan error)
 	go func() { synced <- syncFile(path) }()
 	blob, err := cache.HashFile(path)
@@ -159,7 +159,7 @@ func finish(dir, name string, format Format) (File, error) {
 
 func (d *Disk) fileName(format Format) string { return d.Manifest.Name + "." + string(format) }
 
-// convert returns the names of the format's files in dir.
+// convert writes one format from the raw disk, and returns the names of its files in dir.
 func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (names []string, err error) {
 	out := filepath.Join(dir, d.fileName(format))
 	switch format {

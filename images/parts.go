@@ -19,7 +19,7 @@ import (
 	"imgbuild/internal/contract/verity"
 )
 
-// The two large parts of a disk. Neither depends on the config, so a change to that makes neither again.
+// The two large parts of a disk. Neither depends on the config, so a config change rebuilds neither.
 type (
 	rootPartition struct {
 		files             cache.Blob
@@ -51,7 +51,7 @@ func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, syst
 	if err != nil {
 		return root, err
 	}
-	// The system is compressed by itself, so that a change to the container images does not do that again.
+	// The OS is compressed in a step of its own, which stays cached when only the container images change.
 	compressSystem := cache.Step{
 		Title:  "compress the system",
 		Inputs: append([]string{"system", fingerprint, date.String(), set.Tools.ID}, erofs.Root()...),

@@ -13,13 +13,13 @@ import (
 	"imgbuild/internal/contract/disklayout"
 )
 
-// RawDisk is the disk in an image of any format, as the raw format has it.
+// RawDisk reads the raw disk inside an image of any format.
 type RawDisk struct {
 	*io.SectionReader
 	io.Closer
 }
 
-// OpenDisk refuses an image that has been booted, since that holds one machine's identity and data.
+// OpenDisk opens the raw disk. It refuses an image that has been booted, which holds one machine's identity and data.
 func (i *Inspection) OpenDisk(ctx context.Context) (*RawDisk, error) {
 	if slices.ContainsFunc(i.Partitions, func(p disk.Partition) bool { return p.Number > disklayout.RootPartition }) {
 		return nil, fault.Inputf("%s has been booted, and so holds a node's keys and data; use the file as it was built", i.Path)
@@ -31,10 +31,11 @@ func (i *Inspection) OpenDisk(ctx context.Context) (*RawDisk, error) {
 	return &RawDisk{io.NewSectionReader(raw, 0, disk.End(i.Root())), raw}, nil
 }
 
-// VHDFooter is what follows a disk of that size in the vhd format.
+// VHDFooter returns the footer that turns a raw disk of that size into a fixed VHD.
 func (m Manifest) VHDFooter(size int64) []byte { return vhd.Footer(size, m.ID) }
 
-// openRaw also settles the format. A VHD is a raw disk with a footer, and so is opened as it is.
+// openRaw detects the format, sets i.Format, and opens the raw disk. A qcow2 file is converted to a temporary one. A
+// VHD is a raw disk with a footer, and is opened as it is.
 func (i *Inspection) openRaw(ctx context.Context) (*os.File, error) {
 	file, err := os.Open(i.Path)
 	if err != nil {

@@ -24,17 +24,17 @@ import (
 // Config is an Ignition config for a node.
 type Config struct{ types.Config }
 
-// New is empty.
+// New returns an empty config.
 func New() *Config {
 	return &Config{types.Config{Ignition: types.Ignition{Version: types.MaxVersion.String()}}}
 }
 
-// Inline is data as Ignition takes it.
+// Inline returns data as an Ignition resource with a data: URL.
 func Inline(data []byte) types.Resource {
 	return types.Resource{Source: new(dataurl.New(data, "text/plain").String())}
 }
 
-// AddFile adds a file that replaces any other.
+// AddFile adds a file, which overwrites an existing one on the node.
 func (c *Config) AddFile(path string, mode fs.FileMode, data []byte) {
 	c.Storage.Files = append(c.Storage.Files, types.File{
 		Node:          types.Node{Path: path, Overwrite: new(true)},
@@ -42,10 +42,10 @@ func (c *Config) AddFile(path string, mode fs.FileMode, data []byte) {
 	})
 }
 
-// Merge lays another config over c.
+// Merge merges other into c. Where both set a value, other wins.
 func (c *Config) Merge(other *Config) { c.Config = ignition.Merge(c.Config, other.Config) }
 
-// JSON is compact, and the same each time.
+// JSON encodes the config compactly and deterministically.
 func (c *Config) JSON() ([]byte, error) {
 	data, err := clarketm.Marshal(c.Config)
 	return append(data, '\n'), err
@@ -141,7 +141,7 @@ func staticNetwork(n spec.Node) []byte {
 		text = fmt.Appendf(text, "DNS=%s\n", server)
 	}
 	if n.Gateway.IsValid() {
-		// On-link, so that it also works beside a /32.
+		// GatewayOnLink lets the gateway lie outside the address's subnet, as it does with a /32.
 		text = fmt.Appendf(text, "\n[Route]\nGateway=%s\nGatewayOnLink=yes\n", n.Gateway)
 	}
 	return text

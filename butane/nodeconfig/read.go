@@ -10,7 +10,7 @@ import (
 	"imgbuild/internal/config/yamlfile"
 )
 
-// Read takes a node config as Ignition or as Butane. No error quotes its contents.
+// Read reads a node config written as Ignition or as Butane. Its errors never quote the contents, which hold secrets.
 func Read(file string) (*Config, error) {
 	data, err := yamlfile.Read(file)
 	if err != nil {

@@ -10,13 +10,15 @@ import (
 	"imgbuild/internal/contract/nodeconf"
 )
 
-// SizeLimit is what imgbuild's own part always stays under. AWS takes 16 KB of user data.
+// SizeLimit is the size in bytes above which Render warns. A config with no merged files stays under it. AWS allows 16
+// KB of user data.
 const SizeLimit = 8000
 
-// Request names one of the spec's nodes, a pool, or with both one worker of a pool.
+// Request selects a config: Node alone for one of the spec's nodes, Pool alone for a pool's shared config, or both for
+// one named worker of a pool.
 type Request struct {
 	Node, Pool string
-	// Merge lists the user's files to lay over the config.
+	// Merge lists the user's Butane or Ignition files to merge into the config.
 	Merge []string
 }
 

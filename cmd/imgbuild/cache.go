@@ -18,32 +18,32 @@ func (a *app) cacheCommand() *cobra.Command {
 		Example: "  imgbuild cache\n  imgbuild cache push registry.example.com/team/imgbuild-cache:1.36",
 		RunE:    func(*cobra.Command, []string) error { return a.showUsage("", (*cache.Store).Usage) },
 	}
-	share := func(use, short, example string, run func(ctx context.Context, place string) (pipeline.Shared, error)) *cobra.Command {
+	share := func(use, short, example string, run func(ctx context.Context, place string) (pipeline.Transfer, error)) *cobra.Command {
 		return &cobra.Command{
 			Use: use, Short: short, Args: cobra.ExactArgs(1), Example: "  imgbuild cache " + example,
 			RunE: func(command *cobra.Command, args []string) error {
-				shared, err := run(command.Context(), args[0])
+				transfer, err := run(command.Context(), args[0])
 				if err != nil {
 					return err
 				}
-				a.log.Printf("%d entries, %s", shared.Entries, progress.Size(shared.Bytes))
-				return show(a, shared, func() { a.printf("%s", shared.Place) })
+				a.log.Printf("%d entries, %s", transfer.Entries, progress.Size(transfer.Bytes))
+				return show(a, transfer, func() { a.printf("%s", transfer.Place) })
 			},
 		}
 	}
 	command.AddCommand(a.pruneCommand(),
 		share("export FILE", "Write the spec's downloads and compiled programs to one file", "export inputs.tar.gz",
-			func(ctx context.Context, file string) (pipeline.Shared, error) {
+			func(ctx context.Context, file string) (pipeline.Transfer, error) {
 				return pipeline.Export(ctx, a.specFile, file, a.log)
 			}),
 		share("import FILE", "Verify an exported file and add it to the cache", "import inputs.tar.gz",
-			func(_ context.Context, file string) (pipeline.Shared, error) { return pipeline.Import(file, a.log) }),
+			func(_ context.Context, file string) (pipeline.Transfer, error) { return pipeline.Import(file, a.log) }),
 		share("push IMAGE", "Push the spec's downloads and compiled programs to a registry", "push registry.example.com/team/imgbuild-cache:1.36",
-			func(ctx context.Context, name string) (pipeline.Shared, error) {
+			func(ctx context.Context, name string) (pipeline.Transfer, error) {
 				return pipeline.Push(ctx, a.specFile, name, a.log)
 			}),
 		share("pull IMAGE", "Verify what was pushed and add it to the cache", "pull registry.example.com/team/imgbuild-cache:1.36",
-			func(ctx context.Context, name string) (pipeline.Shared, error) {
+			func(ctx context.Context, name string) (pipeline.Transfer, error) {
 				return pipeline.Pull(ctx, name, a.log)
 			}))
 	return command

@@ -56,7 +56,7 @@ func (a *app) loadCluster(flags *clusterFlags) (*spec.Spec, *secrets.Secrets, er
 	return s, keys, err
 }
 
-// emitPrivate prints a document that holds secrets, or writes it for its owner alone.
+// emitPrivate prints a document that holds secrets, or writes it to a file that only its owner can read.
 func (a *app) emitPrivate(output string, data []byte) error {
 	if output == "" {
 		_, err := a.stdout.Write(data)

@@ -6,7 +6,7 @@ import (
 	"imgbuild/images"
 )
 
-// addCompletion gives cobra's own command the examples that all others have, and flags their values.
+// addCompletion adds cobra's completion command, with examples like every other command, and completes flag values.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"}) // it has just been added

@@ -15,7 +15,7 @@ import (
 func (a *app) embedCommand() *cobra.Command {
 	var output, platform string
 	command := &cobra.Command{
-		Use: "embed IMAGE CONFIG -o OUT", Short: "Stamp a node config into a copy of an image", Args: cobra.ExactArgs(2),
+		Use: "embed IMAGE CONFIG -o OUT", Short: "Write a node config into a copy of an image", Args: cobra.ExactArgs(2),
 		Example: "  imgbuild config cp1 -o cp1.ign && imgbuild embed out/node.raw cp1.ign -o cp1.raw",
 		RunE: func(command *cobra.Command, args []string) error {
 			if output == "" {
@@ -28,11 +28,11 @@ func (a *app) embedCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			stamp := nodeconf.Embedded{Platform: platforms.Platform(platform)}
-			if stamp.Config, err = config.JSON(); err != nil {
+			embedded := nodeconf.Embedded{Platform: platforms.Platform(platform)}
+			if embedded.Config, err = config.JSON(); err != nil {
 				return err
 			}
-			if err := images.Embed(command.Context(), args[0], stamp, output); err != nil {
+			if err := images.Embed(command.Context(), args[0], embedded, output); err != nil {
 				return err
 			}
 			return a.showWritten(output)

@@ -33,7 +33,7 @@ type app struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the cleaning up
+	context.AfterFunc(ctx, stop) // a second Ctrl-C exits at once, without cleanup
 	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	os.Exit(code)
@@ -82,10 +82,10 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return exitFailed
 }
 
-// showHelp runs a command that only groups others, so that an unknown one is an error.
+// showHelp is the RunE of a command that only groups others. Without a RunE, cobra would accept an unknown subcommand.
 func showHelp(command *cobra.Command, _ []string) error { return command.Help() }
 
-// show prints a result as JSON if asked to, and otherwise through plain.
+// show prints result as JSON under --json, and otherwise calls plain to print it as text.
 func show[T any](a *app, result T, plain func()) error {
 	if !a.json {
 		plain()

@@ -19,10 +19,10 @@ import (
 	"imgbuild/internal/config/spec"
 )
 
-// publishMemory is a soft limit. Without one, garbage piles up on top of the blocks in flight when the host is busy.
+// publishMemory is the Go runtime's soft memory limit. Without one, garbage piles up during an upload on a busy host.
 const publishMemory = 150 << 20
 
-// publishFlags lays the flags that were given over the spec's settings.
+// publishFlags holds the spec's publish settings, and the flags that override them.
 type publishFlags struct {
 	command   *cobra.Command
 	settings  spec.Publish
@@ -62,7 +62,7 @@ func (a *app) newPublisher(command *cobra.Command, run func(context.Context, *pu
 	flags.BoolVar(&p.gate.AllowNodeConfig, "allow-node-config", false, "publish an image with an embedded node config")
 	command.Args = cobra.ExactArgs(1)
 	command.RunE = func(_ *cobra.Command, args []string) error {
-		if err := a.settlePublishing(p); err != nil {
+		if err := a.loadPublishSettings(p); err != nil {
 			return err
 		}
 		if os.Getenv("GOMEMLIMIT") == "" {
@@ -78,8 +78,8 @@ func (a *app) newPublisher(command *cobra.Command, run func(context.Context, *pu
 	return p
 }
 
-// settlePublishing does without a spec, unless one was named.
-func (a *app) settlePublishing(p *publishFlags) error {
+// loadPublishSettings reads the spec's settings and applies the flags. A missing spec is an error only if --file names it.
+func (a *app) loadPublishSettings(p *publishFlags) error {
 	if _, err := os.Stat(a.specFile); !errors.Is(err, fs.ErrNotExist) || p.command.Flags().Changed("file") {
 		s, problems := spec.Load(a.specFile)
 		if problems != nil {

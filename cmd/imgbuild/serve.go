@@ -77,10 +77,10 @@ func (a *app) serve(command *cobra.Command, dir string, f serveFlags) (err error
 	return server.ServeAll(command.Context(), f.link, f.port)
 }
 
-// printMachine writes one line, also as JSON, so that a script can follow along.
+// printMachine writes one line per event, as text or JSON, so that a script can follow the progress.
 func (a *app) printMachine(m netboot.Machine) {
 	if a.json {
-		_ = json.NewEncoder(a.stdout).Encode(m) // the machines boot whether or not anyone reads this
+		_ = json.NewEncoder(a.stdout).Encode(m) // a closed stdout must not stop machines from booting
 		return
 	}
 	a.printf("%s", strings.TrimSpace(fmt.Sprintf("%s  %-20s %-10s %s", m.Since.Local().Format(time.DateTime), m.Name, m.Stage, m.Detail)))

@@ -14,10 +14,10 @@ import (
 	"imgbuild/internal/config/spec"
 )
 
-// bootServerPort is where UEFI firmware asks again once it has taken an offer.
+// bootServerPort is PXE's boot server port, to which UEFI firmware sends a request after it accepts an offer.
 const bootServerPort = 4011
 
-// proxyDHCP names a file to boot, and leaves addresses to the network's own server.
+// proxyDHCP tells machines which file to boot. The network's own DHCP server still hands out the addresses.
 type proxyDHCP struct {
 	*Server
 	// http is this server's address, with its HTTP port.
@@ -39,11 +39,12 @@ func (p proxyDHCP) serve(conn net.PacketConn, expected dhcpv4.MessageType) error
 		} else if expected == dhcpv4.MessageTypeDiscover {
 			peer = &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort}
 		}
-		_, _ = conn.WriteTo(reply.ToBytes(), peer) // the machine asks again
+		_, _ = conn.WriteTo(reply.ToBytes(), peer) // the machine retries
 	}
 }
 
-// answer is nil for whatever is malformed, is no request to boot, or is from a machine that gets nothing.
+// answer returns the reply to a packet, or nil if it is malformed, is no boot request, or is from a machine that is
+// not to boot.
 func (p proxyDHCP) answer(packet []byte, expected dhcpv4.MessageType) *dhcpv4.DHCPv4 {
 	request, err := dhcpv4.FromBytes(packet)
 	if err != nil || request.OpCode != dhcpv4.OpcodeBootRequest || request.MessageType() != expected || len(request.ClientHWAddr) != 6 {
@@ -69,7 +70,7 @@ func (p proxyDHCP) answer(packet []byte, expected dhcpv4.MessageType) *dhcpv4.DH
 	if class == "HTTPClient" {
 		reply.UpdateOption(dhcpv4.OptBootFileName(file))
 	}
-	// Tells a BIOS to take the file as it is. UEFI firmware fails on it.
+	// This PXE option makes a BIOS skip boot server discovery. UEFI firmware fails if it is present.
 	if request.ClientArch()[0] == iana.INTEL_X86PC {
 		const discoveryControl, useThisFile = 6, 8
 		reply.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionVendorSpecificInformation, []byte{discoveryControl, 1, useThisFile, 255}))
@@ -85,25 +86,26 @@ func identify(request *dhcpv4.DHCPv4) identity {
 	return who
 }
 
-// fileFor is empty for a processor that the image does not run on.
+// fileFor returns the file to boot, or "" for an architecture that the image does not run on.
 func (p proxyDHCP) fileFor(request *dhcpv4.DHCPv4) string {
 	architectures, base := request.ClientArch(), "http://"+p.http.String()
 	if len(architectures) == 0 {
 		return ""
 	}
-	const byBIOS, byUEFI, byUEFIAsTheRFCHasIt, byHTTP = 0, 7, 9, 16
-	loader := map[iana.Arch]string{byBIOS: BIOSLoader, byUEFI: UEFILoader, byUEFIAsTheRFCHasIt: UEFILoader, byHTTP: base + filesPath + "/" + UEFILoader}[architectures[0]]
+	const byBIOS, byUEFI, byUEFIPerRFC, byHTTP = 0, 7, 9, 16
+	loader := map[iana.Arch]string{byBIOS: BIOSLoader, byUEFI: UEFILoader, byUEFIPerRFC: UEFILoader, byHTTP: base + filesPath + "/" + UEFILoader}[architectures[0]]
 	if loader != "" && isCapableIPXE(request) {
 		return base + "/" + ScriptFile
 	}
 	return loader
 }
 
-// isCapableIPXE ends the chain: ours always is. A card's own ROM may be an iPXE that lacks HTTP or Linux's format, and then gets ours.
+// isCapableIPXE reports whether the client is an iPXE that can run the boot script, as the one that we serve can. A
+// network card's ROM may be an iPXE without HTTP or Linux support, and is sent ours first.
 func isCapableIPXE(request *dhcpv4.DHCPv4) bool {
 	const encapsulated, hasHTTP, hasBzImage, hasEFI = 175, 19, 24, 36
 	features := dhcpv4.Options{}
-	_ = features.FromBytes(request.GetOneOption(dhcpv4.GenericOptionCode(encapsulated))) // what was read of a malformed list serves
+	_ = features.FromBytes(request.GetOneOption(dhcpv4.GenericOptionCode(encapsulated))) // of a malformed list, use what could be parsed
 	has := func(feature uint8) bool { return len(features[feature]) > 0 }
 	return slices.Contains(request.UserClass(), "iPXE") && (len(features) == 0 || has(hasHTTP) && (has(hasBzImage) || has(hasEFI)))
 }

@@ -12,13 +12,14 @@ import (
 	"imgbuild/internal/contract/disklayout"
 )
 
-// Files are held open, so that a build into the same folder does not change what is served. No other file can be named.
+// Files are the boot files to serve, and the only ones that can be requested. They are held open, so that a new build
+// into the same folder does not change what is served.
 type Files struct {
 	Description
 	open map[string]*os.File
 }
 
-// OpenFiles takes a build's output, or the pxe folder in it.
+// OpenFiles opens the boot files. dir is a build's output folder, or the pxe folder in it.
 func OpenFiles(dir string) (*Files, error) {
 	if _, err := os.Stat(filepath.Join(dir, Dir)); err == nil {
 		dir = filepath.Join(dir, Dir)
@@ -40,7 +41,7 @@ func OpenFiles(dir string) (*Files, error) {
 	return f, nil
 }
 
-// reopen gives a request an offset of its own, which lets the kernel send the file without a copy.
+// reopen opens a held file again, so that each request has its own offset and can use sendfile.
 func (f *Files) reopen(name string) (*os.File, error) {
 	held, known := f.open[name]
 	if !known {
@@ -49,7 +50,7 @@ func (f *Files) reopen(name string) (*os.File, error) {
 	return os.Open(fmt.Sprintf("/proc/self/fd/%d", held.Fd()))
 }
 
-// Close releases them.
+// Close closes the files.
 func (f *Files) Close() (err error) {
 	for _, file := range f.open {
 		err = errors.Join(err, file.Close())

@@ -21,7 +21,7 @@ import (
 
 var listed = net.HardwareAddr{0x52, 0x54, 0, 0, 0, 1}
 
-// newServer listens nowhere.
+// newServer returns a server that opens no socket.
 func newServer(f *testing.F) *Server {
 	f.Helper()
 	dir := f.TempDir()

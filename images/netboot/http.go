@@ -34,13 +34,13 @@ func (s *Server) Handler() http.Handler {
 	routes.HandleFunc("GET "+filesPath+"/{name}", s.serveFile)
 	routes.HandleFunc("GET "+machinePath, s.serveScript)
 	routes.HandleFunc("GET "+configPath, s.serveConfig)
-	routes.HandleFunc("POST "+reportPath, s.takeReport)
+	routes.HandleFunc("POST "+reportPath, s.serveReport)
 	return routes
 }
 
 func writePrivate(w http.ResponseWriter, data []byte) {
 	w.Header().Set("Cache-Control", "no-store")
-	_, _ = w.Write(data) // the machine asks again
+	_, _ = w.Write(data) // the machine retries
 }
 
 func (s *Server) refuse(w http.ResponseWriter, err error) {
@@ -73,7 +73,7 @@ func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "ask for a host name or an IPv4 address", http.StatusBadRequest)
 		return
 	}
-	// What cannot be read matches no node.
+	// A malformed MAC address or UUID stays empty, and matches no node.
 	var who identity
 	_ = who.mac.UnmarshalText([]byte(r.URL.Query().Get("mac")))
 	if id, err := uuid.Parse(r.URL.Query().Get("uuid")); err == nil {
@@ -101,16 +101,16 @@ func (s *Server) serveConfig(w http.ResponseWriter, r *http.Request) {
 	writePrivate(w, config)
 }
 
-func (s *Server) takeReport(w http.ResponseWriter, r *http.Request) {
+func (s *Server) serveReport(w http.ResponseWriter, r *http.Request) {
 	var report status.Report
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 8<<10)).Decode(&report)
 	if err != nil || !slices.Contains([]status.Stage{status.Configured, status.Installing, status.Installed, status.RunsLive, status.Stopped}, report.Stage) {
 		http.Error(w, "this is no report", http.StatusBadRequest)
 		return
 	}
-	// It is shown on the operator's terminal.
+	// Strip control characters, since the detail is printed on the operator's terminal.
 	report.Detail = strings.Join(strings.FieldsFunc(report.Detail, func(r rune) bool { return !unicode.IsPrint(r) }), " ")
-	if err := s.take(r.URL.Query().Get("token"), report); err != nil {
+	if err := s.applyReport(r.URL.Query().Get("token"), report); err != nil {
 		s.refuse(w, err)
 		return
 	}

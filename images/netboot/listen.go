@@ -21,7 +21,7 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// ServeHTTPAlone runs until ctx ends, behind someone else's DHCP. It needs no privilege.
+// ServeHTTPAlone serves only HTTP until ctx ends, for a network whose DHCP server points machines here. It needs no privilege.
 func (s *Server) ServeHTTPAlone(ctx context.Context, address string) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
@@ -54,7 +54,7 @@ func addressOf(name string) (netip.Addr, error) {
 	return netip.Addr{}, errors.Join(err, fault.Inputf("%s has no IPv4 address", name))
 }
 
-// onInterface hears and answers nothing on any other. A DHCP server on this host may share its port.
+// onInterface binds a socket to one interface. SO_REUSEADDR lets it share its port with a DHCP server on this host.
 func onInterface(name string) *net.ListenConfig {
 	return &net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
 		controlErr := conn.Control(func(fd uintptr) {
@@ -111,13 +111,13 @@ func (s *Server) serveTFTP(ctx context.Context, conn net.PacketConn) error {
 	server := tftp.NewServer(s.sendLoader, nil)
 	go server.Serve(conn) //nolint:errcheck // it fails only for a socket with no address
 	<-ctx.Done()
-	go server.Shutdown() // it waits for transfers to clients that may be gone
+	go server.Shutdown() // in the background, since it waits for clients that may be gone
 	return nil
 }
 
-// sendLoader gives out iPXE and nothing else.
+// sendLoader serves the two iPXE binaries over TFTP, and no other file.
 func (s *Server) sendLoader(name string, transfer io.ReaderFrom) error {
-	// Some BIOSes send the option that ends their DHCP packet along with the name.
+	// Some BIOSes append DHCP's end option, 0xff, to the file name.
 	if name = strings.TrimSuffix(strings.TrimPrefix(name, "/"), "\xff"); name != UEFILoader && name != BIOSLoader {
 		return fs.ErrNotExist
 	}

@@ -23,44 +23,44 @@ import (
 )
 
 const (
-	// offerLasts is how long after an offer a machine may ask for its script, and bootLasts how long it then has to finish.
-	offerLasts = 10 * time.Minute
-	bootLasts  = 2 * time.Hour
-	// mostMachines bounds what made-up MAC addresses can add to the state.
-	mostMachines = 10000
+	// offerTTL is how long after a DHCP offer a machine may ask for its script. bootTTL is how long its token is then valid.
+	offerTTL = 10 * time.Minute
+	bootTTL  = 2 * time.Hour
+	// maxMachines limits how far spoofed MAC addresses can grow the state.
+	maxMachines = 10000
 )
 
-// Options describes a server.
+// Options configures a Server.
 type Options struct {
 	Spec    *spec.Spec
 	Secrets *secrets.Secrets
 	Files   *Files
-	// Merge lists files to lay over every node config.
+	// Merge lists Butane or Ignition files to merge into every node config.
 	Merge     []string
 	StateFile string
 	// Reinstall names machines to offer an install although they have this image.
 	Reinstall []string
-	// Changed is told of each machine's progress.
+	// Changed is called whenever a machine's progress changes.
 	Changed func(Machine)
 	Log     *progress.Log
 }
 
-// Server decides who boots what.
+// Server boots the spec's machines over the network, and tracks their progress.
 type Server struct {
 	Options
-	// needsOffer is true where the server answers DHCP, and so sees every boot from its start.
+	// needsOffer is set when the server answers DHCP. A machine then gets its script only after an offer.
 	needsOffer bool
-	only       *flock.Flock
+	stateLock  *flock.Flock
 
-	mu        sync.Mutex
-	state     state
-	strangers map[spec.MAC]bool
+	mu          sync.Mutex
+	state       state
+	unknownMACs map[spec.MAC]bool
 }
 
-// NewServer takes up the state that an earlier run left.
+// NewServer locks the state file, and loads what an earlier run left in it.
 func NewServer(options Options) (_ *Server, err error) {
-	s := &Server{Options: options, only: flock.New(options.StateFile + ".lock"), strangers: map[spec.MAC]bool{}}
-	if locked, err := s.only.TryLock(); err != nil || !locked {
+	s := &Server{Options: options, stateLock: flock.New(options.StateFile + ".lock"), unknownMACs: map[spec.MAC]bool{}}
+	if locked, err := s.stateLock.TryLock(); err != nil || !locked {
 		return nil, errors.Join(err, fault.Inputf("another `imgbuild serve` is using %s, or its folder cannot be written", s.StateFile))
 	}
 	if err := s.load(); err != nil {
@@ -85,7 +85,7 @@ func (s *Server) load() (err error) {
 			s.Log.Warnf("%s has neither a mac nor a uuid, so no machine will boot as it", n.Name)
 			continue
 		}
-		// Now, and not when the machine asks.
+		// Render each config now, so that a mistake shows at startup and not when the machine boots.
 		if _, err := s.config(&record{Machine: Machine{Name: n.Name}}); err != nil {
 			return err
 		}
@@ -97,10 +97,10 @@ func (s *Server) load() (err error) {
 	return s.state.write(s.StateFile)
 }
 
-// Close lets another server take the state.
-func (s *Server) Close() error { return s.only.Close() }
+// Close unlocks the state file.
+func (s *Server) Close() error { return s.stateLock.Close() }
 
-// identity is what a machine says of itself.
+// identity is the MAC address and UUID that a machine claims.
 type identity struct {
 	mac  spec.MAC
 	uuid uuid.UUID
@@ -117,9 +117,9 @@ func (s *Server) admit(who identity) (*record, cmdline.Target) {
 	switch {
 	case i >= 0:
 		name, pool, target = s.Spec.Nodes[i].Name, "", s.Spec.Nodes[i].Target()
-	case pool == "" || who.mac == "" || s.state.Machines[name] == nil && len(s.state.Machines) >= mostMachines:
-		if !s.strangers[who.mac] && len(s.strangers) < mostMachines {
-			s.strangers[who.mac] = true
+	case pool == "" || who.mac == "" || s.state.Machines[name] == nil && len(s.state.Machines) >= maxMachines:
+		if !s.unknownMACs[who.mac] && len(s.unknownMACs) < maxMachines {
+			s.unknownMACs[who.mac] = true
 			s.Log.Printf("%s (uuid %s) is not in the spec, and gets nothing", who.mac, who.uuid)
 		}
 		return nil, target
@@ -134,7 +134,7 @@ func (s *Server) admit(who identity) (*record, cmdline.Target) {
 	return r, target
 }
 
-// advance returns once the change is on disk. The caller holds the lock.
+// advance records a machine's new stage, and returns once it is on disk. The caller holds the lock.
 func (s *Server) advance(r *record, report status.Report) error {
 	changed := r.Report != report
 	if changed {
@@ -150,7 +150,7 @@ func (s *Server) advance(r *record, report status.Report) error {
 	return nil
 }
 
-// offer is true if a machine that asked by DHCP is to be answered.
+// offer reports whether to answer a machine's DHCP request, and records the offer.
 func (s *Server) offer(who identity) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -167,23 +167,23 @@ func (s *Server) offer(who identity) bool {
 
 func hashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
-// start begins a boot, and ends any earlier one of that machine. The token is empty if it is turned away.
+// start begins a boot, and invalidates the machine's earlier token. It returns an empty token if the machine is refused.
 func (s *Server) start(who identity) (token string, target cmdline.Target, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, target := s.admit(who)
-	if r == nil || s.needsOffer && time.Since(r.Offered) > offerLasts {
+	if r == nil || s.needsOffer && time.Since(r.Offered) > offerTTL {
 		return "", target, nil
 	}
 	token = rand.Text()
-	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootLasts)}
+	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootTTL)}
 	return token, target, s.advance(r, status.Report{Stage: status.Loading})
 }
 
 var errExpired = errors.New("this address has expired")
 
-// booting finds the machine whose boot a token is. The caller holds the lock.
-func (s *Server) booting(token string) (*record, error) {
+// byToken returns the machine that holds an unexpired token. The caller holds the lock.
+func (s *Server) byToken(token string) (*record, error) {
 	hash := hashOf(token)
 	for _, r := range s.state.Machines {
 		if r.Boot.TokenHash == hash && time.Now().Before(r.Boot.Expires) {
@@ -200,22 +200,22 @@ func (s *Server) config(r *record) ([]byte, error) {
 func (s *Server) configFor(token string) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, err := s.booting(token)
+	r, err := s.byToken(token)
 	if err != nil || r.Boot.Acknowledged {
 		return nil, errExpired
 	}
 	return s.config(r)
 }
 
-func (s *Server) take(token string, report status.Report) error {
+func (s *Server) applyReport(token string, report status.Report) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, err := s.booting(token)
+	r, err := s.byToken(token)
 	if err != nil {
 		return err
 	}
 	before := *r
-	// With the offer, or asking for the script again would open the config anew.
+	// Clear the offer too. Otherwise a second request for the script would get a new token for the config.
 	r.Boot.Acknowledged, r.Offered = true, time.Time{}
 	switch report.Stage {
 	case status.Installing:
@@ -226,7 +226,7 @@ func (s *Server) take(token string, report status.Report) error {
 		r.Boot = boot{}
 	}
 	if err = s.advance(r, report); err != nil {
-		*r = before // so that the machine's retry is taken
+		*r = before // so that the machine's retry is accepted
 	}
 	return err
 }

@@ -17,7 +17,7 @@ import (
 
 const stateVersion = 1
 
-// Machine is what the server knows of one.
+// Machine is the progress of one machine.
 type Machine struct {
 	Name string `json:"name"`
 	status.Report
@@ -26,9 +26,9 @@ type Machine struct {
 	Installed string `json:"installed,omitempty"`
 }
 
-// boot is one that the server has started, and that has not ended.
+// boot is a network boot in progress.
 type boot struct {
-	// TokenHash stands for the token, so that the state file opens no node config.
+	// TokenHash is stored instead of the token, so that reading the state file gives no access to a node config.
 	TokenHash    string    `json:"tokenHash"`
 	ImageID      string    `json:"imageID"`
 	Expires      time.Time `json:"expires"`

@@ -13,15 +13,16 @@ import (
 
 // Resource is something billable that this run has made, or has asked for and may have made.
 type Resource struct {
-	// Name finds it in the cloud's console. It gets better once the id is known.
+	// Name tells the user how to find it in the cloud's console. It is updated once the id is known.
 	Name   string
 	Remove func(context.Context) error
 }
 
-// Ledger lists them in the order of their making. An entry comes before its request, whose reply may be lost.
+// Ledger tracks the resources that a run creates, so that a failed run can roll them back. Add each one before its
+// request is sent, since the reply may be lost.
 type Ledger struct{ resources []*Resource }
 
-// Add returns the entry.
+// Add records a resource and how to remove it.
 func (l *Ledger) Add(name string, remove func(context.Context) error) *Resource {
 	l.resources = append(l.resources, &Resource{name, remove})
 	return l.resources[len(l.resources)-1]
@@ -32,7 +33,7 @@ func (l *Ledger) Drop(resource *Resource) {
 	l.resources = slices.DeleteFunc(l.resources, func(r *Resource) bool { return r == resource })
 }
 
-// LeftoverError lists what could not be removed. Its text matters even after Ctrl-C.
+// LeftoverError lists the resources that a rollback could not remove. It must be shown even after Ctrl-C.
 type LeftoverError struct {
 	Cause error
 	Left  []string
@@ -44,7 +45,8 @@ func (e *LeftoverError) Error() string {
 
 func (e *LeftoverError) Unwrap() error { return e.Cause }
 
-// Clear removes every resource, the latest first, even once ctx has ended. It returns cause, with whatever is left.
+// Clear rolls back: it removes every resource, the latest first, even if ctx is cancelled. It returns cause, wrapped
+// in a LeftoverError if any resource is left.
 func (l *Ledger) Clear(ctx context.Context, log *progress.Log, cause error) error {
 	var left []string
 	for _, resource := range slices.Backward(l.resources) {

@@ -1,4 +1,4 @@
-// Package publish holds what publishing to any cloud takes: the checks on the image, the upload, and cleaning up.
+// Package publish holds what the cloud publishers share: the checks on the image, the upload, and the rollback.
 package publish
 
 import (
@@ -20,7 +20,7 @@ import (
 	"imgbuild/internal/contract/disklayout"
 )
 
-// DigestTag is on all that is made in a cloud, and says of which disk.
+// DigestTag is the tag that holds the disk's digest on the resources that are published.
 const DigestTag = "imgbuild-digest"
 
 // Options are the same for every cloud.
@@ -33,7 +33,7 @@ type Options struct {
 	Log   *progress.Log
 }
 
-// Gate says which refusals the user has overridden.
+// Gate configures the checks that an image must pass to be published. Each Allow field turns one off.
 type Gate struct {
 	AllowNodeConfig, AllowUntested bool
 	// ReportDir is where `imgbuild test` wrote its report, if not beside the image.
@@ -44,14 +44,14 @@ type Gate struct {
 type Source struct {
 	Manifest images.Manifest
 	Disk     *io.SectionReader
-	// Digest is that of Disk, and so the same for every format of one build.
+	// Digest is the SHA-256 of the raw disk, and so the same for every format of one build.
 	Digest digest.Digest
 	// RootSize decides how large a disk a node needs.
 	RootSize int64
 	io.Closer
 }
 
-// Open reads an image and applies the gate.
+// Open opens an image, and refuses it unless it passes the gate's checks.
 func Open(ctx context.Context, file string, gate Gate) (*Source, error) {
 	image, err := images.Inspect(ctx, file)
 	if err != nil {
@@ -88,7 +88,7 @@ func (g Gate) check(file string, image *images.Inspection, diskDigest digest.Dig
 	return problems.Err()
 }
 
-// checkReport takes one for the file itself, or for the raw file with the same disk.
+// checkReport requires a passing test report for one of the digests: the file's own, or that of the raw disk in it.
 func checkReport(dir string, digests ...digest.Digest) error {
 	file := dir
 	if filepath.Ext(dir) != ".json" {
@@ -113,7 +113,7 @@ func checkReport(dir string, digests ...digest.Digest) error {
 	return nil
 }
 
-// DiskGiB is the size of a node's boot disk: the one asked for, if a node can boot from it, or else a roomy one.
+// DiskGiB returns the size of a node's boot disk: asked, if that is large enough, or a default if asked is 0.
 func (s *Source) DiskGiB(asked int) (int32, error) {
 	const gibibyte = 1 << 30
 	least := int((2*disklayout.RootSlot(s.RootSize)+disklayout.MinStateSize)/gibibyte) + 1

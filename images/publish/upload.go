@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// BlockSize is the one that EBS demands. Azure takes it too.
+// BlockSize is the size of an uploaded block. EBS requires this size, and Azure accepts it.
 const BlockSize = 512 << 10
 
 // How many blocks are in flight, and so in memory.
@@ -20,8 +20,8 @@ const (
 	MaxParallel     = 128
 )
 
-// Upload hands put every block of the disk, in parallel. Blocks of zeros go too: in an
-// encrypted EBS snapshot, one that is left out need not read as zeros.
+// Upload calls put for every block of the disk, in parallel. That includes blocks of zeros: in an encrypted EBS
+// snapshot, a block that is left out need not read as zeros.
 func (s *Source) Upload(ctx context.Context, options Options, put func(ctx context.Context, index int, block []byte) error) error {
 	meter := options.Log.Meter("upload", s.Disk.Size())
 	defer meter.Close()
@@ -34,7 +34,7 @@ func (s *Source) Upload(ctx context.Context, options Options, put func(ctx conte
 	group, uploading := errgroup.WithContext(ctx)
 	for index := 0; int64(index)*BlockSize < s.Disk.Size() && uploading.Err() == nil; index++ {
 		block := <-free
-		if _, err := io.ReadFull(disk, block); err != nil { // a disk is whole mebibytes
+		if _, err := io.ReadFull(disk, block); err != nil { // a disk's size is a multiple of BlockSize
 			return errors.Join(err, group.Wait())
 		}
 		group.Go(func() error {
@@ -63,7 +63,7 @@ func KeepConnections(transport *http.Transport) {
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 2*MaxParallel, MaxParallel
 }
 
-// Poll asks until done, with pauses that grow to 15 times the first.
+// Poll calls ask until it is done or fails, with pauses that grow to 15 times o.Pause.
 func (o Options) Poll(ctx context.Context, ask func() (done bool, err error)) error {
 	for pause := o.Pause; ; pause = min(pause*3/2, 15*o.Pause) {
 		if done, err := ask(); done || err != nil {

@@ -32,7 +32,7 @@ func discover(t *testing.T, mac, class string, architecture iana.Arch, options .
 	return packet
 }
 
-// wire is a machine that has no address yet.
+// wire is the DHCP socket of a machine that has no address yet.
 type wire struct {
 	net.PacketConn
 	t *testing.T
@@ -53,7 +53,7 @@ func (w wire) next() *dhcpv4.DHCPv4 {
 	return reply
 }
 
-// ask wants the next reply to be to this request, and so none to any that was sent since the last.
+// ask sends a request and requires the next reply to match it, which shows that earlier packets got no reply.
 func (w wire) ask(request *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
 	w.t.Helper()
 	w.broadcast(request.ToBytes())
@@ -114,7 +114,7 @@ func checkOffers(t *testing.T, w wire, url string) {
 	require.Equal(t, byUUID.Value.ToBytes(), w.ask(discover(t, strangerMAC, "PXEClient", 7, byUUID)).GetOneOption(byUUID.Code))
 }
 
-// sendMalformed cuts short and garbles sound packets.
+// sendMalformed sends truncated and corrupted copies of valid packets.
 func sendMalformed(t *testing.T) {
 	t.Helper()
 	random := rand.New(rand.NewPCG(1, 2))

@@ -72,7 +72,7 @@ func get(t *testing.T, url string) string {
 	return answer
 }
 
-// argument is the value of one of the kernel's, in a script.
+// argument returns the value of a kernel argument in an iPXE script.
 func argument(t *testing.T, script, name string) string {
 	t.Helper()
 	found := regexp.MustCompile(` ` + name + `=(\S+)`).FindStringSubmatch(script)

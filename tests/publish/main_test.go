@@ -24,7 +24,7 @@ import (
 
 const smallestDisk = 20 << 20
 
-// newSource is noise around a mebibyte of zeros.
+// newSource returns a disk of random bytes with a mebibyte of zeros inside.
 func newSource(tb testing.TB, seed byte, size int) *publish.Source {
 	tb.Helper()
 	data := make([]byte, size)
@@ -56,7 +56,7 @@ func requireHolds(t *testing.T, file string, want digest.Digest) {
 	require.Equal(t, want, blob.Digest)
 }
 
-// nowAndThen spoils the first request for each operation and every third after it, or fewer of the blocks.
+// nowAndThen fails the first request of each operation and every third after it. Block uploads fail less often.
 func nowAndThen(fault fakecloud.Fault) func(string, int) fakecloud.Fault {
 	return func(operation string, n int) fakecloud.Fault {
 		if isBlock := operation == "PutSnapshotBlock" || operation == "PUT page"; isBlock && n%9 == 1 || !isBlock && n%3 == 1 {
@@ -75,7 +75,7 @@ func always(fault fakecloud.Fault, operations ...string) func(string, int) fakec
 	}
 }
 
-// interruptAt is Ctrl-C as a request arrives.
+// interruptAt simulates Ctrl-C at the moment that a request arrives.
 func interruptAt(t *testing.T, operation string) (context.Context, func(string, int) fakecloud.Fault) {
 	t.Helper()
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -88,7 +88,7 @@ func interruptAt(t *testing.T, operation string) (context.Context, func(string, 
 	}
 }
 
-// requireListed wants the error to name each thing that is left, and nothing else.
+// requireListed requires the error to name each resource that is left, and no other.
 func requireListed(t *testing.T, err error, left []string) {
 	t.Helper()
 	require.Error(t, err)

@@ -24,7 +24,7 @@ import (
 
 const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
-// CheckKeyring is nil if the keys that verify the archive are installed.
+// CheckKeyring returns an error if the keys that verify Debian's archive are not installed.
 func CheckKeyring() error {
 	if _, err := os.Stat(keyring); err != nil {
 		return fmt.Errorf("%w; install with: sudo apt-get install debian-archive-keyring", err)
@@ -32,7 +32,7 @@ func CheckKeyring() error {
 	return nil
 }
 
-// Archive reaches Debian through the host's apt, with state of its own.
+// Archive reaches Debian through the host's apt, with private package lists and cache.
 type Archive struct {
 	Mirrors Mirrors
 	Store   *cache.Store
@@ -60,7 +60,7 @@ func (a *Archive) run(ctx context.Context, dir string, args ...string) ([]byte, 
 	cmd := tool.AptGet.Command(ctx, append(slices.Clone(a.options), args...)...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C")
 	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
-		// Go reads either spelling, the capitals first, and apt only this one.
+		// apt reads only the lower-case variable. Go prefers the upper-case one, so make both use the same proxy.
 		if value := os.Getenv(strings.ToUpper(name)); value != "" {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
@@ -77,7 +77,7 @@ func isFull(dir string) bool {
 	return err == nil && free < 1<<20
 }
 
-// stopWhenFull is needed because apt waits for ever when its disk fills in the middle of a download.
+// stopWhenFull calls stop when the disk fills up, since apt would then hang in the middle of a download.
 func stopWhenFull(ctx context.Context, dir string, stop func()) {
 	for !isFull(dir) {
 		select {
@@ -93,7 +93,7 @@ func (a *Archive) readIndex(ctx context.Context) error {
 	if err := CheckKeyring(); err != nil {
 		return err
 	}
-	mirrors, err := a.Mirrors.orHosts(ctx)
+	mirrors, err := a.Mirrors.withHostDefaults(ctx)
 	if err != nil {
 		return err
 	}
@@ -123,7 +123,7 @@ func (a *Archive) readIndex(ctx context.Context) error {
 	} {
 		a.options = append(a.options, "-o", option)
 	}
-	// The host's hooks and extra indexes are for the host's own package lists.
+	// Turn off the host's apt hooks and extra indexes, which are meant for the host's own package lists.
 	const unhook = "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n" +
 		"#clear APT::Update::Pre-Invoke;\nAcquire::IndexTargets::deb::DEP-11::DefaultEnabled false;\n"
 	if err := os.WriteFile(in("apt.conf"), []byte(unhook), 0o644); err != nil {
@@ -141,12 +141,12 @@ func (a *Archive) Resolve(ctx context.Context, packages []string) ([]lock.Pin, e
 	return a.printURIs(ctx, "install", packages)
 }
 
-// ResolveWithoutDependencies pins the packages without their dependencies.
+// ResolveWithoutDependencies pins only the named packages.
 func (a *Archive) ResolveWithoutDependencies(ctx context.Context, packages []string) ([]lock.Pin, error) {
 	return a.printURIs(ctx, "download", packages)
 }
 
-// ResolveMetapackages pins, without dependencies, the package that each metapackage stands for.
+// ResolveMetapackages pins the real package behind each metapackage, such as a kernel's, without its dependencies.
 func (a *Archive) ResolveMetapackages(ctx context.Context, metapackages []string) (pins []lock.Pin, err error) {
 	current, err := a.ResolveWithoutDependencies(ctx, metapackages)
 	if err != nil {
@@ -167,7 +167,7 @@ func (a *Archive) ResolveMetapackages(ctx context.Context, metapackages []string
 }
 
 func (a *Archive) printURIs(ctx context.Context, verb string, packages []string) ([]lock.Pin, error) {
-	empty, err := a.Store.TempDir() // apt leaves out files that its folder already has
+	empty, err := a.Store.TempDir() // apt prints no URI for a file that is already in its folder
 	if err != nil {
 		return nil, err
 	}

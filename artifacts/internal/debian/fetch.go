@@ -53,7 +53,7 @@ func (a *Archive) Fetch(ctx context.Context, pins []lock.Pin) ([]cache.Blob, err
 	return blobs, nil
 }
 
-// download shows its progress by the size of the folder, which apt writes straight into.
+// download has apt download the packages into dir, and reports progress from the folder's size.
 func (a *Archive) download(ctx context.Context, title, dir string, packages []string) error {
 	args := append([]string{"download", "-qq"}, packages...)
 	listed, err := a.apt(ctx, dir, append(args, "--print-uris")...)
@@ -84,14 +84,14 @@ func listedSize(uris string) (total int64) {
 	for line := range strings.Lines(uris) {
 		var uri, file string
 		var size int64
-		_, _ = fmt.Sscan(line, &uri, &file, &size) // it is only shown
+		_, _ = fmt.Sscan(line, &uri, &file, &size) // only the progress bar uses it
 		total += size
 	}
 	return total
 }
 
 func folderSize(dir string) (total int64) {
-	files, _ := os.ReadDir(dir) // it is only shown
+	files, _ := os.ReadDir(dir) // only the progress bar uses it
 	for _, file := range files {
 		if info, err := file.Info(); err == nil {
 			total += info.Size()

@@ -16,11 +16,11 @@ import (
 var installOptions = []string{
 	"--mode=unshare", "--variant=custom", "--format=tar", "--architectures=amd64",
 	"--skip=output/dev", "--skip=check/signed-by", `--aptopt=Acquire::Languages "none"`,
-	// With "=" for the space, mmdebstrap would also start a Python filter for each package, which doubles its time.
+	// Written as path-exclude=..., these make mmdebstrap start a Python filter for each package, which doubles its time.
 	"--dpkgopt=path-exclude /usr/share/man/*", "--dpkgopt=path-exclude /usr/share/info/*",
 	"--dpkgopt=path-exclude /usr/share/locale/*", "--dpkgopt=path-exclude /usr/share/doc/*",
 	`--extract-hook=cd "$1/usr/share" && rm -rf man/* info/* locale/* doc/*`,
-	// Licences stay: an image is a redistribution.
+	// Keep the licences, since an image redistributes the packages.
 	"--dpkgopt=path-include /usr/share/doc/*/copyright",
 }
 
@@ -43,7 +43,7 @@ func (a *Archive) bootstrap(ctx context.Context, pins []lock.Pin, out string) er
 	if err != nil {
 		return err
 	}
-	// Not in the cache: the namespace's users must be able to reach this folder.
+	// Work outside the cache, which the user namespace's subordinate users may not be able to read.
 	work, err := os.MkdirTemp("", "imgbuild-")
 	if err != nil {
 		return err

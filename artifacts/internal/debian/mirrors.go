@@ -10,12 +10,12 @@ import (
 	"imgbuild/internal/build/tool"
 )
 
-// Mirrors are the URLs of Debian's two archives. Empty ones are the host's.
+// Mirrors are the URLs of Debian's main and security archives. An empty one is taken from the host's apt sources.
 type Mirrors struct{ Main, Security string }
 
 var debianSuites = []string{"oldstable", "stable", "testing", "unstable", "sid", "bullseye", "bookworm", "trixie", "forky"}
 
-func (m Mirrors) orHosts(ctx context.Context) (Mirrors, error) {
+func (m Mirrors) withHostDefaults(ctx context.Context) (Mirrors, error) {
 	if m.Main != "" && m.Security != "" {
 		return m, nil
 	}

@@ -42,7 +42,7 @@ func (p *Pin) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Key spells out pins for a cache key.
+// Key returns the pins as text, for use in a cache key.
 func Key(pins []Pin) string { return fmt.Sprint(pins) }
 
 // input is what was asked for, and what that resolved to.
@@ -53,24 +53,24 @@ type input struct {
 
 type document struct {
 	Version int `yaml:"version"`
-	// Host holds the versions of the programs that shape an image and that no lock can supply.
+	// Host records the versions of the host's programs that affect an image but cannot be pinned.
 	Host   map[string]string `yaml:"host,omitempty"`
 	Inputs map[string]input  `yaml:"inputs"`
 }
 
-// Mode says what may change.
+// Mode says which pins may change.
 type Mode int
 
 const (
 	// Frozen refuses any change to a lock that exists.
 	Frozen Mode = iota
-	// Refresh keeps the pins that still answer the spec and resolves the rest.
+	// Refresh keeps the pins that still match the spec and resolves the rest.
 	Refresh
 	// Update resolves everything anew.
 	Update
 )
 
-// File is a lock in use. It is safe for concurrent use.
+// File is an open lock file. It is safe for concurrent use.
 type File struct {
 	path   string
 	frozen bool
@@ -114,7 +114,7 @@ func Open(path string, mode Mode) (*File, error) {
 	return f, nil
 }
 
-// Pins answers a request from the lock, or else from resolve if the mode allows.
+// Pins returns the stored pins for a request. If there are none, it calls resolve, or fails if the lock is frozen.
 func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)) ([]Pin, error) {
 	in, found := f.stored[name]
 	if !found || !slices.Equal(in.Request, request) {
@@ -136,7 +136,7 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 	return in.Pins, nil
 }
 
-// Pin is Pins for a single thing.
+// Pin is like Pins, for an input that has exactly one pin.
 func (f *File) Pin(name string, request []string, resolve func() (Pin, error)) (Pin, error) {
 	pins, err := f.Pins(name, request, func() ([]Pin, error) {
 		pin, err := resolve()
@@ -148,7 +148,8 @@ func (f *File) Pin(name string, request []string, resolve func() (Pin, error)) (
 	return pins[0], nil
 }
 
-// HostVersion returns the version that a frozen lock has for a program. Any other takes this one.
+// HostVersion returns the version that a frozen lock recorded for a host program. If there is none, it records and
+// returns the given version.
 func (f *File) HostVersion(program, version string) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -156,7 +157,7 @@ func (f *File) HostVersion(program, version string) string {
 	return f.host[program]
 }
 
-// Key spells out every pin that has been asked for.
+// Key returns every pin that was requested, as text for a cache key.
 func (f *File) Key() string { return fmt.Sprint(f.used) }
 
 func describeChange(before, after []string) string {
@@ -178,7 +179,7 @@ func (f *File) stale(why string) error {
 	return fault.Inputf("%s is stale: %s; run `imgbuild lock` to update it", f.path, why)
 }
 
-// Finish writes the lock after the last request. A frozen one is only checked for leftovers.
+// Finish writes the lock after the last request. A frozen lock is not written, only checked for unused inputs.
 func (f *File) Finish() error {
 	if f.frozen {
 		for _, name := range slices.Sorted(maps.Keys(f.stored)) {

@@ -22,7 +22,8 @@ import (
 	"imgbuild/internal/build/imageref"
 )
 
-// CacheImage holds cache archives as the layers of an ordinary image, which every registry takes.
+// CacheImage is a build cache stored in a registry. Its archives are the layers of an ordinary image, which every
+// registry accepts.
 type CacheImage struct{ registry }
 
 // ParseCacheImage reads an image name, which may start with http:// or https://.
@@ -36,7 +37,8 @@ func ParseCacheImage(written string) (CacheImage, error) {
 	return CacheImage{source}, err
 }
 
-// Push returns the name with its digest. Each compiled program has a layer of its own, so that specs share it.
+// Push uploads the entries, and returns the image's name with its digest. Each compiled program is a separate layer,
+// so that the caches of several specs share it.
 func (c CacheImage) Push(ctx context.Context, store *cache.Store, entries []cache.Entry) (string, error) {
 	if c.ref.Digest != "" {
 		return "", fault.Inputf("push to a tag, not to the digest %s", c.ref.Digest)
@@ -84,7 +86,7 @@ func archiveLayer(store *cache.Store, entries []cache.Entry) (v1.Layer, error) {
 	return tarball.LayerFromFile(file.Name())
 }
 
-// Pull returns the name with its digest.
+// Pull imports the image's entries into the store, and returns the image's name with its digest.
 func (c CacheImage) Pull(ctx context.Context, store *cache.Store) (string, error) {
 	reference := name.Reference(c.repository.Tag(c.ref.Tag))
 	if c.ref.Digest != "" {

@@ -21,9 +21,9 @@ import (
 // Image is a container image for Linux on amd64 whose parts are all in the cache.
 type Image struct {
 	Ref imageref.Ref
-	// Root is the index or manifest that the name stands for.
+	// Root describes the top-level index or manifest that Ref resolves to.
 	Root v1.Descriptor
-	// Metadata holds Root and what leads from it to the layers, byte for byte.
+	// Metadata holds the index, the manifest and the config, byte for byte.
 	Metadata []cache.Blob
 	Layers   []Layer
 	// Fetched is false if the cache had every layer.
@@ -36,7 +36,7 @@ type Layer struct {
 	DiffID digest.Digest
 }
 
-// Digest is Root's.
+// Digest returns the image's digest: that of its top-level index or manifest.
 func (i Image) Digest() digest.Digest { return toDigest(i.Root.Digest) }
 
 func toDigest(hash v1.Hash) digest.Digest { return digest.Digest(hash.String()) }
@@ -46,7 +46,7 @@ func describe(blob cache.Blob, mediaType types.MediaType) v1.Descriptor {
 	return v1.Descriptor{MediaType: mediaType, Digest: hash, Size: blob.Size}
 }
 
-// Source is where an image's parts are kept. What it returns is verified by the caller.
+// Source is a registry, an OCI layout or a Docker archive. The caller verifies what it returns.
 type Source interface {
 	// Resolve returns the digest that the image's name has now.
 	Resolve(ctx context.Context) (digest.Digest, error)
@@ -54,7 +54,7 @@ type Source interface {
 	Blob(ctx context.Context, d digest.Digest) (io.ReadCloser, error)
 }
 
-// manifest is an index or an image manifest, in Docker's or OCI's dialect.
+// manifest is an index or an image manifest, in Docker's or OCI's format.
 type manifest struct {
 	MediaType types.MediaType `json:"mediaType"`
 	Manifests []v1.Descriptor `json:"manifests"`

@@ -26,8 +26,8 @@ const (
 	refAnnotation  = "org.opencontainers.image.ref.name"
 )
 
-// Local reads ref from an OCI layout or a `docker save` file. With anyName, a
-// source that holds a single image need not call it ref.
+// Local reads ref from an OCI layout or a `docker save` file. With anyName, a source that holds a single image is
+// accepted whatever it calls that image.
 func Local(path string, ref imageref.Ref, anyName bool) (Source, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -44,8 +44,8 @@ func sameName(written string, ref imageref.Ref) bool {
 	return err == nil && other.Repository == ref.Repository && other.Tag == ref.Tag
 }
 
-func notHeld(path string, held []string) error {
-	return fault.Inputf("not in %s, which holds: %s", path, strings.Join(held, ", "))
+func errNotInSource(path string, available []string) error {
+	return fault.Inputf("not in %s, which holds: %s", path, strings.Join(available, ", "))
 }
 
 type ociLayout struct {
@@ -66,16 +66,16 @@ func (l ociLayout) Resolve(context.Context) (digest.Digest, error) {
 	if l.ref.Digest != "" {
 		return l.ref.Digest, nil
 	}
-	var held []string
+	var available []string
 	for _, entry := range listed.Manifests {
 		full, short := entry.Annotations[nameAnnotation], entry.Annotations[refAnnotation]
 		named := sameName(full, l.ref) || sameName(short, l.ref)
 		if named || l.anyName && (len(listed.Manifests) == 1 || full == "" && short == l.ref.Tag) {
 			return toDigest(entry.Digest), nil
 		}
-		held = append(held, cmp.Or(full, short, entry.Digest.String()))
+		available = append(available, cmp.Or(full, short, entry.Digest.String()))
 	}
-	return "", notHeld(string(l.path), held)
+	return "", errNotInSource(string(l.path), available)
 }
 
 func (l ociLayout) Manifest(ctx context.Context, d digest.Digest) (io.ReadCloser, error) {
@@ -101,16 +101,16 @@ func openDockerArchive(path string, ref imageref.Ref, anyName bool) (v1.Image, e
 	if anyName && len(entries) == 1 {
 		return tarball.Image(open, nil)
 	}
-	var held []string
+	var available []string
 	for _, entry := range entries {
 		for _, written := range entry.RepoTags {
 			if tag, err := name.NewTag(written); err == nil && sameName(written, ref) {
 				return tarball.Image(open, &tag)
 			}
-			held = append(held, written)
+			available = append(available, written)
 		}
 	}
-	return nil, notHeld(path, held)
+	return nil, errNotInSource(path, available)
 }
 
 func (a dockerArchive) Resolve(context.Context) (digest.Digest, error) {

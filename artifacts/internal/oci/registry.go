@@ -79,7 +79,7 @@ func (r registry) Blob(ctx context.Context, d digest.Digest) (io.ReadCloser, err
 	return verifiedBody{body, r}, nil
 }
 
-// verifiedBody adds the remedy to the library's own checksum errors, which come at the end of a read.
+// verifiedBody adds advice for the user to the library's checksum error, which comes at the end of a read.
 type verifiedBody struct {
 	io.ReadCloser
 	from registry

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"imgbuild/butane/internal/textual"
+	"imgbuild/butane/internal/yamltemplate"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/components"
@@ -40,7 +40,7 @@ type Settings struct {
 type Steps map[status.Step][]*kube.Object
 
 func fromTemplate[T any](name string, data T) ([]*kube.Object, error) {
-	text, err := textual.Render(templates, name, data)
+	text, err := yamltemplate.Render(templates, name, data)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func Objects(s Settings, calico CalicoManifest, user UserObjects) (steps Steps, 
 			})
 			return nil
 		})
-		if err = cmp.Or(err, updateByRolling(object), markPerNodePods(object)); err != nil {
+		if err = cmp.Or(err, useRollingUpdate(object), markPerNodePods(object)); err != nil {
 			return nil, err
 		}
 	}
@@ -76,7 +76,7 @@ func Objects(s Settings, calico CalicoManifest, user UserObjects) (steps Steps, 
 		return nil, err
 	}
 	steps[status.StepPodSecurity], steps[status.StepManifests] = append(steps[status.StepPodSecurity], user.Policies...), user.Manifests
-	return steps, refuseRepeats(steps)
+	return steps, refuseDuplicates(steps)
 }
 
 // podSecurity lets the addons' accounts, and no others, run privileged pods.
@@ -112,7 +112,7 @@ func tolerateNodes(s Settings, pod *corev1.PodSpec) {
 	}
 }
 
-// markPerNodePods shows a worker, which cannot read DaemonSets, which of its pods to wait for.
+// markPerNodePods annotates a DaemonSet's pods. A worker may not read DaemonSets, and finds the pods to wait for this way.
 func markPerNodePods(o *kube.Object) error {
 	if o.GetKind() != "DaemonSet" {
 		return nil
@@ -120,13 +120,13 @@ func markPerNodePods(o *kube.Object) error {
 	return unstructured.SetNestedField(o.Object, o.GetName(), "spec", "template", "metadata", "annotations", components.AddonAnnotation)
 }
 
-func updateByRolling(o *kube.Object) error {
+func useRollingUpdate(o *kube.Object) error {
 	const rolling = "RollingUpdate"
 	switch o.GetKind() {
 	case "DaemonSet":
 		return unstructured.SetNestedField(o.Object, rolling, "spec", "updateStrategy", "type")
 	case "Deployment":
-		// Recreate is asked for where two must not run at once, and that is kept.
+		// Recreate means that two pods must not run at once. A rolling update with no surge keeps that.
 		if was, _, _ := unstructured.NestedString(o.Object, "spec", "strategy", "type"); was == "Recreate" {
 			oneAtATime := map[string]string{"maxSurge": "0%", "maxUnavailable": "100%"}
 			if err := unstructured.SetNestedStringMap(o.Object, oneAtATime, "spec", "strategy", "rollingUpdate"); err != nil {

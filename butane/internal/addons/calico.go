@@ -69,7 +69,7 @@ func editUpstreamManifest(s Settings, m manifest) error {
 
 func editCalico(s Settings, m manifest) error {
 	n := s.Network
-	// Always by default: CrossSubnet sends plain packets within a subnet, which clouds drop.
+	// The default is Always, since CrossSubnet sends unencapsulated packets within a subnet, and clouds drop those.
 	mode := func(encapsulation spec.Encapsulation) string {
 		switch {
 		case n.Encapsulation != encapsulation:
@@ -97,12 +97,12 @@ func editCalico(s Settings, m manifest) error {
 		}))
 }
 
-// editCanal swaps in the catalog's flannel, so that its rules go to nftables as all others do.
+// editCanal swaps in the catalog's flannel, which writes its rules to nftables like the rest of the node.
 func editCanal(s Settings, m manifest) error {
 	return configureFlannel(s, m, "canal-config", "canal", "kube-flannel")
 }
 
-// The config has placeholders where numbers go, so it is not yet JSON.
+// cniVersion is a pattern because the CNI config is not valid JSON until Calico fills in its placeholders.
 var cniVersion = regexp.MustCompile(`"cniVersion"\s*:\s*"([^"]*)"`)
 
 func checkCNIVersion(m manifest, configMap string) error {

@@ -12,7 +12,7 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-// manifest is edited as objects. An edit whose target is missing is an error.
+// manifest is a parsed manifest to edit. An edit whose target is missing is an error.
 type manifest []*kube.Object
 
 func (m manifest) find(kind, name string) (*kube.Object, error) {
@@ -73,7 +73,7 @@ func replaceEnv(c *corev1.Container, name, value string) error {
 	return nil
 }
 
-// moveVolumePlugins points a FlexVolume installer to where this kubelet looks.
+// moveVolumePlugins redirects a FlexVolume installer from the read-only /usr to the kubelet's plugin folder.
 func moveVolumePlugins(pod *corev1.PodSpec) {
 	for _, volume := range pod.Volumes {
 		if host := volume.HostPath; host != nil {

@@ -35,7 +35,7 @@ func configureFlannel(s Settings, m manifest, configMap, daemonSet, container st
 	config := flannelConfig{Network: s.PodCIDR, EnableNFTables: true}
 	config.Backend.Type = "vxlan"
 	if s.Network.MTU != 0 {
-		const vxlanOverhead = 50 // flannel is told the outer size
+		const vxlanOverhead = 50 // flannel takes the MTU of the underlying interface
 		config.Backend.MTU = s.Network.MTU + vxlanOverhead
 	}
 	text, err := json.Marshal(config)

@@ -9,7 +9,7 @@ import (
 	"imgbuild/internal/contract/kube"
 )
 
-// Images lists what the objects' pods run, init containers included.
+// Images lists the images of the objects' pods, those of init containers included.
 func Images(objects ...*kube.Object) (images []imageref.Ref, err error) {
 	for _, object := range objects {
 		pod, err := kube.PodSpec(object)
@@ -30,7 +30,7 @@ func Images(objects ...*kube.Object) (images []imageref.Ref, err error) {
 	return images, nil
 }
 
-// bakedName refuses a pod that would ask a registry although its image is on the node.
+// bakedName parses an image name, and refuses a pull policy that would contact a registry although the image is baked in.
 func bakedName(image string, policy corev1.PullPolicy) (imageref.Ref, error) {
 	ref, err := imageref.Parse(image)
 	if err == nil && (policy == corev1.PullAlways || policy == "" && ref.Tag == "latest") {

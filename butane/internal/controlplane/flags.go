@@ -16,15 +16,16 @@ const admissionPlugins = "enable-admission-plugins"
 
 var loopback = endpoints.Loopback.String()
 
-// variable is filled in on the node.
+// variable refers to a container environment variable, which the agent sets on the node.
 func variable(name string) string { return "$(" + name + ")" }
 
 // flags maps a program's flags, without their dashes, to their values.
 type flags map[string]string
 
-// with lays the user's flags over f. Admission plugins add up, since dropping ours would open the cluster.
-func (f flags) with(users map[string]string) (arguments []string) {
-	for name, value := range users {
+// with returns the command-line arguments, with the user's flags overriding f. The user's admission plugins are
+// appended instead, since dropping imgbuild's would weaken the cluster's security.
+func (f flags) with(extra map[string]string) (arguments []string) {
+	for name, value := range extra {
 		if value = kube.Literal(value); name == admissionPlugins {
 			value = f[name] + "," + value
 		}

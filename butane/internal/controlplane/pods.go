@@ -41,8 +41,8 @@ func Pods(s Settings) []*corev1.Pod {
 	etcd := newPod(components.Etcd, s.EtcdImage.String(), catalog.EtcdProgram, etcdFlags(), s.Etcd, "100m")
 	mount(etcd, "data", paths.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
 
-	kubernetes := func(c components.Component, f flags, users spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
-		pod := newPod(c, s.HyperkubeImage.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, users, cpu)
+	kubernetes := func(c components.Component, f flags, extra spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
+		pod := newPod(c, s.HyperkubeImage.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, extra, cpu)
 		container := &pod.Spec.Containers[0]
 		container.StartupProbe = probe(port, healthPath, 10, 60)
 		container.LivenessProbe = probe(port, healthPath, 10, 8)
@@ -64,8 +64,8 @@ func Pods(s Settings) []*corev1.Pod {
 	return []*corev1.Pod{etcd, api, manager, scheduler}
 }
 
-func newPod(c components.Component, image, program string, f flags, users spec.Component, cpu string) *corev1.Pod {
-	command := append([]string{program}, f.with(users.Flags)...)
+func newPod(c components.Component, image, program string, f flags, extra spec.Component, cpu string) *corev1.Pod {
+	command := append([]string{program}, f.with(extra.Flags)...)
 	pod := &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
@@ -75,7 +75,7 @@ func newPod(c components.Component, image, program string, f flags, users spec.C
 		Spec: corev1.PodSpec{
 			HostNetwork: true, PriorityClassName: "system-node-critical",
 			SecurityContext: &corev1.PodSecurityContext{
-				RunAsUser:      new(int64(0)), // the owner of the credentials, whatever the image's own user
+				RunAsUser:      new(int64(0)), // root owns the credentials, whichever user the image names
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 			},
 			Containers: []corev1.Container{{
@@ -85,16 +85,16 @@ func newPod(c components.Component, image, program string, f flags, users spec.C
 		},
 	}
 	mount(pod, "credentials", c.Secrets(), corev1.HostPathDirectory, true)
-	if len(users.Files) > 0 {
+	if len(extra.Files) > 0 {
 		mount(pod, "files", c.Files(), corev1.HostPathDirectory, true)
 	}
-	for i, dir := range users.Mounts {
+	for i, dir := range extra.Mounts {
 		mount(pod, fmt.Sprintf("extra-%d", i), dir, corev1.HostPathDirectoryOrCreate, false)
 	}
 	return pod
 }
 
-// mount shows a host path to the container at the same path.
+// mount mounts a host path into the container at the same path.
 func mount(pod *corev1.Pod, name, hostPath string, kind corev1.HostPathType, readOnly bool) {
 	source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: &kind}}
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})

@@ -69,7 +69,7 @@ func (f File) refusedEntries() (problems fault.Problems) {
 	return problems
 }
 
-// accountName is what useradd takes, which would otherwise fail the boot.
+// accountName matches the names that useradd accepts. Any other would fail the boot.
 var accountName = regexp.MustCompile(`^[\w.][\w.-]{0,30}[\w.$-]?$`)
 
 func (f File) refuseAccountName(problems *fault.Problems, name string) {

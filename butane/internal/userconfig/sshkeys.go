@@ -11,8 +11,9 @@ import (
 	"imgbuild/internal/config/yamlfile"
 )
 
-// tidySSHKeys reads the files of keys itself, since Butane takes them only as clean UTF-8 below the file's own folder.
-func (f File) tidySSHKeys() (problems fault.Problems) {
+// inlineSSHKeys replaces the key files with their keys. Butane would read only plain UTF-8 files below the Butane
+// file's folder.
+func (f File) inlineSSHKeys() (problems fault.Problems) {
 	const inline, local = "ssh_authorized_keys", "ssh_authorized_keys_local"
 	items := func(node *yaml.Node, keys ...string) []*yaml.Node {
 		if list := yamlfile.Lookup(node, keys...); list != nil && list.Kind == yaml.SequenceNode {
@@ -45,7 +46,7 @@ func (f File) tidySSHKeys() (problems fault.Problems) {
 	return problems
 }
 
-// readSSHKeys quotes nothing in its errors, since the file may be the private key.
+// readSSHKeys reads a file of public keys. Its errors never quote the file, which may be the private key by mistake.
 func readSSHKeys(name string) (keys []string, err error) {
 	text, err := yamlfile.Read(name)
 	if err != nil {

@@ -27,8 +27,8 @@ type File struct {
 	root   *yaml.Node
 }
 
-// Translate is strict: a warning is a mistake. Local files are read from the file's own folder.
-// After mere warnings there is a config too, in which further mistakes can be looked for.
+// Translate turns Butane into Ignition, and counts warnings as mistakes. Local files are read from the file's own
+// folder. If there are only warnings it returns the config too, so that the caller can find further mistakes.
 func Translate(name string, source []byte) (types.Config, fault.Problems) {
 	// Uncompressed, because gzip's output changes with the Go release.
 	options := common.TranslateOptions{FilesDir: filepath.Dir(name), NoResourceAutoCompression: true}
@@ -39,11 +39,11 @@ func Translate(name string, source []byte) (types.Config, fault.Problems) {
 		if start := entry.Marker.StartP; start != nil {
 			at.Line, at.Column = int(start.Line), int(start.Column)
 		}
-		if !strings.HasPrefix(entry.Message, "Did you mean") { // describeEntry has said so
+		if !strings.HasPrefix(entry.Message, "Did you mean") { // describeEntry makes its own suggestion
 			problems.Addf(at, "%s", describeEntry(entry))
 		}
 	}
-	// Butane finds unknown keys in the order of a map.
+	// Butane reports unknown keys in random order.
 	slices.SortStableFunc(problems, func(a, b fault.Problem) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
 	if err != nil && problems == nil {
 		problems = yamlfile.Problems(name, err)
@@ -58,18 +58,19 @@ func Translate(name string, source []byte) (types.Config, fault.Problems) {
 	return config, problems
 }
 
-// TranslateTree is Translate for a file as a user wrote it. Butane gets it tidied, and its findings are led back.
+// TranslateTree is Translate for a parsed user's file. It normalises the YAML for Butane, and maps Butane's findings
+// back to the original lines.
 func TranslateTree(name string, root *yaml.Node) (types.Config, fault.Problems) {
 	var problems fault.Problems
 	file := File{Name: name, root: yamlfile.Flatten(name, root, &problems)}
 	yamlfile.DropEmpty(file.root)
-	problems = append(problems, file.tidySSHKeys()...)
+	problems = append(problems, file.inlineSSHKeys()...)
 	source, err := yaml.Marshal(file.root)
 	if err != nil {
 		return types.Config{}, append(problems, yamlfile.Problems(name, err)...)
 	}
 	config, found := Translate(name, source)
-	from := origins{}
+	from := sourceMap{}
 	if given, _ := yamlfile.ParseOne(name, source); given != nil {
 		from.add(name, given, file.root)
 	}
@@ -131,5 +132,5 @@ func (f File) at(node *yaml.Node) fault.Position {
 
 func (f File) atKey(keys ...string) fault.Position { return f.at(yamlfile.Lookup(f.root, keys...)) }
 
-// At is where the file first has the text, such as a path or a unit's name.
+// At returns the position of the first value equal to text, such as a path or a unit's name.
 func (f File) At(text string) fault.Position { return f.at(yamlfile.FindValue(f.root, text)) }

@@ -1,4 +1,4 @@
-// Package containers bakes container images so that containerd mounts them in place.
+// Package containers bakes container images into the root, as EROFS layers that containerd mounts in place.
 package containers
 
 import (
@@ -27,8 +27,8 @@ func LayerPath(diffID digest.Digest) string {
 	return path.Join(paths.LayerDir, diffID.Algorithm().String(), diffID.Encoded()[:2], diffID.Encoded()+".erofs")
 }
 
-// Bake returns the images' part of the root: each layer once, and the archive that names them.
-// It refuses an image that holds a secret which is not listed in allowed.
+// Bake returns the files that the images add to the root: each distinct layer, and an archive of their metadata. It
+// refuses an image that holds a secret which is not listed in allowed.
 func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image, allowed []secretscan.Allowed) (*fstree.Tree, error) {
 	converted := map[digest.Digest]*prepared{}
 	group, ctx := errgroup.WithContext(ctx)
@@ -51,7 +51,7 @@ func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []
 	}
 	var problems fault.Problems
 	for _, image := range images {
-		// Every layer counts: one that deletes a file leaves it in the image all the same.
+		// Check every layer: a file that a later layer deletes is still in the image.
 		for _, layer := range image.Layers {
 			problems = append(problems, secretscan.Refuse(allowed, image.Ref, converted[layer.DiffID].secrets)...)
 		}

@@ -29,13 +29,13 @@ import (
 // maxLayerSize bounds a layer once unpacked.
 const maxLayerSize = 64 << 30
 
-// prepared is a layer as the root holds it, and the secrets in it.
+// prepared is a layer converted to EROFS, and the secrets that were found in it.
 type prepared struct {
 	blob    cache.Blob
 	secrets []secretscan.Finding
 }
 
-// prepare unpacks the layer at most once, and not at all if the cache has both results.
+// prepare converts and scans a layer. It unpacks it at most once, and not at all if both results are cached.
 func prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer artifacts.Layer, title string) (result prepared, err error) {
 	scratch, err := store.TempDir()
 	if err != nil {
@@ -60,7 +60,7 @@ func prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer 
 	return result, err
 }
 
-// unpack checks the diff id, which containerd takes on trust from a cached layer.
+// unpack reads a layer into a tree. It verifies the diff ID, since containerd does not for a cached layer.
 func unpack(layer artifacts.Layer, scratch string) (tree *fstree.Tree, err error) {
 	plain := layer.Blob
 	if plain.Digest != layer.DiffID {
@@ -74,13 +74,13 @@ func unpack(layer artifacts.Layer, scratch string) (tree *fstree.Tree, err error
 	if tree, err = fstree.FromTar(plain); err != nil {
 		return nil, err
 	}
-	settleReplacements(tree)
+	resolveWhiteouts(tree)
 	return tree, nil
 }
 
-// settleReplacements handles a path that one layer both deletes and makes anew.
-// overlayfs has a single entry for the name, so a folder must become opaque instead.
-func settleReplacements(tree *fstree.Tree) {
+// resolveWhiteouts handles a path that one layer both deletes and creates. overlayfs has a single entry per name, so
+// the whiteout is dropped, and a folder is marked opaque instead.
+func resolveWhiteouts(tree *fstree.Tree) {
 	const whiteout, opaque = ".wh.", ".wh..wh..opq"
 	for _, name := range tree.Paths() {
 		deleted, isWhiteout := strings.CutPrefix(path.Base(name), whiteout)
@@ -95,7 +95,7 @@ func settleReplacements(tree *fstree.Tree) {
 	}
 }
 
-// decompress goes by the content, since media types are often wrong.
+// decompress detects the compression from the magic bytes, since media types are often wrong.
 func decompress(blob cache.Blob, to string, limit int64) (cache.Blob, error) {
 	file, err := os.Open(blob.Path)
 	if err != nil {

@@ -2,8 +2,8 @@ package disk
 
 import "os"
 
-// batchingFile joins writes that follow one another, since go-diskfs writes a file 512 bytes at a time.
-// Flush it. It may be read only with ReadAt.
+// batchingFile merges consecutive writes, since go-diskfs writes a file 512 bytes at a time. The caller must flush it,
+// and may read it only with ReadAt.
 type batchingFile struct {
 	*os.File
 	pending []byte

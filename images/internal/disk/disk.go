@@ -27,7 +27,7 @@ const (
 	ListingPath     = "/imgbuild/files.zst"
 )
 
-// ConfigName is that of the partition for a node config.
+// ConfigName is the GPT name of the partition that holds an embedded node config.
 const ConfigName = "imgbuild-config"
 
 const (
@@ -47,12 +47,14 @@ type Contents struct {
 	HashTree []byte
 }
 
-func derive(id, purpose string) string { return uuid.NewSHA1(uuid.Nil, []byte(id+purpose)).String() }
+func deriveUUID(id, purpose string) string {
+	return uuid.NewSHA1(uuid.Nil, []byte(id+purpose)).String()
+}
 
-// RootUUID is the root partition's on a disk with the ID.
-func RootUUID(id string) string { return derive(id, "imgbuild-root") }
+// RootUUID returns the UUID of the root partition on the disk with that ID.
+func RootUUID(id string) string { return deriveUUID(id, "imgbuild-root") }
 
-// Write fills an empty file. What is zero stays a hole.
+// Write writes the disk into an empty file, as a sparse file.
 func Write(out *os.File, c Contents) error {
 	if 2*len(c.KernelImage)+len(c.Manifest)+len(c.Listing) > espSize-4*mebibyte {
 		return fmt.Errorf("the kernel image takes %d MiB, and the ESP must hold two in %d MiB; embed smaller files in the config",
@@ -84,28 +86,28 @@ func Write(out *os.File, c Contents) error {
 
 	partition := func(index int, name string, kind gpt.Type, start, size int64) *gpt.Partition {
 		return &gpt.Partition{
-			Index: index, Name: name, Type: kind, GUID: derive(c.ID, name),
+			Index: index, Name: name, Type: kind, GUID: deriveUUID(c.ID, name),
 			Start: uint64(start / sector), End: uint64((start+size)/sector - 1), Size: uint64(size),
 		}
 	}
 	table := gpt.Table{
-		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: derive(c.ID, "disk"),
+		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: deriveUUID(c.ID, "disk"),
 		Partitions: []*gpt.Partition{
 			partition(disklayout.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, disklayout.ESPStart, espSize),
 			partition(disklayout.ConfigPartition, ConfigName, gpt.LinuxFilesystem, disklayout.ConfigStart, disklayout.ConfigPartitionSize),
 			partition(disklayout.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
 		},
 	}
-	// Without the file's Sync, which go-diskfs would wait for here, while nothing else goes on.
+	// The wrapper hides the file's Sync method, which go-diskfs would call and wait for. The caller syncs later.
 	return table.Write(struct{ backend.WritableFile }{out}, size)
 }
 
-// copyAndWriteBack sets the disk to work at once, so that the sync at the end finds little left.
+// copyAndWriteBack starts writeback as it copies, so that the final sync has little left to do.
 func copyAndWriteBack(out, from *os.File) (size int64, err error) {
-	const stretch = 16 * mebibyte
+	const chunk = 16 * mebibyte
 	for {
-		copied, err := io.CopyN(out, from, stretch)
-		_ = unix.SyncFileRange(int(out.Fd()), disklayout.RootStart+size, copied, unix.SYNC_FILE_RANGE_WRITE) // it is only a head start
+		copied, err := io.CopyN(out, from, chunk)
+		_ = unix.SyncFileRange(int(out.Fd()), disklayout.RootStart+size, copied, unix.SYNC_FILE_RANGE_WRITE) // only an optimisation
 		if size += copied; errors.Is(err, io.EOF) {
 			return size, nil
 		} else if err != nil {
@@ -114,7 +116,7 @@ func copyAndWriteBack(out, from *os.File) (size int64, err error) {
 	}
 }
 
-// WriteESP fills an empty file with a partition that holds a kernel image alone.
+// WriteESP writes into an empty file an EFI system partition that holds only the kernel image.
 func WriteESP(out *os.File, kernelImage []byte) error {
 	// Enough for the 65,525 clusters of FAT32. At some other sizes, go-diskfs makes the FAT two entries short.
 	const unit = 65 * mebibyte
@@ -131,7 +133,7 @@ type espFile struct {
 }
 
 func writeFAT(out *os.File, start, size int64, files ...espFile) error {
-	// go-diskfs takes its time stamps from nowhere else.
+	// This variable is the only way to set go-diskfs's timestamps.
 	if err := os.Setenv("SOURCE_DATE_EPOCH", strconv.FormatInt(fstree.Epoch.Unix(), 10)); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/diskfs/go-diskfs/partition/gpt"
 )
 
-// Partition is an entry of the table, in bytes.
+// Partition is an entry of the partition table. Start and Size are in bytes.
 type Partition struct {
 	Number int    `json:"number"`
 	Name   string `json:"name"`
@@ -23,19 +23,19 @@ type Partition struct {
 	Size   int64  `json:"size"`
 }
 
-// End is the size of a built disk with that root. The backup table is in its last mebibyte.
+// End returns the size of a freshly built disk with that root partition. The backup GPT is in its last mebibyte.
 func End(root Partition) int64 { return root.Start + root.Size + mebibyte }
 
-// panicAsDamage is deferred around go-diskfs, which indexes by whatever numbers it reads.
-func panicAsDamage(part string, err *error) {
+// recoverAsError turns a panic into an error. go-diskfs does not bounds-check what it reads from a damaged disk.
+func recoverAsError(part string, err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("%s is damaged: %v", part, cause)
 	}
 }
 
-// Partitions reads a disk's table.
+// Partitions reads a disk's partition table.
 func Partitions(disk *os.File) (partitions []Partition, err error) {
-	defer panicAsDamage("the partition table", &err)
+	defer recoverAsError("the partition table", &err)
 	table, err := gpt.Read(disk, sector, sector)
 	if err != nil {
 		return nil, err
@@ -46,9 +46,9 @@ func Partitions(disk *os.File) (partitions []Partition, err error) {
 	return partitions, nil
 }
 
-// ReadESP reads a file from the partition.
+// ReadESP reads a file from the EFI system partition.
 func ReadESP(disk *os.File, esp Partition, name string) (_ []byte, err error) {
-	defer panicAsDamage("the ESP", &err)
+	defer recoverAsError("the ESP", &err)
 	if err := checkFAT(io.NewSectionReader(disk, esp.Start, esp.Size)); err != nil {
 		return nil, fmt.Errorf("the ESP is damaged: %w", err)
 	}
@@ -67,7 +67,7 @@ func ReadESP(disk *os.File, esp Partition, name string) (_ []byte, err error) {
 	return data.Bytes(), err
 }
 
-// checkFAT refuses the two things for which go-diskfs would take memory without end: a huge table, and a chain that loops.
+// checkFAT refuses the two kinds of damage that make go-diskfs run out of memory: a huge FAT, and a cluster chain that loops.
 func checkFAT(esp io.ReaderAt) error {
 	boot := make([]byte, sector)
 	if _, err := esp.ReadAt(boot, 0); err != nil {

@@ -1,4 +1,4 @@
-// Package initramfs picks from the root what early boot needs.
+// Package initramfs builds the initramfs from the files of the root that early boot needs.
 package initramfs
 
 import (
@@ -18,7 +18,7 @@ var files embed.FS
 
 const units = "/usr/lib/systemd/system/"
 
-// wanted is taken from the root, with the libraries that it links.
+// wanted lists the paths to copy from the root. The shared libraries that they link are added.
 var wanted = []string{
 	"/bin", "/sbin", "/lib", "/lib64", paths.Agent,
 
@@ -52,7 +52,7 @@ var wanted = []string{
 
 const ignitionPath = "/usr/bin/ignition"
 
-// Assemble returns the part that does not depend on the config.
+// Assemble returns the initramfs without the embedded config, which ConfigArchive adds.
 func Assemble(root *fstree.Tree, set *artifacts.Set) (*fstree.Tree, error) {
 	source := root.Clone()
 	source.Put(ignitionPath, set.Ignition)
@@ -75,7 +75,7 @@ func Assemble(root *fstree.Tree, set *artifacts.Set) (*fstree.Tree, error) {
 	return tree, tree.AddFS(files, "files")
 }
 
-// Compress writes a tree as one archive. The kernel unpacks any number, one after another.
+// Compress writes a tree as a compressed cpio archive. The kernel unpacks any number of those, concatenated.
 func Compress(tree *fstree.Tree, out io.Writer) error {
 	return compress(tree, out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
 }
@@ -91,12 +91,12 @@ func compress(tree *fstree.Tree, out io.Writer, options ...zstd.EOption) error {
 	return compressor.Close()
 }
 
-// ConfigArchive follows the other, and holds the embedded config.
+// ConfigArchive returns a second cpio archive, with the embedded config, to append to the initramfs.
 func ConfigArchive(config []byte) ([]byte, error) {
 	tree := fstree.New()
 	tree.Put(paths.BaseConfig, fstree.File(0o600, fstree.Bytes(config)))
 	var out bytes.Buffer
-	// Setting up the usual window would take longer than all the rest.
+	// A small window, since allocating zstd's default one would take longer than the compression.
 	err := compress(tree, &out, zstd.WithWindowSize(1<<17), zstd.WithEncoderConcurrency(1))
 	return out.Bytes(), err
 }

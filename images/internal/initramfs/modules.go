@@ -10,9 +10,9 @@ import (
 	"imgbuild/internal/build/fstree"
 )
 
-// drivers reach the boot disk and a node config. All others are on the root.
+// drivers are the kernel modules needed to reach the boot disk and a node config. All others load later, from the root.
 var drivers = []string{
-	// File systems, with the checksum that they ask for only when mounted.
+	// File systems, and crc32c, which they load only at mount time.
 	"erofs", "loop", "dm_verity", "ext4", "overlay", "xfs", "vfat", "nls_cp437", "nls_ascii", "crc32c_generic", "crc32c_intel",
 	// systemd loads these at its start, and complains without them.
 	"ip_tables", "autofs4",

@@ -16,12 +16,12 @@ import (
 	"imgbuild/internal/build/fstree"
 )
 
-// BootFile is the EFI system partition, as a file among the others.
+// BootFile is the file on the ISO that holds the EFI system partition.
 const BootFile = "esp.img"
 
 const (
 	blockSize = 2048
-	// descriptorAt is that of the primary volume descriptor.
+	// descriptorAt is the offset of the primary volume descriptor.
 	descriptorAt = 16 * blockSize
 )
 
@@ -54,7 +54,7 @@ func Write(out *os.File, dir, label string) error {
 	return pinDates(out, len(entries))
 }
 
-// pinDates overwrites what the library takes from the clock and the time zone.
+// pinDates overwrites the dates that the library takes from the clock and the time zone, so that the ISO is reproducible.
 func pinDates(out *os.File, files int) error {
 	const rootRecordAt, datesAt, dates = 156, 813, 4
 	descriptor := make([]byte, blockSize)
@@ -81,14 +81,14 @@ func pinRecord(record []byte) {
 	copy(record[dateAt:], []byte{byte(fstree.Epoch.Year() - 1900), byte(fstree.Epoch.Month()), byte(fstree.Epoch.Day()), 0, 0, 0, 0})
 }
 
-// Is is true of a disc's image.
+// Is reports whether the file is an ISO 9660 image.
 func Is(disc *os.File) bool {
 	magic := make([]byte, 6)
 	_, err := disc.ReadAt(magic, descriptorAt)
 	return err == nil && string(magic) == "\x01CD001"
 }
 
-// Find returns where a file of the size starts.
+// Find returns the offset of the named file, which must have the given size.
 func Find(disc *os.File, name string, size int64) (int64, error) {
 	files, err := iso9660.Read(file.New(disc, true), 0, 0, blockSize)
 	if err != nil {

@@ -25,7 +25,7 @@ const (
 	Config    Area = "config"
 )
 
-// A listing is lines of JSON in zstd frames, and so can be joined to another.
+// line is one entry. A listing is JSON lines in zstd frames, so listings can be concatenated.
 type line struct {
 	Area        Area   `json:"area"`
 	Name        string `json:"name"`
@@ -45,7 +45,7 @@ func pack(lines []line) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-// OfTree lists every path.
+// OfTree returns a listing of every path in the tree.
 func OfTree(area Area, tree *fstree.Tree) ([]byte, error) {
 	var lines []line
 	if err := tree.Describe(func(name, description string) { lines = append(lines, line{area, name, description}) }); err != nil {

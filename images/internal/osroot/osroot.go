@@ -15,7 +15,7 @@ import (
 //go:embed files
 var files embed.FS
 
-// removed is the package manager, what only it uses, and what is never read on a node.
+// removed lists what a node never uses: the package manager, its files, and documentation.
 var removed = []string{
 	"/usr/bin/apt*", "/usr/lib/apt", fstree.LibraryDir + "/libapt-*", "/etc/apt", "/var/lib/apt", "/usr/lib/systemd/system/apt-*",
 	"/usr/bin/dpkg*", "/usr/sbin/dpkg*", "/usr/lib*/dpkg", "/usr/share/dpkg", "/etc/dpkg", "/var/lib/dpkg", "/usr/lib/systemd/system/dpkg-*",
@@ -23,13 +23,13 @@ var removed = []string{
 	"/etc/systemd/system/*.wants/apt-*", "/etc/systemd/system/*.wants/dpkg-*", "/etc/cron.*/*",
 	"/usr/share/man", "/usr/share/info", "/usr/share/locale", "/usr/share/lintian", "/usr/share/bug", "/usr/share/zsh",
 	fstree.LibraryDir + "/gconv", "/usr/lib/udev/hwdb.d", "/usr/lib/systemd/boot", "/usr/sbin/xfs_scrub*", "/usr/lib/systemd/system/xfs_scrub*",
-	// These would make folders of the links that lead into /var.
+	// These would replace the symbolic links into /var with folders.
 	"/usr/lib/tmpfiles.d/home.conf", "/usr/lib/tmpfiles.d/provision.conf",
-	// One iptables back end.
+	// Keep only the nftables back end of iptables.
 	"/usr/sbin/*tables-legacy*",
 }
 
-// identity is what installing left that belongs to one machine, or to the build host.
+// identity lists the files from package installation that belong to one machine, or to the build host.
 var identity = []string{
 	"/etc/ssh/ssh_host_*", "/etc/machine-id", "/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed",
 	"/etc/hostname", "/etc/resolv.conf", "/etc/.resolv.conf*", "/etc/*-", "/run/*", "/tmp/*",
@@ -41,11 +41,11 @@ var masked = []string{
 	"systemd-firstboot.service", "sshd-keygen.service", "e2scrub_reap.service", "e2scrub_all.timer",
 }
 
-// generators are those of systemd's that have work here. Each other one would
-// slow every boot, and some would mount the boot disk's partitions a second time.
+// generators are the systemd generators to keep. The others would slow every boot, and some would mount the boot
+// disk's partitions a second time.
 var generators = []string{"systemd-fstab-generator", "systemd-getty-generator", "systemd-cryptsetup-generator", "systemd-debug-generator"}
 
-// Assemble returns the root, less its container images.
+// Assemble returns the root without the container images.
 func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
 	root := set.Base.Clone()
 	root.Merge(set.Kernel.Files)

@@ -17,21 +17,21 @@ import (
 	"imgbuild/internal/config/catalog"
 )
 
-const whole common.ElementID = "Image"
+const imageElement common.ElementID = "Image"
 
 type document struct{ spdx.Document }
 
-// Write describes the image with that name and id.
+// Write returns the SBOM of the image with that name and id.
 func Write(name, id string, date time.Time, set *artifacts.Set) ([]byte, error) {
 	d := document{spdx.Document{
 		SPDXVersion: spdx.Version, DataLicense: spdx.DataLicense, SPDXIdentifier: "DOCUMENT", DocumentName: name,
 		DocumentNamespace: uuid.NewSHA1(uuid.Nil, []byte(name+id)).URN(),
 		CreationInfo:      &spdx.CreationInfo{Creators: []common.Creator{{CreatorType: "Tool", Creator: "imgbuild"}}, Created: date.Format(time.RFC3339)},
 		Packages: []*spdx.Package{{
-			PackageName: name, PackageVersion: id, PackageSPDXIdentifier: whole, PackageDownloadLocation: "NOASSERTION", PrimaryPackagePurpose: "OPERATING-SYSTEM",
+			PackageName: name, PackageVersion: id, PackageSPDXIdentifier: imageElement, PackageDownloadLocation: "NOASSERTION", PrimaryPackagePurpose: "OPERATING-SYSTEM",
 		}},
 	}}
-	d.relate("DOCUMENT", common.TypeRelationshipDescribe, whole)
+	d.relate("DOCUMENT", common.TypeRelationshipDescribe, imageElement)
 	for _, component := range set.Components {
 		d.add("APPLICATION", component.Name, "", packageurl.PackageURL{Type: packageurl.TypeGeneric, Name: component.Name, Version: component.Version})
 	}
@@ -69,7 +69,7 @@ func (d *document) add(purpose, name, hash string, url packageurl.PackageURL) {
 		part.PackageComment = "go.sum " + hash
 	}
 	d.Packages = append(d.Packages, part)
-	d.relate(whole, common.TypeRelationshipContains, part.PackageSPDXIdentifier)
+	d.relate(imageElement, common.TypeRelationshipContains, part.PackageSPDXIdentifier)
 }
 
 func (d *document) relate(a common.ElementID, how string, b common.ElementID) {

@@ -1,4 +1,4 @@
-// Package vhd knows the footer that makes a raw disk a fixed VHD.
+// Package vhd writes and detects the footer that turns a raw disk into a fixed VHD.
 package vhd
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// FooterSize is what a VHD is longer than its disk.
+// FooterSize is the length of the footer in bytes.
 const FooterSize = 512
 
 const cookie = "conectix"
@@ -31,12 +31,12 @@ type footer struct {
 	_                         [428]byte
 }
 
-// Footer is the same for the same size and id. Its time is zero.
+// Footer returns the footer for a disk. It holds no timestamp, so it depends only on size and id.
 func Footer(size int64, id string) []byte {
 	const reservedFeature, version1, fixed = 2, 0x00010000, 2
 	f := footer{
 		Cookie: [8]byte([]byte(cookie)), Features: reservedFeature, Version: version1, DataOffset: math.MaxUint64,
-		// QEMU goes by the size, and not by the geometry that rounds it down, only for creators that it knows to mean it.
+		// QEMU uses the exact size only for some creators, such as this one. For others it rounds down to the geometry.
 		Creator: [4]byte([]byte("win ")), CreatorVersion: version1, CreatorHost: [4]byte([]byte("Wi2k")),
 		OriginalSize: uint64(size), CurrentSize: uint64(size), Type: fixed, UUID: uuid.NewSHA1(uuid.Nil, []byte(id+"vhd")),
 	}
@@ -53,7 +53,7 @@ func (f footer) encode() []byte {
 	return data
 }
 
-// geometry is the one that the format's specification prescribes for a number of sectors.
+// geometry computes cylinders, heads and sectors per track as the VHD specification prescribes.
 func geometry(sectors int64) (cylinders uint16, heads, perTrack uint8) {
 	const mostCylinders, mostHeads = 65535, 16
 	sectors = min(sectors, mostCylinders*mostHeads*255)
@@ -71,7 +71,7 @@ func geometry(sectors int64) (cylinders uint16, heads, perTrack uint8) {
 	return fit(63, mostHeads)
 }
 
-// Is is true of a file of that size which ends in a footer.
+// Is reports whether a file of that size ends in a VHD footer.
 func Is(file io.ReaderAt, size int64) bool {
 	end := make([]byte, FooterSize)
 	_, err := file.ReadAt(end, size-FooterSize)

@@ -21,7 +21,7 @@ import (
 
 const rootDevice = "/dev/xvda"
 
-// description carries the digest, since unlike a tag it is set with the name and cannot be lost in between.
+// description includes the digest. Unlike a tag, it is set in the call that creates the AMI, so no AMI is ever without it.
 func (p *publisher) description() *string {
 	return new(fmt.Sprintf("%s with Kubernetes %s, %s", p.source.Manifest.Name, p.source.Manifest.Kubernetes, p.source.Digest))
 }
@@ -39,7 +39,7 @@ func rootSnapshot(image *types.Image) *types.EbsBlockDevice {
 	return &types.EbsBlockDevice{}
 }
 
-// byName is nil if the account has no such AMI in the region.
+// byName returns the account's AMI of that name in the region, or nil.
 func (p *publisher) byName(ctx context.Context, region string) (*types.Image, error) {
 	found, err := p.ec2(region).DescribeImages(ctx, &ec2.DescribeImagesInput{
 		Owners: []string{"self"}, Filters: []types.Filter{{Name: new("name"), Values: []string{p.Name}}}, IncludeDisabled: new(true),
@@ -87,12 +87,12 @@ func (p *publisher) register(ctx context.Context, snapshot string, madeSnapshot 
 		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: new(rootDevice), Ebs: &types.EbsBlockDevice{
 			SnapshotId: &snapshot, DeleteOnTermination: new(true), VolumeType: types.VolumeTypeGp3, VolumeSize: &p.diskGiB,
 		}}},
-	}, p.patiently)
+	}, p.retryNotFound)
 	switch {
 	case err == nil:
 		id = *registered.ImageId
 	case hasCode(err, "InvalidAMIName.Duplicate"):
-		// The call has no token, so this follows a lost reply as well as another publisher's win.
+		// RegisterImage is not idempotent, so the name was taken either by our own retried request or by another publisher.
 		image, err := p.awaitName(ctx)
 		if err != nil {
 			return "", err
@@ -127,7 +127,7 @@ func (p *publisher) uefiData() *string {
 func (p *publisher) awaitName(ctx context.Context) (image *types.Image, err error) {
 	attempts := 0
 	err = p.Poll(ctx, func() (bool, error) {
-		if attempts++; attempts > mostAttempts {
+		if attempts++; attempts > maxAttempts {
 			return false, fmt.Errorf("the name %q is taken in %s, and no AMI shows under it", p.Name, p.Region)
 		}
 		image, err = p.byName(ctx, p.Region)
@@ -147,7 +147,7 @@ func (p *publisher) copyTo(ctx context.Context, region, source string) (id strin
 	if p.Encrypted {
 		input.Encrypted = new(true)
 	}
-	copied, err := p.ec2(region).CopyImage(context.WithoutCancel(ctx), input, p.patiently)
+	copied, err := p.ec2(region).CopyImage(context.WithoutCancel(ctx), input, p.retryNotFound)
 	if err != nil {
 		p.dropIfRefused(made, err)
 		return "", fmt.Errorf("copy the AMI to %s: %w", region, err)
@@ -158,7 +158,7 @@ func (p *publisher) copyTo(ctx context.Context, region, source string) (id strin
 }
 
 func (p *publisher) byID(ctx context.Context, region, id string) (*types.Image, error) {
-	found, err := p.ec2(region).DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}}, p.patiently)
+	found, err := p.ec2(region).DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}}, p.retryNotFound)
 	if err == nil && len(found.Images) == 0 {
 		err = errors.New("it has been deregistered")
 	}
@@ -168,7 +168,7 @@ func (p *publisher) byID(ctx context.Context, region, id string) (*types.Image, 
 	return &found.Images[0], nil
 }
 
-// finish waits for an AMI, and then tags and shares it. Both only add, so they can be done again.
+// finish waits until an AMI is available, and then tags and shares it. Both are safe to repeat.
 func (p *publisher) finish(ctx context.Context, region, id string) error {
 	return p.Log.Step(fmt.Sprintf("finish %s in %s", id, region), func() error {
 		var image *types.Image
@@ -183,14 +183,14 @@ func (p *publisher) finish(ctx context.Context, region, id string) error {
 			return fmt.Errorf("it is %s: %s", image.State, aws.ToString(cmp.Or(image.StateReason, &types.StateReason{}).Message))
 		}
 		tagged := slices.DeleteFunc([]string{id, aws.ToString(rootSnapshot(image).SnapshotId)}, func(id string) bool { return id == "" })
-		if _, err := p.ec2(region).CreateTags(ctx, &ec2.CreateTagsInput{Resources: tagged, Tags: p.tags()}, p.patiently); err != nil || len(p.ShareWith) == 0 {
+		if _, err := p.ec2(region).CreateTags(ctx, &ec2.CreateTagsInput{Resources: tagged, Tags: p.tags()}, p.retryNotFound); err != nil || len(p.ShareWith) == 0 {
 			return err
 		}
 		permissions := &types.LaunchPermissionModifications{}
 		for _, account := range p.ShareWith {
 			permissions.Add = append(permissions.Add, types.LaunchPermission{UserId: &account})
 		}
-		_, err = p.ec2(region).ModifyImageAttribute(ctx, &ec2.ModifyImageAttributeInput{ImageId: &id, LaunchPermission: permissions}, p.patiently)
+		_, err = p.ec2(region).ModifyImageAttribute(ctx, &ec2.ModifyImageAttributeInput{ImageId: &id, LaunchPermission: permissions}, p.retryNotFound)
 		if err != nil && aws.ToBool(rootSnapshot(image).Encrypted) && p.keyIn(region) == nil {
 			return fmt.Errorf("%w; the account encrypts by default, so name a key of your own with --kms-key", err)
 		}

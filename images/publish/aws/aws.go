@@ -36,7 +36,7 @@ type publisher struct {
 // Publish makes whichever of the AMIs do not exist yet. On failure it removes all that it made.
 func Publish(ctx context.Context, source *publish.Source, settings spec.AWSImage, options publish.Options) (Result, error) {
 	p := &publisher{Options: options, AWSImage: settings, source: source}
-	if err := p.settle(ctx); err != nil {
+	if err := p.prepare(ctx); err != nil {
 		return Result{}, err
 	}
 	result := Result{Name: p.Name, Digest: source.Digest, AMIs: map[string]string{}}
@@ -60,8 +60,8 @@ func Publish(ctx context.Context, source *publish.Source, settings spec.AWSImage
 	return result, nil
 }
 
-// settle fills in the defaults, and refuses what AWS would refuse only after the upload.
-func (p *publisher) settle(ctx context.Context) (err error) {
+// prepare fills in the defaults, and refuses what AWS would refuse only after the upload.
+func (p *publisher) prepare(ctx context.Context) (err error) {
 	if p.diskGiB, err = p.source.DiskGiB(p.DiskGiB); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (p *publisher) settle(ctx context.Context) (err error) {
 	return problems.Err()
 }
 
-// regions starts with the one that gets the upload.
+// regions lists every target region, the one that gets the upload first.
 func (p *publisher) regions() []string {
 	regions := []string{p.Region}
 	for _, region := range p.CopyTo {

@@ -21,8 +21,8 @@ import (
 	"imgbuild/images/publish"
 )
 
-// mostAttempts spans about three minutes, which outlasts the time for which a new resource may seem missing.
-const mostAttempts = 15
+// maxAttempts gives about three minutes of retries, longer than eventual consistency hides a new resource.
+const maxAttempts = 15
 
 func (p *publisher) loadConfig(ctx context.Context) (aws.Config, error) {
 	client := awshttp.NewBuildableClient().WithTimeout(publish.RequestTimeout).WithTransportOptions(publish.KeepConnections)
@@ -31,8 +31,8 @@ func (p *publisher) loadConfig(ctx context.Context) (aws.Config, error) {
 
 func (p *publisher) retryer() aws.Retryer {
 	return retry.NewStandard(func(o *retry.StandardOptions) {
-		// The default budget is shared by all requests, and a throttled upload would use it up at once.
-		o.MaxAttempts, o.RateLimiter = mostAttempts, ratelimit.None
+		// No retry quota: the default one is shared by all requests, and a throttled upload would use it up at once.
+		o.MaxAttempts, o.RateLimiter = maxAttempts, ratelimit.None
 		o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
 			longest := min(p.Pause<<attempt/4, 30*p.Pause)
 			return longest/2 + rand.N(longest/2+1), nil
@@ -46,23 +46,23 @@ func (p *publisher) retryer() aws.Retryer {
 	})
 }
 
-// patientRetryer is for requests that name something just made, which not every server knows of yet.
-func (p *publisher) patientRetryer() aws.Retryer {
+// notFoundRetryer also retries "not found", for requests about a new resource: AWS is only eventually consistent.
+func (p *publisher) notFoundRetryer() aws.Retryer {
 	return retry.AddWithErrorCodes(p.retryer(), "ResourceNotFoundException", "InvalidAMIID.NotFound", "InvalidSnapshot.NotFound")
 }
 
-func (p *publisher) patiently(o *ec2.Options) { o.Retryer = p.patientRetryer() }
+func (p *publisher) retryNotFound(o *ec2.Options) { o.Retryer = p.notFoundRetryer() }
 
 func (p *publisher) ec2(region string) *ec2.Client {
 	return ec2.NewFromConfig(p.config, func(o *ec2.Options) { o.Region = region })
 }
 
 func hasCode(err error, codes ...string) bool {
-	refusal, is := errors.AsType[smithy.APIError](err)
-	return is && slices.Contains(codes, refusal.ErrorCode())
+	apiErr, is := errors.AsType[smithy.APIError](err)
+	return is && slices.Contains(codes, apiErr.ErrorCode())
 }
 
-// tags are the user's, a Name for the console, and the digest.
+// tags returns the user's tags, a Name tag for the console, and the digest tag.
 func (p *publisher) tags() (tags []types.Tag) {
 	all := map[string]string{"Name": p.Name, publish.DigestTag: p.source.Digest.String()}
 	maps.Copy(all, p.Tags)

@@ -22,10 +22,10 @@ func (p *publisher) dropIfRefused(resource *publish.Resource, err error) {
 	}
 }
 
-// deleteSnapshot takes a snapshot for gone only once it has seemed missing for longer than a new one can.
+// deleteSnapshot retries "not found" before it believes it, since a new snapshot may not be visible yet.
 func (p *publisher) deleteSnapshot(ctx context.Context, region, id string) error {
 	_, err := p.ec2(region).DeleteSnapshot(ctx, &ec2.DeleteSnapshotInput{SnapshotId: &id}, func(o *ec2.Options) {
-		o.Retryer = retry.AddWithErrorCodes(p.patientRetryer(), "InvalidSnapshot.InUse") // by an AMI that was just deregistered
+		o.Retryer = retry.AddWithErrorCodes(p.notFoundRetryer(), "InvalidSnapshot.InUse") // still in use by an AMI that was just deregistered
 	})
 	if hasCode(err, "InvalidSnapshot.NotFound") {
 		return nil
@@ -46,23 +46,23 @@ func (p *publisher) deleteSnapshotsDescribed(ctx context.Context, description st
 	return err
 }
 
-// deregister goes by the name if no id came back, and then only removes an AMI that is this run's.
-func (p *publisher) deregister(ctx context.Context, region, id string, isThisRuns func(*types.Image) bool) error {
+// deregister removes an AMI. Without an id it looks the AMI up by name, and removes it only if this run made it.
+func (p *publisher) deregister(ctx context.Context, region, id string, madeByThisRun func(*types.Image) bool) error {
 	if id == "" {
 		image, err := p.byName(ctx, region)
-		if image == nil || !isThisRuns(image) {
+		if image == nil || !madeByThisRun(image) {
 			return err
 		}
 		id = *image.ImageId
 	}
-	_, err := p.ec2(region).DeregisterImage(ctx, &ec2.DeregisterImageInput{ImageId: &id}, p.patiently)
+	_, err := p.ec2(region).DeregisterImage(ctx, &ec2.DeregisterImageInput{ImageId: &id}, p.retryNotFound)
 	if hasCode(err, "InvalidAMIID.NotFound", "InvalidAMIID.Unavailable") {
 		return nil
 	}
 	return err
 }
 
-// removeCopy waits until the copy names its snapshot, which would otherwise be left with nothing to point to it.
+// removeCopy removes a copied AMI and its snapshot. It first waits for the snapshot's id, or the snapshot would be orphaned.
 func (p *publisher) removeCopy(ctx context.Context, region, id string) error {
 	if id == "" {
 		image, err := p.byName(ctx, region)

@@ -24,7 +24,7 @@ const idleMinutes = 20
 func encode(sum [sha256.Size]byte) *string { return new(base64.StdEncoding.EncodeToString(sum[:])) }
 
 func (p *publisher) uploadSnapshot(ctx context.Context) (id string, made *publish.Resource, err error) {
-	client := ebs.NewFromConfig(p.config, func(o *ebs.Options) { o.Retryer = p.patientRetryer() })
+	client := ebs.NewFromConfig(p.config, func(o *ebs.Options) { o.Retryer = p.notFoundRetryer() })
 	if id, made, err = p.startSnapshot(ctx); err != nil {
 		return "", nil, fmt.Errorf("start a snapshot: %w", err)
 	}
@@ -41,17 +41,17 @@ func (p *publisher) uploadSnapshot(ctx context.Context) (id string, made *publis
 	if err != nil {
 		return "", nil, err
 	}
-	// The whole checksum is over the raw digests, not over their base64.
-	_, refusal := client.CompleteSnapshot(ctx, &ebs.CompleteSnapshotInput{
+	// The aggregate checksum is over the blocks' raw digests, not over their base64.
+	_, apiErr := client.CompleteSnapshot(ctx, &ebs.CompleteSnapshotInput{
 		SnapshotId: &id, ChangedBlocksCount: new(int32(len(sums) / sha256.Size)), Checksum: encode(sha256.Sum256(sums)),
 		ChecksumAlgorithm: ebstypes.ChecksumAlgorithmChecksumAlgorithmSha256, ChecksumAggregationMethod: ebstypes.ChecksumAggregationMethodChecksumAggregationLinear,
 	})
-	// After a lost reply, the retry is refused although the snapshot completes. Its state tells.
-	if refusal != nil && !hasCode(refusal, "ValidationException", "ConflictException") {
-		return "", nil, refusal
+	// If a reply was lost, the retry is refused although the snapshot completes. So let the snapshot's state decide.
+	if apiErr != nil && !hasCode(apiErr, "ValidationException", "ConflictException") {
+		return "", nil, apiErr
 	}
 	if err := p.Log.Step("complete "+id, func() error { return p.awaitSnapshot(ctx, id) }); err != nil {
-		return "", nil, errors.Join(err, refusal)
+		return "", nil, errors.Join(err, apiErr)
 	}
 	return id, made, nil
 }
@@ -75,7 +75,7 @@ func (p *publisher) startSnapshot(ctx context.Context) (id string, made *publish
 		}
 		return p.deleteSnapshotsDescribed(ctx, *input.Description)
 	})
-	// Not cut short by Ctrl-C: only the reply says for sure what there is to remove.
+	// Ctrl-C does not cancel this request: the rollback needs the id in its reply.
 	started, err := ebs.NewFromConfig(p.config).StartSnapshot(context.WithoutCancel(ctx), input)
 	if err != nil {
 		p.dropIfRefused(made, err)
@@ -88,7 +88,7 @@ func (p *publisher) startSnapshot(ctx context.Context) (id string, made *publish
 
 func (p *publisher) awaitSnapshot(ctx context.Context, id string) error {
 	return p.Poll(ctx, func() (bool, error) {
-		found, err := p.ec2(p.Region).DescribeSnapshots(ctx, &ec2.DescribeSnapshotsInput{SnapshotIds: []string{id}}, p.patiently)
+		found, err := p.ec2(p.Region).DescribeSnapshots(ctx, &ec2.DescribeSnapshotsInput{SnapshotIds: []string{id}}, p.retryNotFound)
 		if err != nil || len(found.Snapshots) == 0 {
 			return false, err
 		}

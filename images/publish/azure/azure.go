@@ -36,10 +36,11 @@ type publisher struct {
 	made    publish.Ledger
 }
 
-// Publish makes the version unless it exists. On failure it removes all that is billable; a gallery and a definition are not.
+// Publish creates the image version unless it exists. On failure it removes the billable resources that it made. A
+// gallery and a definition are free, and stay.
 func Publish(ctx context.Context, source *publish.Source, settings spec.AzureImage, options publish.Options) (Result, error) {
 	p := &publisher{Options: options, AzureImage: settings, source: source}
-	if err := p.settle(); err != nil {
+	if err := p.prepare(); err != nil {
 		return Result{}, err
 	}
 	definition := fmt.Sprintf("%s/galleries/%s/images/%s", p.provider(), p.Gallery, p.Definition)
@@ -54,7 +55,7 @@ func (p *publisher) provider() string {
 	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute", p.Subscription, p.ResourceGroup)
 }
 
-func (p *publisher) settle() (err error) {
+func (p *publisher) prepare() (err error) {
 	var problems fault.Problems
 	p.Subscription, p.Definition = cmp.Or(p.Subscription, os.Getenv("AZURE_SUBSCRIPTION_ID")), cmp.Or(p.Definition, p.source.Manifest.Name)
 	for _, required := range [][3]string{
@@ -95,9 +96,9 @@ func (p *publisher) publish(ctx context.Context) error {
 			return err
 		}
 	}
-	const mostReplicas = 100
-	if total := len(p.regions()) * max(1, p.Replicas); total > mostReplicas {
-		return fault.Inputf("%d replicas in all are more than the %d that a version can have", total, mostReplicas)
+	const maxReplicas = 100
+	if total := len(p.regions()) * max(1, p.Replicas); total > maxReplicas {
+		return fault.Inputf("%d replicas in all are more than the %d that a version can have", total, maxReplicas)
 	}
 	for _, step := range []struct {
 		needed bool
@@ -126,7 +127,7 @@ func (p *publisher) publish(ctx context.Context) error {
 // region is the short form of a name that Azure also spells as "West Europe".
 func region(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "")) }
 
-// regions starts with the gallery's own, which a version must have.
+// regions lists every target region. The gallery's own is first, since Azure requires a replica there.
 func (p *publisher) regions() []string {
 	regions := []string{p.Location}
 	for _, name := range p.ReplicateTo {

@@ -47,28 +47,29 @@ func (p *publisher) connect() error {
 // await waits for a long operation, given what its Begin call returned.
 func await[T any](ctx context.Context, poller *runtime.Poller[T], err error) (result T, _ error) {
 	if err == nil {
-		// Azure's own Retry-After comes first.
+		// Frequency applies only where Azure sends no Retry-After.
 		result, err = poller.PollUntilDone(ctx, &runtime.PollUntilDoneOptions{Frequency: 5 * time.Second})
 	}
-	return result, brief(err)
+	return result, redact(err)
 }
 
-// refusal is an error reply, in one line and without its URL, which may hold a signature.
-type refusal struct {
+// apiError is an error reply from Azure, in one line and without the URL, which may hold a SAS signature.
+type apiError struct {
 	status        int
 	code, message string
 }
 
-func (r *refusal) Error() string { return fmt.Sprintf("Azure says %s: %s", r.code, r.message) }
+func (r *apiError) Error() string { return fmt.Sprintf("Azure says %s: %s", r.code, r.message) }
 
-func brief(err error) error {
+// redact shortens an SDK error to one line, without the URL's query.
+func redact(err error) error {
 	if reply, is := errors.AsType[*azcore.ResponseError](err); is {
 		var body struct{ Error struct{ Message string } }
 		payload, _ := runtime.Payload(reply.RawResponse) // the status stands in for a body that is missing
 		if json.Unmarshal(payload, &body) != nil || body.Error.Message == "" {
 			body.Error.Message = reply.RawResponse.Status
 		}
-		return &refusal{reply.StatusCode, reply.ErrorCode, body.Error.Message}
+		return &apiError{reply.StatusCode, reply.ErrorCode, body.Error.Message}
 	}
 	if failure, is := errors.AsType[*url.Error](err); is {
 		address, _, _ := strings.Cut(failure.URL, "?")
@@ -78,13 +79,13 @@ func brief(err error) error {
 }
 
 func hasStatus(err error, status int) bool {
-	reply, is := errors.AsType[*refusal](brief(err))
+	reply, is := errors.AsType[*apiError](redact(err))
 	return is && reply.status == status
 }
 
-// isAbsent is false where it is the resource group or the subscription that is missing.
-func isAbsent(err error) bool {
-	reply, is := errors.AsType[*refusal](brief(err))
+// isNotFound reports whether the resource does not exist. A missing resource group or subscription does not count.
+func isNotFound(err error) bool {
+	reply, is := errors.AsType[*apiError](redact(err))
 	return is && reply.status == http.StatusNotFound && reply.code != "ResourceGroupNotFound" && reply.code != "SubscriptionNotFound"
 }
 

@@ -33,38 +33,38 @@ func (p *publisher) uploadDisk(ctx context.Context) error {
 	}
 	disks, size := p.compute.NewDisksClient(), p.source.Disk.Size()
 	p.made.Add(p.diskID(), p.removeDisk)
-	// Not cut short by Ctrl-C, or the disk might appear after its removal had found nothing.
-	lasting := context.WithoutCancel(ctx)
-	creating, err := disks.BeginCreateOrUpdate(lasting, p.ResourceGroup, p.diskName(), armcompute.Disk{
+	// Ctrl-C does not cancel these requests. Otherwise the disk might appear after the rollback had looked for it.
+	uncancellable := context.WithoutCancel(ctx)
+	creating, err := disks.BeginCreateOrUpdate(uncancellable, p.ResourceGroup, p.diskName(), armcompute.Disk{
 		Location: &p.Location, Tags: p.tags(), SKU: &armcompute.DiskSKU{Name: new(armcompute.DiskStorageAccountTypesStandardSSDLRS)},
 		Properties: &armcompute.DiskProperties{
 			OSType: new(armcompute.OperatingSystemTypesLinux), HyperVGeneration: new(armcompute.HyperVGenerationV2),
 			CreationData: &armcompute.CreationData{CreateOption: new(armcompute.DiskCreateOptionUpload), UploadSizeBytes: new(size + int64(len(p.footer())))},
 		},
 	}, nil)
-	if _, err := await(lasting, creating, err); err != nil {
+	if _, err := await(uncancellable, creating, err); err != nil {
 		return err
 	}
 	const oneDay = 86400
-	granting, err := disks.BeginGrantAccess(lasting, p.ResourceGroup, p.diskName(),
+	granting, err := disks.BeginGrantAccess(uncancellable, p.ResourceGroup, p.diskName(),
 		armcompute.GrantAccessData{Access: new(armcompute.AccessLevelWrite), DurationInSeconds: new(int32(oneDay))}, nil)
-	granted, err := await(lasting, granting, err)
+	granted, err := await(uncancellable, granting, err)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(p.uploadPages(ctx, text(granted.AccessSAS)), ctx.Err()); err != nil {
 		return err
 	}
-	if err := p.revokeAccess(lasting); err != nil {
+	if err := p.revokeAccess(uncancellable); err != nil {
 		return err
 	}
-	// A VM's disk is as large as this one unless its creator says otherwise, and the image alone leaves a node no room.
-	growing, err := disks.BeginUpdate(lasting, p.ResourceGroup, p.diskName(), armcompute.DiskUpdate{Properties: &armcompute.DiskUpdateProperties{DiskSizeGB: &p.diskGiB}}, nil)
-	_, err = await(lasting, growing, err)
+	// Grow the disk: its size is the default for a VM's boot disk, and the image alone leaves a node no room.
+	growing, err := disks.BeginUpdate(uncancellable, p.ResourceGroup, p.diskName(), armcompute.DiskUpdate{Properties: &armcompute.DiskUpdateProperties{DiskSizeGB: &p.diskGiB}}, nil)
+	_, err = await(uncancellable, growing, err)
 	return err
 }
 
-// uploadPages writes into the blob that the disk already has.
+// uploadPages writes the VHD into the managed disk's page blob.
 func (p *publisher) uploadPages(ctx context.Context, signedURL string) error {
 	pages, err := pageblob.NewClientWithNoCredential(signedURL, &pageblob.ClientOptions{ClientOptions: p.client})
 	if err != nil {
@@ -74,7 +74,7 @@ func (p *publisher) uploadPages(ctx context.Context, signedURL string) error {
 		sum := md5.Sum(data)
 		_, err := pages.UploadPages(ctx, streaming.NopCloser(bytes.NewReader(data)), blob.HTTPRange{Offset: offset, Count: int64(len(data))},
 			&pageblob.UploadPagesOptions{TransactionalValidation: blob.TransferValidationTypeMD5(sum[:])})
-		return brief(err)
+		return redact(err)
 	}
 	err = p.source.Upload(ctx, p.Options, func(ctx context.Context, index int, block []byte) error {
 		return put(ctx, int64(index)*publish.BlockSize, block)
@@ -94,13 +94,14 @@ func (p *publisher) revokeAccess(ctx context.Context) error {
 func (p *publisher) removeDisk(ctx context.Context) error {
 	disks := p.compute.NewDisksClient()
 	disk, err := disks.Get(ctx, p.ResourceGroup, p.diskName(), nil)
-	if isAbsent(err) {
+	if isNotFound(err) {
 		return nil
 	}
 	if err != nil {
-		return brief(err)
+		return redact(err)
 	}
-	// Azure deletes no disk that has a URL out. Revoking an unfinished upload may fail, so the deletion is tried either way.
+	// Azure refuses to delete a disk with an active SAS URL. Revoking an unfinished upload may fail, so deletion is tried
+	// either way.
 	var revoked error
 	if disk.Properties != nil && slices.Contains([]string{"ActiveUpload", "ActiveSAS"}, text(disk.Properties.DiskState)) {
 		revoked = p.revokeAccess(ctx)

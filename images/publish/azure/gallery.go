@@ -12,17 +12,17 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// checkGallery also settles the location.
+// checkGallery reports whether the gallery exists. If it does, p.Location defaults to its location, and must match it.
 func (p *publisher) checkGallery(ctx context.Context) (exists bool, err error) {
 	p.Location = region(p.Location)
 	gallery, err := p.compute.NewGalleriesClient().Get(ctx, p.ResourceGroup, p.Gallery, nil)
 	switch {
-	case isAbsent(err) && p.Location == "":
+	case isNotFound(err) && p.Location == "":
 		return false, fault.Inputf("the gallery %s does not exist; to create it, give --location or publish.azure.location", p.Gallery)
-	case isAbsent(err):
+	case isNotFound(err):
 		return false, nil
 	case err != nil:
-		return false, fmt.Errorf("read the gallery %s: %w", p.Gallery, brief(err))
+		return false, fmt.Errorf("read the gallery %s: %w", p.Gallery, redact(err))
 	}
 	actual := region(text(gallery.Location))
 	if p.Location = cmp.Or(p.Location, actual); p.Location != actual {
@@ -57,14 +57,15 @@ func (p *publisher) wantedDefinition() *armcompute.GalleryImageProperties {
 	}
 }
 
-// checkDefinition compares what can never be changed, and of the identifier only the parts that the user gave.
+// checkDefinition reports whether the definition exists, and refuses one whose immutable properties differ. Publisher,
+// offer and SKU are compared only if the user gave them.
 func (p *publisher) checkDefinition(ctx context.Context) (exists bool, err error) {
 	found, err := p.compute.NewGalleryImagesClient().Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, nil)
-	if isAbsent(err) {
+	if isNotFound(err) {
 		return false, nil
 	}
 	if err != nil {
-		return false, fmt.Errorf("read the definition %s: %w", p.Definition, brief(err))
+		return false, fmt.Errorf("read the definition %s: %w", p.Definition, redact(err))
 	}
 	has, wants := cmp.Or(found.Properties, &armcompute.GalleryImageProperties{}), p.wantedDefinition()
 	identifier := cmp.Or(has.Identifier, &armcompute.GalleryImageIdentifier{})

@@ -18,15 +18,15 @@ import (
 
 type version = armcompute.GalleryImageVersion
 
-// readVersion is nil if there is none.
+// readVersion returns the image version, or nil if it does not exist.
 func (p *publisher) readVersion(ctx context.Context) (*version, error) {
 	found, err := p.compute.NewGalleryImageVersionsClient().Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version,
 		&armcompute.GalleryImageVersionsClientGetOptions{Expand: new(armcompute.ReplicationStatusTypesReplicationStatus)})
-	if isAbsent(err) {
+	if isNotFound(err) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read version %s: %w", p.Version, brief(err))
+		return nil, fmt.Errorf("read version %s: %w", p.Version, redact(err))
 	}
 	found.Properties = cmp.Or(found.Properties, &armcompute.GalleryImageVersionProperties{})
 	found.Properties.PublishingProfile = cmp.Or(found.Properties.PublishingProfile, &armcompute.GalleryImageVersionPublishingProfile{})
@@ -50,7 +50,7 @@ func (p *publisher) checkVersion(ctx context.Context) (*version, error) {
 	return found, nil
 }
 
-// withRegions adds those that are missing, and takes none away.
+// withRegions adds the wanted regions that targets lacks, and removes none.
 func (p *publisher) withRegions(targets []*armcompute.TargetRegion) []*armcompute.TargetRegion {
 	for _, name := range p.regions() {
 		if !slices.ContainsFunc(targets, func(t *armcompute.TargetRegion) bool { return region(text(t.Name)) == name }) {
@@ -76,9 +76,9 @@ func (p *publisher) createVersion(ctx context.Context) error {
 		},
 	}, nil)
 	if hasStatus(err, http.StatusConflict) {
-		// After a lost reply, the retry meets the first request's work.
+		// If a reply was lost, the retry conflicts with our own first request. Wait for that one's result.
 		if _, waitErr := p.awaitVersion(ctx); waitErr != nil {
-			return errors.Join(brief(err), waitErr)
+			return errors.Join(redact(err), waitErr)
 		}
 	} else if _, err := await(ctx, poller, err); err != nil {
 		return err
@@ -100,7 +100,7 @@ func (p *publisher) securityProfile() *armcompute.ImageVersionSecurityProfile {
 	}}
 }
 
-// awaitVersion is for work that this run has no operation for.
+// awaitVersion polls until the version is provisioned, for when this run has no operation to wait on.
 func (p *publisher) awaitVersion(ctx context.Context) (found *version, err error) {
 	err = p.Poll(ctx, func() (bool, error) {
 		if found, err = p.checkVersion(ctx); found == nil {
@@ -127,7 +127,7 @@ func (p *publisher) completeVersion(ctx context.Context) error {
 			},
 		}, nil)
 		if hasStatus(err, http.StatusConflict) {
-			err = p.awaitRegions(ctx, brief(err))
+			err = p.awaitRegions(ctx, redact(err))
 		} else {
 			_, err = await(ctx, poller, err)
 		}
@@ -138,7 +138,8 @@ func (p *publisher) completeVersion(ctx context.Context) error {
 	return p.removeDisk(ctx)
 }
 
-// awaitRegions tells a conflict with this run's own request, whose reply was lost, from any other.
+// awaitRegions handles a conflict on update. If the version ends up with every region, the conflict was with our own
+// request, whose reply was lost. Otherwise it is returned.
 func (p *publisher) awaitRegions(ctx context.Context, conflict error) error {
 	found, err := p.awaitVersion(ctx)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 type Finding struct {
 	Name string `json:"name"`
 	OK   bool   `json:"ok"`
-	// Optional is true of what only makes work faster.
+	// Optional marks a check whose failure only makes work slower.
 	Optional bool   `json:"optional"`
 	Problem  string `json:"problem,omitempty"`
 }

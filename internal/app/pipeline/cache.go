@@ -15,7 +15,7 @@ import (
 	"imgbuild/internal/build/progress"
 )
 
-// WithCache opens the user's cache, and says what to do about a full disk.
+// WithCache calls do with the user's cache open, and adds advice to an error from a full disk.
 func WithCache(log *progress.Log, do func(*cache.Store) error) error {
 	dir, err := cache.Dir()
 	if err != nil {
@@ -32,15 +32,15 @@ func WithCache(log *progress.Log, do func(*cache.Store) error) error {
 	return err
 }
 
-// Shared is what went into, or came out of, a file or a registry.
-type Shared struct {
+// Transfer is the result of a cache export, import, push or pull.
+type Transfer struct {
 	// Place is the file, or the image's name with its digest.
 	Place string `json:"place"`
 	cache.Amount
 }
 
-func shared(place string, entries []cache.Entry) Shared {
-	result, counted := Shared{Place: place}, map[cache.Blob]bool{}
+func newTransfer(place string, entries []cache.Entry) Transfer {
+	result, counted := Transfer{Place: place}, map[cache.Blob]bool{}
 	for _, entry := range entries {
 		if !counted[entry.Blob] {
 			counted[entry.Blob], result.Entries, result.Bytes = true, result.Entries+1, result.Bytes+entry.Size
@@ -50,7 +50,7 @@ func shared(place string, entries []cache.Entry) Shared {
 }
 
 func withInputs(ctx context.Context, file string, log *progress.Log, do func(*cache.Store, []cache.Entry) error) error {
-	return with(ctx, file, artifacts.Frozen, log, doctor.BuildTools(), func(w work) error {
+	return withWork(ctx, file, artifacts.Frozen, log, doctor.BuildTools(), func(w work) error {
 		plan, err := w.session.Pin(ctx, w.config.Images)
 		if err != nil {
 			return err
@@ -64,14 +64,14 @@ func withInputs(ctx context.Context, file string, log *progress.Log, do func(*ca
 }
 
 // Export writes a spec's downloads and compiled programs to one file, getting first those that the cache lacks.
-func Export(ctx context.Context, file, to string, log *progress.Log) (result Shared, err error) {
+func Export(ctx context.Context, file, to string, log *progress.Log) (result Transfer, err error) {
 	out, err := renameio.NewPendingFile(to, renameio.WithPermissions(0o644), renameio.WithTempDir(filepath.Dir(to)))
 	if err != nil {
 		return result, fault.Inputf("%v", err)
 	}
 	defer out.Cleanup() //nolint:errcheck // it only removes a temporary file
 	err = withInputs(ctx, file, log, func(_ *cache.Store, entries []cache.Entry) error {
-		result = shared(to, entries)
+		result = newTransfer(to, entries)
 		return log.Step("write "+to, func() error {
 			if err := cache.Export(out, entries...); err != nil {
 				return err
@@ -83,7 +83,7 @@ func Export(ctx context.Context, file, to string, log *progress.Log) (result Sha
 }
 
 // Import adds what Export wrote to the cache.
-func Import(from string, log *progress.Log) (result Shared, err error) {
+func Import(from string, log *progress.Log) (result Transfer, err error) {
 	in, err := os.Open(from)
 	if err != nil {
 		return result, fault.Inputf("%v", err)
@@ -91,14 +91,14 @@ func Import(from string, log *progress.Log) (result Shared, err error) {
 	defer in.Close()
 	err = WithCache(log, func(store *cache.Store) error {
 		err := log.Step("read "+from, func() error { return store.Import(in) })
-		result = shared(from, store.Inputs())
+		result = newTransfer(from, store.Inputs())
 		return err
 	})
 	return result, err
 }
 
-// Push is Export to a registry.
-func Push(ctx context.Context, file, name string, log *progress.Log) (result Shared, err error) {
+// Push is like Export, but writes to a registry.
+func Push(ctx context.Context, file, name string, log *progress.Log) (result Transfer, err error) {
 	image, err := artifacts.ParseCacheImage(name)
 	if err != nil {
 		return result, err
@@ -106,15 +106,15 @@ func Push(ctx context.Context, file, name string, log *progress.Log) (result Sha
 	err = withInputs(ctx, file, log, func(store *cache.Store, entries []cache.Entry) error {
 		return log.Step("push "+name, func() error {
 			pinned, err := image.Push(ctx, store, entries)
-			result = shared(pinned, entries)
+			result = newTransfer(pinned, entries)
 			return err
 		})
 	})
 	return result, err
 }
 
-// Pull is Import from a registry.
-func Pull(ctx context.Context, name string, log *progress.Log) (result Shared, err error) {
+// Pull is like Import, but reads from a registry.
+func Pull(ctx context.Context, name string, log *progress.Log) (result Transfer, err error) {
 	image, err := artifacts.ParseCacheImage(name)
 	if err != nil {
 		return result, err
@@ -122,7 +122,7 @@ func Pull(ctx context.Context, name string, log *progress.Log) (result Shared, e
 	err = WithCache(log, func(store *cache.Store) error {
 		return log.Step("pull "+name, func() error {
 			pinned, err := image.Pull(ctx, store)
-			result = shared(pinned, store.Inputs())
+			result = newTransfer(pinned, store.Inputs())
 			return err
 		})
 	})

@@ -24,7 +24,7 @@ func Validate(file string, log *progress.Log) (*spec.Spec, error) {
 	return s, err
 }
 
-// load renders the config without the makers' manifest for the network, where it has one.
+// load reads the spec, and renders its config offline: without Calico's upstream manifest, which is a download.
 func load(file string, log *progress.Log) (*spec.Spec, *butane.Config, error) {
 	s, problems := spec.Load(file)
 	if problems != nil {
@@ -45,7 +45,7 @@ type work struct {
 	config  *butane.Config
 }
 
-func with(ctx context.Context, file string, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
+func withWork(ctx context.Context, file string, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
 	var w work
 	if w.spec, w.config, err = load(file, log); err != nil {
 		return err
@@ -73,7 +73,7 @@ func with(ctx context.Context, file string, mode artifacts.LockMode, log *progre
 
 // Render returns the embedded config. It writes no lock.
 func Render(ctx context.Context, file string, log *progress.Log) (config *butane.Config, err error) {
-	err = with(ctx, file, artifacts.Frozen, log, nil, func(w work) error {
+	err = withWork(ctx, file, artifacts.Frozen, log, nil, func(w work) error {
 		config = w.config
 		return nil
 	})
@@ -86,7 +86,7 @@ func Lock(ctx context.Context, file string, update bool, log *progress.Log) (pat
 	if update {
 		mode = artifacts.Update
 	}
-	err = with(ctx, file, mode, log, []tool.Tool{tool.Go, tool.AptGet}, func(w work) error {
+	err = withWork(ctx, file, mode, log, []tool.Tool{tool.Go, tool.AptGet}, func(w work) error {
 		path = w.spec.LockFile()
 		_, err := w.session.Pin(ctx, w.config.Images)
 		return err
@@ -100,8 +100,8 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 	if slices.Contains(formats, images.QCOW2) {
 		needs = append(needs, tool.QEMUImg)
 	}
-	err = with(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
-		imprint, err := loadImprint(w.spec)
+	err = withWork(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
+		options, err := assembleOptions(w.spec)
 		if err != nil {
 			return err
 		}
@@ -109,11 +109,11 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err != nil {
 			return err
 		}
-		out, err := w.output(dir, plan, formats, imprint)
+		out, err := w.output(dir, plan, formats, options)
 		if err != nil {
 			return err
 		}
-		if existing, is := out.current(); is {
+		if existing, is := out.upToDate(); is {
 			log.Printf("%s is up to date", dir)
 			manifest = existing
 			return nil
@@ -122,7 +122,7 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err != nil {
 			return err
 		}
-		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, imprint)
+		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, options)
 		if err != nil {
 			return err
 		}
@@ -136,14 +136,14 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 	return manifest, err
 }
 
-// loadImprint is the only reader of the signing key, so no other command needs it.
-func loadImprint(s *spec.Spec) (imprint images.Imprint, err error) {
-	if imprint.Date, err = fstree.SourceDate(); err != nil || s.SecureBoot.Key == "" {
-		return imprint, err
+// assembleOptions reads SOURCE_DATE_EPOCH and the Secure Boot key. Only a build calls it, so no other command needs the key.
+func assembleOptions(s *spec.Spec) (options images.AssembleOptions, err error) {
+	if options.Date, err = fstree.SourceDate(); err != nil || s.SecureBoot.Key == "" {
+		return options, err
 	}
 	var problems fault.Problems
-	if imprint.Signer, err = secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate)); err != nil {
+	if options.Signer, err = secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate)); err != nil {
 		problems.Addf(s.At("secureBoot"), "secureBoot: %v", err)
 	}
-	return imprint, problems.Err()
+	return options, problems.Err()
 }

@@ -18,8 +18,8 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// An archive is a gzipped tar: an empty file that names the format, blobs/DIGEST for
-// each entry, and after a compiled one compiled/STEP, which holds that digest.
+// An archive is a gzipped tar. Its first file is empty, and names the format. Each entry is a file blobs/DIGEST. A
+// compiled entry is followed by compiled/STEP, which holds that digest.
 const (
 	archiveMarker  = "imgbuild-cache/"
 	archiveVersion = "v1"
@@ -28,7 +28,7 @@ const (
 // Entry is a download, or the result of a compile.
 type Entry struct {
 	Blob
-	// Step is the compile's key.
+	// Step is the cache key of the compile step. It is empty for a download.
 	Step digest.Digest
 }
 
@@ -80,8 +80,8 @@ func Export(out io.Writer, entries ...Entry) error {
 	return errors.Join(archive.Close(), packer.Close())
 }
 
-// Import reads an archive, and checks each entry against its digest. No compile is
-// taken as done before the whole of in has been read without an error.
+// Import reads an archive, and checks each entry against its digest. It records the compile steps as done only after
+// the whole archive has been read without an error.
 func (s *Store) Import(in io.Reader) error {
 	unpacked, err := gzip.NewReader(in)
 	if err != nil {

@@ -48,7 +48,7 @@ func TestDamagedEntryIsMadeAgain(t *testing.T) {
 	var runs atomic.Int32
 	blob, err := store.Derive(t.Context(), counting(&runs, "a"))
 	require.NoError(t, err)
-	// Not within the tick of the kernel's clock in which the entry was made.
+	// Wait out the kernel's clock tick, so that the write changes the file's ctime.
 	time.Sleep(20 * time.Millisecond)
 	require.NoError(t, os.Chmod(blob.Path, 0o644))
 	require.NoError(t, os.WriteFile(blob.Path, []byte("mode"), 0o644))
@@ -108,7 +108,7 @@ func TestStatInfoChangesOnAWriteThatKeepsSizeAndTime(t *testing.T) {
 	}, time.Minute, time.Millisecond)
 }
 
-// filled holds one entry of each kind.
+// filled returns a cache with one entry of each kind.
 func filled(t *testing.T, dir string) *cache.Store {
 	t.Helper()
 	store := testkit.Store(t, dir)
@@ -158,7 +158,7 @@ func TestPruneWaitsForBuilds(t *testing.T) {
 	require.True(t, found)
 }
 
-// gunzip is nil for a damaged stream.
+// gunzip returns nil for a damaged stream.
 func gunzip(packed []byte) []byte {
 	reader, _ := gzip.NewReader(bytes.NewReader(packed)) // its header is whole
 	if plain, err := io.ReadAll(reader); err == nil {

@@ -15,12 +15,12 @@ import (
 type Step struct {
 	// Title is shown while the step runs. An empty one keeps it quiet.
 	Title string
-	// Inputs must spell out everything that shapes the result. Whoever changes
-	// what Make produces must change them too, or old results are served.
+	// Inputs are the cache key, and must include everything that affects the result. Whoever changes what Make produces
+	// must change them too, or stale results are served.
 	Inputs []string
-	// Compiles marks a step so slow that its result is shared and kept as a download is.
+	// Compiles marks a slow step, whose result is exported and kept from pruning like a download.
 	Compiles bool
-	// Make writes the file out. The folder that out is in is its to use.
+	// Make writes the result to the file out. It may use out's folder for temporary files.
 	Make func(out string) error
 }
 
@@ -29,17 +29,17 @@ const (
 	lockPoll   = 100 * time.Millisecond
 )
 
-// recordPath holds the digest of a step's result.
+// recordPath is the file that holds the digest of a step's result.
 func (s *Store) recordPath(folder string, key digest.Digest) string {
 	return filepath.Join(s.dir, folder, key.Encoded())
 }
 
-// record does not sync: one that is torn names nothing.
+// record saves the digest of a step's result. It does not sync, since a torn record is only a cache miss.
 func (s *Store) record(file string, result Blob) error {
 	return os.WriteFile(file, []byte(result.Digest), 0o644)
 }
 
-// Derive returns the step's result, running the step only if no build has.
+// Derive returns the step's result, and runs the step only if that is not cached.
 func (s *Store) Derive(ctx context.Context, step Step) (Blob, error) {
 	key := digest.FromString(fmt.Sprintf("%q", step.Inputs))
 	if !step.Compiles {

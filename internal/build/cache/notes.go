@@ -14,11 +14,11 @@ func (s *Store) notePath(name string) string {
 
 // Note returns what SaveNote last saved under the name, or nothing.
 func (s *Store) Note(name string) string {
-	text, _ := os.ReadFile(s.notePath(name)) // one that is missing is empty
+	text, _ := os.ReadFile(s.notePath(name)) // a missing note reads as empty
 	return string(text)
 }
 
-// SaveNote keeps a short text, whose loss must cost only time.
+// SaveNote stores a short text. Prune deletes all notes, so use one only to save time.
 func (s *Store) SaveNote(name, text string) error {
 	return renameio.WriteFile(s.notePath(name), []byte(text), 0o644, renameio.WithTempDir(s.scratch))
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// Amount is so many entries of so many bytes in all.
+// Amount is a number of entries and their total size.
 type Amount struct {
 	Entries int   `json:"entries"`
 	Bytes   int64 `json:"bytes"`
 }
 
-// Usage is sorted by what it takes to get an entry back.
+// Usage is the cache's size, split by how an entry is recreated.
 type Usage struct {
 	Downloads Amount `json:"downloads"`
 	Compiled  Amount `json:"compiled"`
@@ -30,7 +30,7 @@ type storedEntry struct {
 	digest   digest.Digest
 	size     int64
 	lastUsed time.Time
-	// folder is that of its records. A download has none.
+	// folder holds the step records that point to the entry. It is empty for a download.
 	folder  string
 	records []string
 }
@@ -41,7 +41,7 @@ func (u *Usage) add(entry *storedEntry) {
 	amount.Bytes += entry.size
 }
 
-func (s *Store) survey() (map[digest.Digest]*storedEntry, error) {
+func (s *Store) listEntries() (map[digest.Digest]*storedEntry, error) {
 	blobs, err := os.ReadDir(filepath.Join(s.dir, blobsDir))
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func (s *Store) survey() (map[digest.Digest]*storedEntry, error) {
 		}
 		for _, record := range records {
 			file := filepath.Join(s.dir, folder, record.Name())
-			result, _ := os.ReadFile(file) // one that cannot be read names nothing
+			result, _ := os.ReadFile(file) // an unreadable record matches no entry
 			if entry := entries[digest.Digest(result)]; entry != nil && !strings.HasSuffix(file, lockSuffix) {
 				entry.folder, entry.records = folder, append(entry.records, file)
 			}
@@ -76,15 +76,15 @@ func (s *Store) survey() (map[digest.Digest]*storedEntry, error) {
 
 // Usage adds up what the cache holds.
 func (s *Store) Usage() (usage Usage, err error) {
-	entries, err := s.survey()
+	entries, err := s.listEntries()
 	for _, entry := range entries {
 		usage.add(entry)
 	}
 	return usage, err
 }
 
-// Prune removes the derived entries that were last used before a time, and with inputs the others too.
-// It first waits until no build is using the cache.
+// Prune removes the derived entries that were last used before a time. With inputs, it removes such downloads and
+// compiled programs too. It first waits until no build is using the cache.
 func (s *Store) Prune(ctx context.Context, before time.Time, inputs bool) (removed Usage, err error) {
 	if err := s.inUse.Unlock(); err != nil {
 		return removed, err
@@ -95,7 +95,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time, inputs bool) (remov
 			return removed, err
 		}
 	}
-	entries, err := s.survey()
+	entries, err := s.listEntries()
 	if err != nil {
 		return removed, err
 	}

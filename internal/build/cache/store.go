@@ -1,5 +1,5 @@
-// Package cache is a content-addressed store. An entry appears whole or not at
-// all, is hashed again whenever its seal is broken, and is dropped when found damaged.
+// Package cache is a content-addressed store. An entry appears whole or not at all, is hashed again whenever its
+// StatInfo changes, and is dropped when found damaged.
 package cache
 
 import (
@@ -36,7 +36,7 @@ type Store struct {
 	dir     string
 	scratch string
 	owner   *flock.Flock
-	// inUse is shared by all handles but one that prunes.
+	// inUse is held as a shared lock by every handle, and exclusively while pruning.
 	inUse *flock.Flock
 	log   *progress.Log
 
@@ -51,7 +51,7 @@ type Blob struct {
 	Size   int64
 }
 
-// CopyTo makes a file that anyone can read, whatever the umask.
+// CopyTo copies the blob to a file that anyone can read, whatever the umask.
 func (b Blob) CopyTo(path string) error {
 	source, err := os.Open(b.Path)
 	if err != nil {
@@ -66,7 +66,7 @@ func (b Blob) CopyTo(path string) error {
 	return errors.Join(err, dest.Chmod(0o644), dest.Close())
 }
 
-// Download is a source for Fetch whose progress is worth showing.
+// Download is a source for Fetch with a name and a size, so that Fetch can show a progress bar.
 type Download struct {
 	io.ReadCloser
 	Name string
@@ -107,7 +107,7 @@ func Open(dir string, log *progress.Log) (*Store, error) {
 	return s, nil
 }
 
-// claimScratch also clears what killed builds left: a living build holds its folder's lock.
+// claimScratch makes and locks this handle's temporary folder. It removes the unlocked ones, which killed builds left.
 func (s *Store) claimScratch() error {
 	sweep := flock.New(filepath.Join(s.dir, "tmp.lock"))
 	if err := sweep.Lock(); err != nil {
@@ -171,7 +171,7 @@ func (s *Store) find(want digest.Digest) (Blob, bool) {
 		_ = os.Remove(blob.Path) // its replacement is renamed over it either way
 		return Blob{}, false
 	}
-	_ = os.WriteFile(s.statInfoPath(want), []byte(statInfo), 0o644) // or else it is hashed again
+	_ = os.WriteFile(s.statInfoPath(want), []byte(statInfo), 0o644) // on failure the blob is just hashed again next time
 	return blob, true
 }
 
@@ -222,7 +222,7 @@ func (s *Store) write(want digest.Digest, write func(io.Writer) error) (Blob, er
 	return s.adopt(Blob{digester.Digest(), file.Name(), size})
 }
 
-// adopt does not sync: an entry torn by a power cut fails its hash and is made again.
+// adopt moves a file into the store. It does not sync: an entry torn by a power cut fails its hash and is made again.
 func (s *Store) adopt(blob Blob) (Blob, error) {
 	if err := os.Chmod(blob.Path, 0o444); err != nil {
 		return Blob{}, err
@@ -232,11 +232,11 @@ func (s *Store) adopt(blob Blob) (Blob, error) {
 	if err := os.Rename(from, blob.Path); err != nil {
 		return Blob{}, err
 	}
-	statInfo, _ := StatInfo(blob.Path) // without one it is hashed on each use
+	statInfo, _ := StatInfo(blob.Path) // without it the blob is hashed on its next use
 	return blob, os.WriteFile(s.statInfoPath(blob.Digest), []byte(statInfo), 0o644)
 }
 
-// HashFile describes any file as a blob.
+// HashFile hashes any file, in the cache or not, and returns it as a Blob.
 func HashFile(path string) (Blob, error) {
 	file, err := os.Open(path)
 	if err != nil {

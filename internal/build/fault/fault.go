@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// Position is a place in a user's file. Zero parts are unknown.
+// Position is a place in a user's file. A field is zero if it is unknown.
 type Position struct {
 	File   string `json:"file,omitempty"`
 	Line   int    `json:"line,omitempty"`
@@ -49,7 +49,7 @@ func (ps *Problems) Addf(at Position, format string, args ...any) {
 	*ps = append(*ps, Problem{at, fmt.Sprintf(format, args...)})
 }
 
-// Err is nil when there is no mistake.
+// Err returns the problems as an error, or nil if there are none.
 func (ps Problems) Err() error {
 	if len(ps) == 0 {
 		return nil
@@ -57,18 +57,18 @@ func (ps Problems) Err() error {
 	return ps
 }
 
-// Inputf reports one mistake that has no place in a file.
+// Inputf returns an error for one mistake in the input that has no position in a file.
 func Inputf(format string, args ...any) error {
 	return Problems{{Message: fmt.Sprintf(format, args...)}}
 }
 
-// IsInput reports whether err is the user's to mend.
+// IsInput reports whether err is a mistake in the user's input.
 func IsInput(err error) bool {
 	_, is := errors.AsType[Problems](err)
 	return is
 }
 
-// IsDiskFull also reads the text, since tools and some libraries lose the errno.
+// IsDiskFull reports whether err is a full disk or quota. It matches the text, since tools and some libraries lose the errno.
 func IsDiskFull(err error) bool {
 	text := strings.ToLower(err.Error())
 	return strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, syscall.EDQUOT.Error())

@@ -8,7 +8,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Suggest is the remedy for a word that is none of the known ones.
+// Suggest returns "did you mean" with the known word nearest to a misspelt one, or lists them all if none is near.
 func Suggest(word string, known []string) string {
 	loosely := strings.NewReplacer("_", "", "-", "")
 	known, word = slices.Sorted(slices.Values(known)), loosely.Replace(strings.ToLower(word))

@@ -57,7 +57,8 @@ func (t *Tree) copyWithLibraries(out *Tree, name string) error {
 	return nil
 }
 
-// libraries also looks in ownDir, where one private library finds another that its program has loaded.
+// libraries returns the shared libraries that an ELF file needs. It also searches ownDir, since a private library
+// without a RUNPATH relies on its program to load the libraries beside it.
 func (t *Tree) libraries(node *Node, ownDir string) (paths []string, err error) {
 	err = node.Content.with(func(r *io.SectionReader) error {
 		magic := make([]byte, len(elf.ELFMAG))

@@ -11,7 +11,7 @@ import (
 	"imgbuild/internal/build/cache"
 )
 
-// Content is a file's data: bytes in memory, or a stretch of a blob.
+// Content is a file's data: bytes in memory, or a byte range of a blob.
 type Content struct {
 	data   []byte
 	blob   cache.Blob
@@ -22,13 +22,13 @@ type Content struct {
 // Bytes is content held in memory.
 func Bytes(data []byte) Content { return Content{data: data, size: int64(len(data))} }
 
-// Blob is the whole of a blob.
+// Blob is content that covers a whole blob.
 func Blob(blob cache.Blob) Content { return Content{blob: blob, size: blob.Size} }
 
 // Size is the length in bytes.
 func (c Content) Size() int64 { return c.size }
 
-// id names the data without reading a blob.
+// id identifies the data without reading the blob.
 func (c Content) id() string {
 	if c.blob.Path == "" {
 		return digest.FromBytes(c.data).String()

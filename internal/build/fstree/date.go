@@ -8,10 +8,10 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// Read at the start, because writing a disk sets the variable for a library.
+// sourceDateEpoch is read at startup, because the disk writer later sets the variable for go-diskfs.
 var sourceDateEpoch = os.Getenv("SOURCE_DATE_EPOCH")
 
-// SourceDate is the time that a finished image shows: SOURCE_DATE_EPOCH, or else Epoch.
+// SourceDate returns the timestamp for a finished image: SOURCE_DATE_EPOCH, or else Epoch.
 func SourceDate() (time.Time, error) {
 	if sourceDateEpoch == "" {
 		return Epoch, nil

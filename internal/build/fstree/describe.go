@@ -7,7 +7,7 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// Describe tells, for each path, all that makes its node what it is.
+// Describe calls visit for each path, with a line that gives its mode, owner, type, content hash and extended attributes.
 func (t *Tree) Describe(visit func(name, description string)) error {
 	return t.walk(func(name, _ string, n *Node) error {
 		var what string

@@ -16,7 +16,7 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// Epoch stamps everything that imgbuild makes, so that no clock shapes an image.
+// Epoch is the fixed timestamp of everything that imgbuild makes, so that images are reproducible.
 var Epoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Node is an inode. Paths that share one Node are hard links.
@@ -36,7 +36,7 @@ func File(mode int64, content Content) *Node {
 	return &Node{Type: tar.TypeReg, Mode: mode, ModTime: Epoch, Content: content}
 }
 
-// Text is a world-readable file.
+// Text is a world-readable file that holds text.
 func Text(text string) *Node { return File(0o644, Bytes([]byte(text))) }
 
 // Dir is a folder owned by root.
@@ -47,10 +47,10 @@ func Symlink(target string) *Node {
 	return &Node{Type: tar.TypeSymlink, Mode: 0o777, ModTime: Epoch, Target: target}
 }
 
-// IsDir is false for a nil Node.
+// IsDir reports whether n is a folder. n may be nil.
 func (n *Node) IsDir() bool { return n != nil && n.Type == tar.TypeDir }
 
-// IsFile is false for a nil Node.
+// IsFile reports whether n is a regular file. n may be nil.
 func (n *Node) IsFile() bool { return n != nil && n.Type == tar.TypeReg }
 
 func (n *Node) isSymlink() bool { return n != nil && n.Type == tar.TypeSymlink }
@@ -59,13 +59,13 @@ func (n *Node) isSymlink() bool { return n != nil && n.Type == tar.TypeSymlink }
 // path or symbolic link leads outside the root.
 type Tree struct{ nodes map[string]*Node }
 
-// New holds only a root folder.
+// New returns a tree with only a root folder.
 func New() *Tree { return &Tree{map[string]*Node{"/": Dir(0o755)}} }
 
-// Clone shares nodes with t: replace them, do not change them.
+// Clone returns a shallow copy. It shares its nodes with t, so replace a node instead of changing it.
 func (t *Tree) Clone() *Tree { return &Tree{maps.Clone(t.nodes)} }
 
-// Paths is sorted, so a folder comes before its entries.
+// Paths returns every path, sorted, so that a folder comes before its entries.
 func (t *Tree) Paths() []string { return slices.Sorted(maps.Keys(t.nodes)) }
 
 // follow resolves symbolic links as the kernel would with t as its root, and
@@ -100,10 +100,10 @@ func (t *Tree) locate(name string) string {
 	return path.Join(t.Resolve(dir), base)
 }
 
-// Get returns the node at name, a symbolic link as itself, or nil.
+// Get returns the node at name, or nil. Like lstat, it does not follow a final symbolic link.
 func (t *Tree) Get(name string) *Node { return t.nodes[t.locate(name)] }
 
-// Stat is Get, following a symbolic link.
+// Stat is like Get, but follows a final symbolic link.
 func (t *Tree) Stat(name string) *Node { return t.nodes[t.Resolve(name)] }
 
 // ReadFile loads a regular file.
@@ -170,7 +170,7 @@ func (t *Tree) RemoveMatching(patterns ...string) {
 	}
 }
 
-// Merge lays other over t. Folders that t has, or reaches by a link, stay as they are.
+// Merge copies other's nodes into t. It keeps t's existing folders, and its symbolic links to folders.
 func (t *Tree) Merge(other *Tree) {
 	for _, name := range other.Paths() {
 		if node := other.nodes[name]; !node.IsDir() || !t.Stat(name).IsDir() {
@@ -191,7 +191,7 @@ func (t *Tree) AddFS(source fs.FS, dir string) error {
 	})
 }
 
-// walk visits paths in order. first is the earlier path of the same node, if any.
+// walk visits paths in order. For a hard link, first is the earlier path of the same node.
 func (t *Tree) walk(visit func(name, first string, node *Node) error) error {
 	seen := map[*Node]string{}
 	for _, name := range t.Paths() {
@@ -216,8 +216,7 @@ func (t *Tree) EachFile(visit func(name string, content *io.SectionReader) error
 	})
 }
 
-// Fingerprint changes whenever what the tree would write out does, and may change
-// when it does not. It serves as a cache key, and must shape no output.
+// Fingerprint returns a cache key for the tree. Equal trees may have different ones, so it must not go into any output.
 func (t *Tree) Fingerprint() string {
 	digester := digest.SHA256.Digester()
 	_ = t.walk(func(name, first string, n *Node) error { // a hash cannot fail

@@ -43,7 +43,7 @@ func (r Ref) String() string {
 	return text
 }
 
-// Names lists what a node calls the image once its digest is known.
+// Names lists the image's names on a node: by tag, if it has one, and by its resolved digest.
 func (r Ref) Names(resolved digest.Digest) []string {
 	byDigest := Ref{Repository: r.Repository, Digest: resolved}.String()
 	if r.Tag == "" {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Meter follows work of a known size: as a bar on a terminal, and as a line now and then elsewhere.
+// Meter shows the progress of work of a known size: as a bar on a terminal, and as an occasional line elsewhere.
 type Meter struct {
 	log          *Log
 	name         string
@@ -14,13 +14,13 @@ type Meter struct {
 	begun, shown time.Time
 }
 
-// Meter starts one for so many bytes. Close it.
+// Meter starts a meter for total bytes. The caller must close it.
 func (l *Log) Meter(name string, total int64) *Meter {
 	l.Printf("%s: %s ...", name, Size(total))
 	return &Meter{log: l, name: name, total: total, begun: time.Now(), shown: time.Now()}
 }
 
-// Size spells out a number of bytes.
+// Size formats a number of bytes in KiB, MiB or GiB.
 func Size(bytes int64) string {
 	switch {
 	case bytes >= 10<<30:
@@ -61,7 +61,7 @@ func (m *Meter) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Close takes the bar away, and says so if all was done.
+// Close erases the bar, and prints "done" if the work was completed.
 func (m *Meter) Close() {
 	m.log.mu.Lock()
 	defer m.log.mu.Unlock()
@@ -71,7 +71,7 @@ func (m *Meter) Close() {
 	}
 }
 
-// showBar overwrites the last one with spaces, and so needs no escape sequence.
+// showBar replaces the previous bar. It pads with spaces, and so needs no escape sequence.
 func (l *Log) showBar(bar string) {
 	if l.barWidth > 0 || bar != "" {
 		fmt.Fprintf(l.out, "\r%-*s\r", l.barWidth, bar)

@@ -16,7 +16,7 @@ type Log struct {
 	mu       sync.Mutex
 	out      io.Writer
 	terminal bool
-	barWidth int // of the bar on the last line
+	barWidth int // width of the bar that is on screen
 }
 
 // New logs to out.
@@ -36,7 +36,7 @@ func (l *Log) Printf(format string, args ...any) {
 // Warnf writes one warning.
 func (l *Log) Warnf(format string, args ...any) { l.Printf("warning: "+format, args...) }
 
-// Step announces work, shows that it is alive, and names it in its error.
+// Step runs work, logs its start, its end and a heartbeat every minute, and prefixes its error with name.
 func (l *Log) Step(name string, work func() error) error {
 	l.Printf("%s ...", name)
 	start := time.Now()

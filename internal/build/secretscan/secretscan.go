@@ -1,4 +1,4 @@
-// Package secretscan finds what an image must not hold, since every node would share it.
+// Package secretscan finds private keys and machine identities. An image must hold none, since every node would share them.
 package secretscan
 
 import (
@@ -20,7 +20,7 @@ import (
 // Version is part of the cache key of a scan's result. Raise it when the rules change.
 const Version = "1"
 
-// Kind is what was found.
+// Kind is a kind of secret.
 type Kind string
 
 // The kinds.
@@ -30,7 +30,7 @@ const (
 	PrivateKey Kind = "a private key"
 )
 
-// Finding is one file.
+// Finding is a file that holds a secret.
 type Finding struct {
 	Path string `json:"path"`
 	Kind Kind   `json:"kind"`
@@ -43,14 +43,15 @@ const (
 )
 
 var (
-	// A heading alone is only talk of a key. The gap takes PEM's own headers, indentation and JSON's \n.
+	// textKey needs key data after the PEM header, since documentation mentions the header alone. The gap between the two
+	// allows for PEM's own fields, indentation and JSON's \n.
 	textKey = regexp.MustCompile(`(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----[^<>{}]{1,200}?[A-Za-z0-9+/]{40}`)
 	// encodedPEM is "-----BEGIN " in base64, as in a kubeconfig or a Secret.
 	encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/]{80,}`)
 	machineID  = regexp.MustCompile(`^\s*[0-9a-fA-F]{32}\s*$`)
 )
 
-// File returns what a file holds, or nothing. Programs are passed over, since libraries carry keys for their self-tests.
+// File returns the kind of secret in a file, or "". It skips ELF files, since libraries carry keys for their self-tests.
 func File(name string, content io.Reader) (Kind, error) {
 	source := bufio.NewReaderSize(content, min(window, sizeHint(content)))
 	for first := true; ; first = false {
@@ -59,7 +60,7 @@ func File(name string, content io.Reader) (Kind, error) {
 			return "", err
 		}
 		if first {
-			if kind := byNameOrWhole(name, data); kind != "" || bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
+			if kind := classifyWholeFile(name, data); kind != "" || bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
 				return kind, nil
 			}
 		}
@@ -75,7 +76,7 @@ func File(name string, content io.Reader) (Kind, error) {
 	}
 }
 
-// sizeHint spares small files a large buffer.
+// sizeHint returns a buffer size, which is smaller for a small file.
 func sizeHint(content io.Reader) int {
 	if sized, is := content.(interface{ Size() int64 }); is {
 		return int(min(sized.Size(), window)) + 2*overlap
@@ -83,7 +84,7 @@ func sizeHint(content io.Reader) int {
 	return window
 }
 
-func byNameOrWhole(name string, data []byte) Kind {
+func classifyWholeFile(name string, data []byte) Kind {
 	isHostKey, _ := path.Match("ssh_host_*_key", path.Base(name)) // the pattern is valid
 	switch {
 	case isHostKey && len(data) > 0:
@@ -112,18 +113,18 @@ func holdsKey(data []byte) bool {
 		return true
 	}
 	return slices.ContainsFunc(encodedPEM.FindAll(data, -1), func(encoded []byte) bool {
-		decoded, _ := base64.StdEncoding.AppendDecode(nil, encoded[:len(encoded)/4*4]) // the pattern lets in only its alphabet
+		decoded, _ := base64.StdEncoding.AppendDecode(nil, encoded[:len(encoded)/4*4]) // the pattern matches only valid base64
 		return textKey.Match(decoded)
 	})
 }
 
-// Allowed is a file that may hold a secret. It is on the node, unless an image is named.
+// Allowed is a file that may hold a secret: in the container image Image, or on the node if that is zero.
 type Allowed struct {
 	Path  string
 	Image imageref.Ref
 }
 
-// Refuse reports the findings that are not allowed. They are on the node, unless an image is named.
+// Refuse reports the findings that are not allowed. image is the container image that they are in, or zero for the node.
 func Refuse(allowed []Allowed, image imageref.Ref, findings []Finding) (problems fault.Problems) {
 	for _, found := range findings {
 		switch {
@@ -131,7 +132,7 @@ func Refuse(allowed []Allowed, image imageref.Ref, findings []Finding) (problems
 		case image == imageref.Ref{}:
 			problems.Addf(fault.Position{}, "%s holds %s, which every node and whoever gets the image would share; "+
 				"move it to the node config (`imgbuild config --merge`), or list that path under allowSecrets", found.Path, found.Kind)
-		case found.Kind != MachineID: // a container's is not the node's
+		case found.Kind != MachineID: // a container's machine id does not identify the node
 			problems.Addf(fault.Position{}, "%s in %s holds %s; if it is no secret, list {image: %q, path: %q} under allowSecrets",
 				found.Path, image, found.Kind, image, found.Path)
 		}

@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// Places in a 64-bit PE file: the first from its start, the others from the offset found there.
+// Offsets in a 64-bit PE file. headerOffsetAt holds the offset of the PE header, and the others are relative to that.
 const (
 	headerOffsetAt = 0x3c
 	checksumAt     = 88
@@ -18,7 +18,7 @@ const (
 
 func padded(data []byte) []byte { return append(data, make([]byte, -len(data)&7)...) }
 
-// Sign adds an Authenticode signature to an unsigned 64-bit program, in place. It holds no time, and so is the same each time.
+// Sign adds an Authenticode signature to an unsigned 64-bit PE file, in place. It has no timestamp, so it is reproducible.
 func (s *Signer) Sign(image []byte) ([]byte, error) {
 	image = padded(image)
 	parsed, err := pe.NewFile(bytes.NewReader(image))
@@ -39,7 +39,7 @@ func (s *Signer) Sign(image []byte) ([]byte, error) {
 	return append(image, entry...), err
 }
 
-// hashImage covers all but the two fields that signing changes.
+// hashImage returns the Authenticode hash, which skips the checksum and the certificate table's entry.
 func hashImage(image []byte, header uint32, parsed *pe.File) []byte {
 	hash, hashed := sha256.New(), parsed.OptionalHeader.(*pe.OptionalHeader64).SizeOfHeaders
 	hash.Write(image[:header+checksumAt])

@@ -20,7 +20,7 @@ var (
 	oidPEImage       = asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 311, 2, 1, 15}
 )
 
-// These build DER from DER. None of their input can make the builder fail.
+// The helpers below wrap DER values in others. None of their input can make the builder fail.
 
 func tagged(tag tags.Tag, parts ...[]byte) []byte {
 	var b cryptobyte.Builder
@@ -46,7 +46,7 @@ func identifier(oid asn1.ObjectIdentifier) []byte {
 
 func algorithm(oid asn1.ObjectIdentifier) []byte { return sequence(identifier(oid), asn1.NullBytes) }
 
-// signedData is written out here because the libraries for it all add the time of signing.
+// signedData builds the PKCS #7 SignedData. No library is used, because they all add the time of signing.
 func (s *Signer) signedData(imageHash []byte) ([]byte, error) {
 	noFlags, noFile := tagged(tags.BIT_STRING, []byte{0}), field(0, field(2, tagged(tags.Tag(0).ContextSpecific())))
 	content := append(sequence(identifier(oidPEImage), sequence(noFlags, noFile)), sequence(algorithm(oidSHA256), tagged(tags.OCTET_STRING, imageHash))...)

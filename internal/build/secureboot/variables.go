@@ -13,7 +13,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// guid is in the firmware's byte order.
+// guid encodes a GUID in UEFI's mixed-endian byte order.
 func guid(text string) []byte {
 	id := uuid.MustParse(text)
 	slices.Reverse(id[:4])
@@ -27,13 +27,13 @@ type variable struct {
 	vendor, data []byte
 }
 
-// attributes make a variable lasting, visible before and after boot, and writable only with a signature.
+// attributes are NON_VOLATILE, BOOTSERVICE_ACCESS, RUNTIME_ACCESS and TIME_BASED_AUTHENTICATED_WRITE_ACCESS.
 const attributes = 0x27
 
 var le = binary.LittleEndian
 
-// trusting makes one certificate the machine's owner, and the only signer that it boots.
-func trusting(certificate []byte) []variable {
+// keyVariables returns PK, KEK and db, each with only the certificate: it owns the machine, and signs all that boots.
+func keyVariables(certificate []byte) []variable {
 	const global, database, x509 = "8be4df61-93ca-11d2-aa0d-00e098032b8c", "d719b2cb-3d3a-4596-a3bc-dad00e67656f", "a5c059a1-94e4-4aa7-87b5-ab155c2bf072"
 	const listHeader = 28
 	entry := slices.Concat(guid(uuid.NewSHA1(uuid.Nil, certificate).String()), certificate)
@@ -46,7 +46,7 @@ func trusting(certificate []byte) []variable {
 func EnrolInOVMF(store, certificate []byte) error {
 	const firstVariable, startMark, added = 0x64, 0x55aa, 0x3f
 	var records []byte
-	for _, v := range trusting(certificate) {
+	for _, v := range keyVariables(certificate) {
 		name, _ := binary.Append(nil, le, utf16.Encode([]rune(v.name+"\x00"))) // its size is fixed
 		records = le.AppendUint32(le.AppendUint16(le.AppendUint16(records, startMark), added), attributes)
 		records = append(records, make([]byte, 8+16+4)...) // a counter, a time and a key's index
@@ -61,16 +61,17 @@ func EnrolInOVMF(store, certificate []byte) error {
 	return nil
 }
 
-// ForEC2 is the variable store that an AMI takes as its UefiData, before base64.
+// ForEC2 returns the variable store that an AMI takes as its UefiData, before base64.
 func ForEC2(certificate []byte) []byte {
 	sized := func(to, data []byte) []byte { return append(le.AppendUint64(to, uint64(len(data))), data...) }
-	variables := trusting(certificate)
+	variables := keyVariables(certificate)
 	plain := le.AppendUint64(nil, uint64(len(variables)))
 	for _, v := range variables {
 		plain = le.AppendUint32(append(sized(sized(plain, []byte(v.name)), v.data), v.vendor...), attributes)
 		plain = sized(append(plain, make([]byte, 16)...), make([]byte, 32)) // no time, and no signer's hash
 	}
-	// Version 0, then a zlib stream. That names AWS's preset dictionary as their own do, and makes no use of it.
+	// Version 0, then a zlib stream. Its header names AWS's preset dictionary, as AWS's own stores do, but the data does
+	// not use it.
 	const dictionaryID = 0x6bb7d9f7
 	body := bytes.NewBuffer(binary.BigEndian.AppendUint32([]byte{0, 0, 0, 0, 0x78, 0xf9}, dictionaryID))
 	packer, _ := flate.NewWriter(body, flate.BestCompression) // the level is valid, and a buffer takes any write

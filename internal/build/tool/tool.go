@@ -16,10 +16,10 @@ import (
 // Tool is a program that the host provides.
 type Tool struct {
 	Name    string
-	Package string // on Debian
+	Package string // the Debian package that provides it
 }
 
-// The host's programs. Whatever else shapes an image is pinned by the lock.
+// The programs that come from the host. Every other tool that affects an image is pinned by the lock.
 var (
 	Go         = Tool{"go", "golang-go"}
 	AptGet     = Tool{"apt-get", "apt"}
@@ -54,7 +54,7 @@ func (t Tool) Command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Command prepares a process that ends, children included, with ctx or with ours.
+// Command prepares a process that is stopped, with its children, when ctx ends. It is killed if this process dies.
 func Command(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -64,7 +64,7 @@ func Command(ctx context.Context, path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Run returns the standard output, or an error holding the end of what the tool said.
+// Run returns the standard output. If the command fails, the error holds the last lines that it printed.
 func Run(cmd *exec.Cmd) ([]byte, error) {
 	var stdout, stderr bytes.Buffer
 	if cmd.Stdout == nil {
@@ -75,11 +75,11 @@ func Run(cmd *exec.Cmd) ([]byte, error) {
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		return stdout.Bytes(), err
 	}
-	said := stderr.String()
-	if said == "" {
-		said = stdout.String()
+	printed := stderr.String()
+	if printed == "" {
+		printed = stdout.String()
 	}
-	return stdout.Bytes(), fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Args[0]), err, lastLines(said))
+	return stdout.Bytes(), fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Args[0]), err, lastLines(printed))
 }
 
 func lastLines(text string) string {

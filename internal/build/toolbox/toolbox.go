@@ -1,5 +1,5 @@
-// Package toolbox runs Debian 13's own programs on any Linux host, through
-// their own loader and libraries, so that the host's versions shape nothing.
+// Package toolbox runs pinned Debian 13 programs on any Linux host. They use their own loader and libraries, so that
+// the host's versions do not affect an image.
 package toolbox
 
 import (
@@ -21,7 +21,7 @@ type Box struct {
 	Dir func() (string, error)
 }
 
-// New defers load until a program is run.
+// New returns a box that calls load when a program is first run.
 func New(id string, store *cache.Store, load func() (*fstree.Tree, error)) *Box {
 	return &Box{ID: id, Dir: sync.OnceValues(func() (string, error) {
 		tree, err := load()

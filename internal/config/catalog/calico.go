@@ -11,8 +11,8 @@ import (
 type Calico struct {
 	Minor   int
 	Version string
-	// Listed is the Kubernetes minors that its makers test it with, where the catalog knows them.
-	Listed []int
+	// TestedWith lists the Kubernetes minors that upstream tests it with, where the catalog knows them.
+	TestedWith []int
 }
 
 var calicoReleases = []Calico{
@@ -22,7 +22,7 @@ var calicoReleases = []Calico{
 
 var calicoVersion = regexp.MustCompile(`^v?3\.(\d{1,3})(\.\d+)?$`)
 
-// FindCalico takes a minor from the catalog, or any exact release.
+// FindCalico looks up a version: a minor that the catalog has, or any exact release.
 func FindCalico(version string) (Calico, error) {
 	parts := calicoVersion.FindStringSubmatch(version)
 	if parts == nil {
@@ -42,16 +42,16 @@ func FindCalico(version string) (Calico, error) {
 	return release, nil
 }
 
-// With refuses a pair that is known not to work, and warns of one that the makers do not list.
-func (c Calico) With(k Kubernetes) (warning string, err error) {
+// CheckCompatible refuses a Kubernetes release that is known not to work, and warns of one that upstream does not list.
+func (c Calico) CheckCompatible(k Kubernetes) (warning string, err error) {
 	var why string
 	switch {
 	case c.Minor < 23 && k.Minor >= 25:
 		why = "its manifest uses policy/v1beta1, which Kubernetes 1.25 removed"
 	case c.Minor >= 32 && k.Minor <= 24:
 		why = "that API server refuses its resource definitions"
-	case !slices.Contains(c.Listed, k.Minor):
-		return fmt.Sprintf("the catalog does not have Calico %s as listed by its makers for Kubernetes 1.%d", c.Version, k.Minor), nil
+	case !slices.Contains(c.TestedWith, k.Minor):
+		return fmt.Sprintf("the catalog does not have Calico %s as listed upstream for Kubernetes 1.%d", c.Version, k.Minor), nil
 	default:
 		return "", nil
 	}

@@ -27,10 +27,10 @@ const (
 	CNIConfig = "1.0.0"
 )
 
-// CNIConfigs are the versions that the plugins can be chained under.
+// CNIConfigs are the CNI config versions under which the plugins support chaining.
 var CNIConfigs = []string{"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"}
 
-// DefaultKubernetes is the newest minor that Calico's makers list.
+// DefaultKubernetes is the newest minor that upstream Calico lists as tested.
 const DefaultKubernetes = "1.36"
 
 // Kubernetes is a supported release.
@@ -38,10 +38,10 @@ type Kubernetes struct {
 	Minor     int
 	Version   string // such as v1.36.3
 	EndOfLife string // as time.DateOnly
-	Calico    string // the default
+	Calico    string // the default Calico version
 	// Compiles is false where hyperkube cannot be linked from the module.
 	Compiles bool
-	// Unlisted names the components whose makers do not list this release, though they run with it.
+	// Unlisted names the components that run with this release although upstream does not list the pair as supported.
 	Unlisted []string
 }
 
@@ -65,20 +65,20 @@ func (k Kubernetes) SchedulerConfigVersion() string {
 	return "kubescheduler.config.k8s.io/v1"
 }
 
-// Warnings says what is doubtful about the release on that day.
+// Warnings returns the warnings for this release: end of life as of now, and unlisted components.
 func (k Kubernetes) Warnings(now time.Time) (warnings []string) {
 	if now.Format(time.DateOnly) > k.EndOfLife {
 		warnings = append(warnings, fmt.Sprintf("Kubernetes 1.%d reached its end of life on %s and gets no security fixes", k.Minor, k.EndOfLife))
 	}
 	for _, component := range k.Unlisted {
-		warnings = append(warnings, fmt.Sprintf("the makers do not list %s with Kubernetes 1.%d", component, k.Minor))
+		warnings = append(warnings, fmt.Sprintf("upstream does not list %s with Kubernetes 1.%d", component, k.Minor))
 	}
 	return warnings
 }
 
 var kubernetesVersion = regexp.MustCompile(`^v?(1\.\d+)(\.\d+)?$`)
 
-// FindKubernetes takes a minor, such as 1.36, or an exact release of one.
+// FindKubernetes looks up a supported minor, such as 1.36, or an exact release of one.
 func FindKubernetes(version string) (Kubernetes, error) {
 	parts := kubernetesVersion.FindStringSubmatch(version)
 	var minors []string

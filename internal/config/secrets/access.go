@@ -13,7 +13,7 @@ import (
 	"imgbuild/internal/contract/pki"
 )
 
-// Kubeconfig issues an administrator's, for the API at a host and port.
+// Kubeconfig issues an administrator's kubeconfig for the API server at endpoint, a host and port.
 func (s *Secrets) Kubeconfig(endpoint, user string, lifetime time.Duration) ([]byte, error) {
 	admin, err := s.Keys.Cluster.Issue(pki.Identity{Name: user, Groups: []string{"system:masters"}, Client: true, Lifetime: lifetime}, time.Now())
 	if err != nil {
@@ -37,7 +37,7 @@ func (s *Secrets) ReplaceToken(ctx context.Context, dir string, kubeconfig []byt
 	if _, err := cluster.Raw(ctx, "/api"); err != nil {
 		return fmt.Errorf("the token is unchanged, since the cluster cannot be reached: %w; name a controller with --server, or pass --offline", err)
 	}
-	// Saved first, or the cluster might take a token that nobody holds.
+	// Save first, or a failure could leave the cluster with a token that nobody has.
 	if err := s.save(dir); err != nil {
 		return err
 	}

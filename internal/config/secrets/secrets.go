@@ -23,7 +23,7 @@ import (
 const (
 	formatVersion = 1
 	secretsFile   = "secrets.json"
-	// rootFile is never read again, so it can be kept offline.
+	// rootFile holds the root CA's key. No command reads it, so it can be kept offline.
 	rootFile = "root-ca.pem"
 )
 
@@ -35,7 +35,7 @@ type Secrets struct {
 	Token   nodeconf.JoinToken `json:"joinToken"`
 }
 
-// New makes a cluster's secrets in memory, and the root that signed its authorities.
+// New makes a cluster's secrets in memory. It also returns the root CA, which signed the cluster's CAs.
 func New(cluster string, now time.Time) (s *Secrets, root pki.Pair, err error) {
 	s = &Secrets{Version: formatVersion, Cluster: cluster, Token: join.Next(nodeconf.JoinToken{})}
 	if root, err = pki.NewRoot(cluster+" root CA", now); err != nil {
@@ -55,7 +55,7 @@ func New(cluster string, now time.Time) (s *Secrets, root pki.Pair, err error) {
 	return s, root, err
 }
 
-// Init writes new secrets into dir, whole or not at all, and never over anything.
+// Init writes new secrets into dir atomically. It never overwrites anything.
 func Init(dir, cluster string) error {
 	dir = filepath.Clean(dir)
 	taken := fault.Inputf("%s already exists, and secrets are never overwritten; for another cluster, name another folder with --secrets", dir)
@@ -78,7 +78,7 @@ func Init(dir, cluster string) error {
 	if err != nil {
 		return err
 	}
-	_ = os.Remove(dir) // only an empty folder goes, and Rename fails on any other
+	_ = os.Remove(dir) // removes only an empty folder; Rename fails on any other
 	if err := os.Rename(staging, dir); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -98,7 +98,7 @@ func (s *Secrets) save(dir string) error {
 	return WritePrivate(filepath.Join(dir, secretsFile), append(data, '\n'))
 }
 
-// Load reads what Init wrote. No error quotes the file.
+// Load reads what Init wrote. Its errors never quote the file's contents.
 func Load(dir string, log *progress.Log) (*Secrets, error) {
 	file := filepath.Join(dir, secretsFile)
 	data, err := os.ReadFile(file)
@@ -128,7 +128,7 @@ func Load(dir string, log *progress.Log) (*Secrets, error) {
 	return s, nil
 }
 
-// SearchStrings maps the name of each secret to text that it alone holds, for searching where it must not be.
+// SearchStrings maps the name of each secret to a string that is unique to it, for finding leaks in logs and images.
 func (s *Secrets) SearchStrings() map[string]string {
 	firstLine := func(pem string) string { return strings.Split(pem, "\n")[1] }
 	searched := map[string]string{

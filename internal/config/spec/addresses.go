@@ -13,7 +13,7 @@ import (
 	"imgbuild/internal/contract/endpoints"
 )
 
-// Address is a node's. Written with its prefix length, it is also set on the node in place of DHCP.
+// Address is a node's IP address. If it is written with a prefix length, Static is set and the node does not use DHCP.
 type Address struct {
 	IP     netip.Addr
 	Static netip.Prefix

@@ -13,7 +13,7 @@ import (
 	"imgbuild/internal/contract/platforms"
 )
 
-// An image's name starts its nodes' host names, and leaves room for a suffix.
+// namePattern limits an image's or a pool's name, which starts its nodes' host names, to leave room for a suffix.
 var namePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$`)
 
 type checker struct {
@@ -29,7 +29,7 @@ func (c *checker) failf(key, format string, args ...any) {
 	}
 }
 
-// written is true of a key that the user gave a value.
+// written reports whether the user gave the key a value.
 func (c *checker) written(key string) bool {
 	_, found := c.positions[key]
 	return found
@@ -37,7 +37,7 @@ func (c *checker) written(key string) bool {
 
 func item(list string, index int) string { return fmt.Sprintf("%s.%d", list, index) }
 
-// oneOf accepts any letter case and leaves the listed spelling in value.
+// oneOf checks that value is one of the choices, in any letter case, and normalises its spelling.
 func oneOf[T ~string](c *checker, key string, value *T, choices ...T) {
 	var known []string
 	for _, choice := range choices {

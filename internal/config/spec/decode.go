@@ -24,14 +24,14 @@ import (
 type decoder struct {
 	spec       *Spec
 	problems   fault.Problems
-	unreadable []string // keys already reported, which the checks pass over
+	unreadable []string // keys that failed to decode, which the checks skip
 }
 
 const (
-	// longestList is as many nodes as a Kubernetes cluster can have.
-	longestList = 5000
-	// mostProblems is far more than anyone reads. A file with as many is no spec.
-	mostProblems = 200
+	// maxListLength is the most nodes that a Kubernetes cluster can have.
+	maxListLength = 5000
+	// maxProblems limits the report. A file with so many mistakes is probably not a spec.
+	maxProblems = 200
 )
 
 // shorthand is a mapping that may be written as the value of one of its keys.
@@ -42,9 +42,9 @@ func (d *decoder) failf(key string, node *yaml.Node, format string, args ...any)
 	if key != "" {
 		message = key + ": " + message
 	}
-	if len(d.problems) == mostProblems {
+	if len(d.problems) == maxProblems {
 		d.unreadable, message = []string{""}, "and more mistakes from here on"
-	} else if len(d.problems) > mostProblems {
+	} else if len(d.problems) > maxProblems {
 		return
 	}
 	d.unreadable = append(d.unreadable, key)
@@ -122,8 +122,8 @@ func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
 		d.failf(key, node, "expected a list, such as [a, b]")
 		return
 	}
-	if len(node.Content) > longestList {
-		d.failf(key, node, "has %d entries, and the limit is %d", len(node.Content), longestList)
+	if len(node.Content) > maxListLength {
+		d.failf(key, node, "has %d entries, and the limit is %d", len(node.Content), maxListLength)
 		return
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))

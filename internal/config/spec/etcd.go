@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// Etcd says where its data lives and how it is backed up.
+// Etcd says where etcd's data lives and how it is backed up.
 type Etcd struct {
-	// Disk is a device of its own. Without one, the data is on the state.
+	// Disk is a dedicated device for the data. Without one, the data is on the state partition.
 	Disk      string    `yaml:"disk"`
 	Snapshots Snapshots `yaml:"snapshots"`
 }

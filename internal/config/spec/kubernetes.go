@@ -35,7 +35,7 @@ type Kubernetes struct {
 	Policies   []string          `yaml:"policies"`
 	NodeLabels map[string]string `yaml:"nodeLabels"`
 	NodeTaints []Taint           `yaml:"nodeTaints"`
-	// APIServerNames are more host names and addresses for its certificate.
+	// APIServerNames are extra host names and addresses for the API server's certificate.
 	APIServerNames []string      `yaml:"apiServerNames"`
 	Aggregation    bool          `yaml:"aggregation"`
 	CloudProvider  CloudProvider `yaml:"cloudProvider"`
@@ -64,7 +64,7 @@ type CloudProvider struct {
 type Component struct {
 	// Flags are named without their dashes.
 	Flags map[string]string `yaml:"flags"`
-	// Config is laid over the kubelet's or the scheduler's config file.
+	// Config is merged into the kubelet's or the scheduler's config file.
 	Config Overlay `yaml:"config"`
 	// Files are copied into the program's config folder.
 	Files []string `yaml:"files"`
@@ -75,7 +75,7 @@ type Component struct {
 // Overlay is a JSON merge patch for another program's config.
 type Overlay []byte
 
-// Taint is written as kubectl takes it.
+// Taint is a node taint in kubectl's syntax, key=value:Effect.
 type Taint struct{ corev1.Taint }
 
 var taintPattern = regexp.MustCompile(`^([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)$`)
@@ -94,16 +94,16 @@ func labelProblems(key, value string) []string {
 	return slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
 }
 
-// Tuned is a program's settings, and the key that they stand under.
-type Tuned struct {
+// ComponentSettings is the user's settings for one program, and their key in the spec.
+type ComponentSettings struct {
 	Component
 	Program components.Component
 	Key     string
 }
 
-// Tuned lists every program that takes settings.
-func (k Kubernetes) Tuned() []Tuned {
-	return []Tuned{
+// ComponentSettings lists the settings of every program that takes any.
+func (k Kubernetes) ComponentSettings() []ComponentSettings {
+	return []ComponentSettings{
 		{k.Etcd, components.Etcd, "kubernetes.etcd"}, {k.APIServer, components.APIServer, "kubernetes.apiServer"},
 		{k.ControllerManager, components.ControllerManager, "kubernetes.controllerManager"},
 		{k.Scheduler, components.Scheduler, "kubernetes.scheduler"}, {k.Kubelet, components.Kubelet, "kubernetes.kubelet"},
@@ -139,16 +139,16 @@ func (c *checker) checkKubernetes() {
 			c.failf("kubernetes.cloudProvider.config", "needs `external: true` beside it")
 		}
 	}
-	for _, tuned := range k.Tuned() {
-		c.checkFlags(tuned)
-		c.checkComponent(tuned)
+	for _, settings := range k.ComponentSettings() {
+		c.checkFlags(settings)
+		c.checkComponent(settings)
 	}
 }
 
 var flagName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)
 
-// ownedFlags must agree with the rest of the image, so each is set another way or not at all.
-var ownedFlags = map[string]string{
+// managedFlags are set by imgbuild, and must agree with the rest of the image. Each maps to the advice for a user who sets it.
+var managedFlags = map[string]string{
 	"service-cluster-ip-range": "set kubernetes.serviceCIDR", "cluster-cidr": "set kubernetes.podCIDR",
 	"node-cidr-mask-size": "set kubernetes.nodeMaskSize", "cluster-dns": "set kubernetes.dns.address",
 	"cluster-domain": "set kubernetes.dns.domain", "cloud-provider": "set kubernetes.cloudProvider",
@@ -160,10 +160,10 @@ var ownedFlags = map[string]string{
 	"kubeconfig":        "the node issues its own credentials", "secure-port": "probes and clients expect the usual port",
 }
 
-func (c *checker) checkFlags(tuned Tuned) {
-	for _, name := range slices.Sorted(maps.Keys(tuned.Flags)) {
-		key := tuned.Key + ".flags." + name
-		if instead, owned := ownedFlags[name]; owned {
+func (c *checker) checkFlags(settings ComponentSettings) {
+	for _, name := range slices.Sorted(maps.Keys(settings.Flags)) {
+		key := settings.Key + ".flags." + name
+		if instead, owned := managedFlags[name]; owned {
 			c.failf(key, "imgbuild sets this flag itself; %s", instead)
 		} else if !flagName.MatchString(name) {
 			c.failf(key, "write a flag as `name: value`, without leading dashes")
@@ -171,21 +171,21 @@ func (c *checker) checkFlags(tuned Tuned) {
 	}
 }
 
-func (c *checker) checkComponent(tuned Tuned) {
-	if tuned.Config != nil && tuned.Program != components.Kubelet && tuned.Program != components.Scheduler {
-		c.failf(tuned.Key+".config", "%s has no config file of its own; name files under `files` and point `flags` to them", tuned.Program)
+func (c *checker) checkComponent(settings ComponentSettings) {
+	if settings.Config != nil && settings.Program != components.Kubelet && settings.Program != components.Scheduler {
+		c.failf(settings.Key+".config", "%s has no config file of its own; name files under `files` and point `flags` to them", settings.Program)
 	}
-	for i, file := range tuned.Files {
-		c.checkExists(item(tuned.Key+".files", i), file)
-		if slices.ContainsFunc(tuned.Files[:i], func(other string) bool { return filepath.Base(other) == filepath.Base(file) }) {
-			c.failf(item(tuned.Key+".files", i), "a file before it is also called %s", filepath.Base(file))
+	for i, file := range settings.Files {
+		c.checkExists(item(settings.Key+".files", i), file)
+		if slices.ContainsFunc(settings.Files[:i], func(other string) bool { return filepath.Base(other) == filepath.Base(file) }) {
+			c.failf(item(settings.Key+".files", i), "a file before it is also called %s", filepath.Base(file))
 		}
 	}
-	for i, dir := range tuned.Mounts {
-		if tuned.Program == components.Kubelet {
-			c.failf(tuned.Key+".mounts", "the kubelet runs on the node itself and needs none")
+	for i, dir := range settings.Mounts {
+		if settings.Program == components.Kubelet {
+			c.failf(settings.Key+".mounts", "the kubelet runs on the node itself and needs none")
 		} else if path.Clean(dir) != dir || !paths.IsWritable(dir) && !strings.HasPrefix(dir, "/run/") {
-			c.failf(item(tuned.Key+".mounts", i), "%q is no writable folder of the node, such as /var/log/audit", dir)
+			c.failf(item(settings.Key+".mounts", i), "%q is no writable folder of the node, such as /var/log/audit", dir)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"imgbuild/internal/contract/nodeconf"
 )
 
-// Netboot says what machines do that boot from the network or from the ISO.
+// Netboot says what a machine does when it boots from the network or the ISO: install, or run live.
 type Netboot struct {
 	Live    bool               `yaml:"live"`
 	Install cmdline.DiskChoice `yaml:"install"`
@@ -19,16 +19,16 @@ type Netboot struct {
 	DefaultPool string `yaml:"defaultPool"`
 }
 
-// Target is that of a machine with no entry of its own.
+// Target returns the choice of install or live boot for a machine that is not listed under nodes.
 func (n Netboot) Target() cmdline.Target { return cmdline.Target{Live: n.Live, Install: n.Install} }
 
-// Target is what the node does on a network boot.
+// Target returns the node's choice of install or live boot.
 func (n Node) Target() cmdline.Target { return cmdline.Target{Live: n.Live, Install: n.Install} }
 
-// UUID is a machine's, from its firmware.
+// UUID is a machine's SMBIOS UUID.
 type UUID struct{ uuid.UUID }
 
-// Matches also takes the order in which some firmware sends the first three fields.
+// Matches compares two UUIDs in either byte order, since some firmware sends the first three fields little-endian.
 func (u UUID) Matches(other uuid.UUID) bool {
 	swapped := other
 	slices.Reverse(swapped[:4])
@@ -72,7 +72,7 @@ func (c *checker) checkDiskChoice(key string, choice cmdline.DiskChoice) {
 	if choice.MinGB < 0 || choice.MaxGB < 0 || choice.MaxGB != 0 && choice.MaxGB < choice.MinGB {
 		c.failf(key, "no size is between minGB %d and maxGB %d", choice.MinGB, choice.MaxGB)
 	}
-	// They go on the kernel's command line.
+	// The choice goes on the kernel's command line, whose length is limited.
 	if length := len(strings.Join(cmdline.Target{Install: choice}.Arguments(), " ")); length > 400 {
 		c.failf(key, "is too long; name the disk by a shorter path, or by its serial")
 	}

@@ -12,10 +12,10 @@ import (
 // Network chooses and configures the pod network.
 type Network struct {
 	Provider Provider `yaml:"provider"`
-	// Version is Calico's, and Manifest a file to edit in place of its makers'.
+	// Version is the Calico version. Manifest is a file to use in place of the upstream manifest.
 	Version  string `yaml:"version"`
 	Manifest string `yaml:"manifest"`
-	// MTU is the pods'. Zero leaves it to the addon to detect.
+	// MTU is that of the pods' interfaces. If it is zero, the addon detects it.
 	MTU              int           `yaml:"mtu"`
 	Encapsulation    Encapsulation `yaml:"encapsulation"`
 	CrossSubnet      bool          `yaml:"crossSubnet"`
@@ -35,7 +35,7 @@ const (
 	NoAddon Provider = "none"
 )
 
-// UsesCalico is true of the providers that come from Calico's manifests, and enforce NetworkPolicy.
+// UsesCalico reports whether the provider comes from Calico's manifests, and so enforces NetworkPolicy.
 func (p Provider) UsesCalico() bool { return p == Calico || p == Canal }
 
 // Encapsulation is how Calico carries traffic between nodes.
@@ -48,7 +48,7 @@ const (
 	Unencapsulated Encapsulation = "none"
 )
 
-// ManifestName is the makers' file for the provider and mode.
+// ManifestName returns the name of the upstream manifest for the provider and encapsulation.
 func (n Network) ManifestName() string {
 	switch {
 	case n.Provider == Canal:
@@ -109,7 +109,7 @@ func (c *checker) checkCalico() {
 	var warning string
 	var err error
 	if c.Calico, err = catalog.FindCalico(cmp.Or(n.Version, c.Release.Calico)); err == nil {
-		warning, err = c.Calico.With(c.Release)
+		warning, err = c.Calico.CheckCompatible(c.Release)
 	}
 	if err != nil {
 		c.failf("network.version", "%v", err)

@@ -27,22 +27,22 @@ type Node struct {
 	Address Address       `yaml:"address"`
 	Gateway netip.Addr    `yaml:"gateway"`
 	DNS     []netip.Addr  `yaml:"dns"`
-	// MAC or UUID tells the machine on a network boot. MAC or Interface says which port a static address is for.
+	// MAC or UUID identifies the machine on a network boot. MAC or Interface selects the port for a static address.
 	MAC       MAC    `yaml:"mac"`
 	Interface string `yaml:"interface"`
 	EtcdDisk  string `yaml:"etcdDisk"`
 	UUID      UUID   `yaml:"uuid"`
-	// Live and Install are Netboot's unless given.
+	// Live and Install default to the values in Netboot.
 	Live    bool               `yaml:"live"`
 	Install cmdline.DiskChoice `yaml:"install"`
 }
 
 func (Node) shorthandKey() string { return "name" }
 
-// IsMultiNode is true of a spec whose image needs a node config.
+// IsMultiNode reports whether the spec describes a cluster of nodes, whose image needs a node config.
 func (s *Spec) IsMultiNode() bool { return s.Cluster.Endpoint.Host != "" || len(s.Nodes) > 0 }
 
-// Controllers lists them in the spec's order.
+// Controllers lists the controller nodes in the spec's order.
 func (s *Spec) Controllers() (controllers []nodeconf.Controller) {
 	for _, n := range s.Nodes {
 		if n.Role == nodeconf.ControllerRole {
@@ -52,7 +52,7 @@ func (s *Spec) Controllers() (controllers []nodeconf.Controller) {
 	return controllers
 }
 
-// IsPoolName is true of what can start a host name.
+// IsPoolName reports whether name is valid for a pool of workers, whose host names start with it.
 func IsPoolName(name string) bool { return namePattern.MatchString(name) }
 
 func (c *checker) checkCluster() {

@@ -20,7 +20,7 @@ type OS struct {
 	RegistryMirrors []RegistryMirror `yaml:"registryMirrors"`
 }
 
-// Proxy is the node's way out.
+// Proxy is the HTTP proxy that the node's services use.
 type Proxy struct {
 	HTTP    string   `yaml:"http"`
 	HTTPS   string   `yaml:"https"`
@@ -38,8 +38,8 @@ var (
 	hostPattern     = regexp.MustCompile(`^[A-Za-z0-9:][A-Za-z0-9.:_-]*$`)
 	noProxyPattern  = regexp.MustCompile(`^[A-Za-z0-9.:/*_-]+$`)
 	argumentPattern = regexp.MustCompile(`^[!#-~]+$`)
-	// ownArgument matches what would keep early boot from finding or verifying the root.
-	ownArgument = regexp.MustCompile(`^(imgbuild\.|(root|roothash|init|rdinit)=|--$)`)
+	// reservedArgument matches the kernel arguments that would keep early boot from finding or verifying the root.
+	reservedArgument = regexp.MustCompile(`^(imgbuild\.|(root|roothash|init|rdinit)=|--$)`)
 )
 
 func (c *checker) checkEach(key string, values []string, pattern *regexp.Regexp, what string) {
@@ -57,7 +57,7 @@ func (c *checker) checkOS() {
 
 	c.checkEach("os.kernelArguments", c.OS.KernelArguments, argumentPattern, "single argument without spaces or quotes")
 	for i, argument := range c.OS.KernelArguments {
-		if ownArgument.MatchString(argument) {
+		if reservedArgument.MatchString(argument) {
 			c.failf(item("os.kernelArguments", i), "%q would replace how the image finds its root", argument)
 		}
 	}
@@ -81,7 +81,7 @@ func (c *checker) checkOS() {
 	}
 }
 
-// checkNodeURL is for a URL that goes into the image.
+// checkNodeURL checks a URL that goes into the image, and so must hold no password.
 func (c *checker) checkNodeURL(key, text string) {
 	if parsed, err := url.Parse(text); err == nil && parsed.User != nil {
 		c.failf(key, "holds a login, and an image holds no secret; set it in the node config")

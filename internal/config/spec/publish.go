@@ -10,7 +10,7 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// Publish holds the settings of `imgbuild publish`. None shapes the image, and each has a flag.
+// Publish holds the settings of `imgbuild publish`. None affects the image, and each has a flag.
 type Publish struct {
 	AWS   AWSImage   `yaml:"aws"`
 	Azure AzureImage `yaml:"azure"`
@@ -48,7 +48,7 @@ type AzureImage struct {
 	DiskGiB       int               `yaml:"diskGiB"`
 }
 
-// Check finds the mistakes in settings that flags have changed.
+// Check validates the settings again, after command-line flags have changed them.
 func (p Publish) Check() fault.Problems {
 	c := checker{Spec: &Spec{Publish: p}}
 	c.checkPublish()
@@ -109,7 +109,7 @@ func (c *checker) checkPublish() {
 	c.checkRange("publish.azure.replicas", azure.Replicas, 100)
 }
 
-// checkRange takes zero, which stands for the default.
+// checkRange accepts 1 to most, and 0, which stands for the default.
 func (c *checker) checkRange(key string, value, most int) {
 	if value < 0 || value > most {
 		c.failf(key, "%d is not between 1 and %d", value, most)
@@ -117,9 +117,9 @@ func (c *checker) checkRange(key string, value, most int) {
 }
 
 func (c *checker) checkTags(key string, tags map[string]string, pattern *regexp.Regexp, reserved string) {
-	const mostTags = 48 // of 50, since imgbuild adds two
-	if len(tags) > mostTags {
-		c.failf(key, "has %d tags, and there is room for %d", len(tags), mostTags)
+	const maxTags = 48 // of 50, since imgbuild adds two
+	if len(tags) > maxTags {
+		c.failf(key, "has %d tags, and there is room for %d", len(tags), maxTags)
 	}
 	for _, name := range slices.Sorted(maps.Keys(tags)) {
 		if lower := strings.ToLower(name); strings.HasPrefix(lower, reserved) || strings.HasPrefix(lower, "imgbuild-") {

@@ -44,7 +44,7 @@ func (c *checker) checkDNS() {
 	switch {
 	case !dns.Address.IsValid():
 		dns.Address = services.Addr()
-		for range 10 { // by custom
+		for range 10 { // the tenth address, by convention
 			dns.Address = dns.Address.Next()
 		}
 	case !services.Contains(dns.Address):

@@ -11,7 +11,7 @@ import (
 	"imgbuild/internal/contract/platforms"
 )
 
-// choices are offered by an editor. Other letter cases are valid too.
+// choices are the values that an editor suggests. They are examples and not an enum, since any letter case is valid.
 var choices = map[reflect.Type]*jsonschema.Schema{
 	reflect.TypeFor[Sources]():            offering(Build, Release),
 	reflect.TypeFor[Provider]():           offering(providers...),
@@ -28,7 +28,7 @@ func offering[T ~string](values ...T) *jsonschema.Schema {
 	return schema
 }
 
-// Schema is the spec's JSON Schema. It knows the keys and their shapes, and leaves the rest to Load.
+// Schema returns the spec's JSON Schema. It covers keys and types; only Load checks the values.
 func Schema() ([]byte, error) {
 	schema := schemaOf(reflect.ValueOf(defaults("")).Elem())
 	schema.Schema, schema.Title, schema.Required = "http://json-schema.org/draft-07/schema#", "imgbuild spec", []string{"version", "name"}
@@ -36,7 +36,7 @@ func Schema() ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-// schemaOf follows the decoder's own cases. Any key may be left empty.
+// schemaOf mirrors the cases of decoder.decode. Any key may be null.
 func schemaOf(value reflect.Value) *jsonschema.Schema {
 	kind := value.Type()
 	element := func() *jsonschema.Schema { return schemaOf(reflect.New(kind.Elem()).Elem()) }
@@ -66,6 +66,6 @@ func schemaOf(value reflect.Value) *jsonschema.Schema {
 	case kind.Kind() == reflect.Int:
 		return &jsonschema.Schema{Types: []string{"integer", "null"}}
 	}
-	// Text needs no quotes where it looks like something else.
+	// The decoder also accepts an unquoted number or boolean as text.
 	return &jsonschema.Schema{Types: []string{"string", "number", "boolean", "null"}, Description: describe(value)}
 }

@@ -20,7 +20,7 @@ const FormatVersion = 1
 type Spec struct {
 	Version int    `yaml:"version"`
 	Name    string `yaml:"name"`
-	// Revision orders images whose addons the cluster could not otherwise tell apart.
+	// Revision tells the cluster which of two images with the same Kubernetes version has the newer addons.
 	Revision   int                  `yaml:"revision"`
 	Platforms  []platforms.Platform `yaml:"platforms"`
 	Sources    Sources              `yaml:"sources"`
@@ -46,7 +46,7 @@ type Spec struct {
 	Release catalog.Kubernetes `yaml:"-"`
 	// Calico is the catalog's entry for Network.Version, where the provider has one.
 	Calico catalog.Calico `yaml:"-"`
-	// Warnings are doubts that do not stop a build.
+	// Warnings are findings that do not stop a build.
 	Warnings []string `yaml:"-"`
 
 	positions map[string]fault.Position
@@ -78,7 +78,7 @@ type AllowedFile struct {
 
 func (AllowedFile) shorthandKey() string { return "path" }
 
-// AllowedSecrets is AllowSecrets as the scan takes it.
+// AllowedSecrets converts AllowSecrets for the secret scanner.
 func (s *Spec) AllowedSecrets() []secretscan.Allowed {
 	allowed := make([]secretscan.Allowed, len(s.AllowSecrets))
 	for i, file := range s.AllowSecrets {
@@ -93,13 +93,13 @@ type SecureBoot struct {
 	Certificate string `yaml:"certificate"`
 }
 
-// Mirror sends a registry or URL prefix elsewhere.
+// Mirror redirects a registry or URL prefix to another one, or to a folder.
 type Mirror struct {
 	From string `yaml:"from"`
 	To   string `yaml:"to"`
 }
 
-// IsFolder tells a local path from a registry or URL.
+// IsFolder reports whether To is a local path, and not a registry or URL.
 func (m Mirror) IsFolder() bool { return m.To != "" && strings.ContainsAny(m.To[:1], "./~") }
 
 // Mirrors is the spec's list of mirrors.
@@ -122,7 +122,7 @@ func (s *Spec) Path(written string) string { return yamlfile.PathIn(s.File, writ
 // LockFile is the spec's path with .lock for its extension.
 func (s *Spec) LockFile() string { return strings.TrimSuffix(s.File, filepath.Ext(s.File)) + ".lock" }
 
-// At finds a key such as "images.0.from", or else its nearest parent that was written.
+// At returns the position of a key such as "images.0.from", or else of its nearest parent that is in the file.
 func (s *Spec) At(key string) fault.Position {
 	for {
 		if position, found := s.positions[key]; found {

@@ -144,14 +144,14 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-func TestPairsThatTheMakersDoNotListGetAWarning(t *testing.T) {
+func TestPairsThatUpstreamDoesNotListGetAWarning(t *testing.T) {
 	warnings := func(rest string) string { return strings.Join(testkit.Spec(t, t.TempDir(), rest).Warnings, "\n") }
-	require.NotContains(t, warnings(""), "makers")
-	require.Contains(t, warnings("kubernetes: {version: 1.37}"), "Calico v3.32.1 as listed by its makers for Kubernetes 1.37")
-	require.Contains(t, warnings("network: {version: v3.30.1}"), "Calico v3.30.1 as listed by its makers for Kubernetes 1.36")
+	require.NotContains(t, warnings(""), "upstream")
+	require.Contains(t, warnings("kubernetes: {version: 1.37}"), "Calico v3.32.1 as listed upstream for Kubernetes 1.37")
+	require.Contains(t, warnings("network: {version: v3.30.1}"), "Calico v3.30.1 as listed upstream for Kubernetes 1.36")
 	old := warnings("kubernetes: {version: 1.24}")
 	require.Contains(t, old, "Kubernetes 1.24 reached its end of life")
-	require.Contains(t, old, "do not list containerd v2.4.2 with Kubernetes 1.24")
+	require.Contains(t, old, "upstream does not list containerd v2.4.2 with Kubernetes 1.24")
 	require.NotContains(t, old, "Calico")
 }
 

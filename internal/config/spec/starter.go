@@ -15,7 +15,7 @@ const starter = `# yaml-language-server: $schema=%s
 version: %d
 name: node
 
-# release takes the makers' binaries and images. build compiles them, and with flannel needs no registry.
+# release takes the upstream binaries and images. build compiles them, and with flannel needs no registry.
 sources: release
 
 kubernetes:

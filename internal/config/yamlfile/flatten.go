@@ -9,7 +9,7 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// EachEntry visits each key of a mapping once, those merged in with << last. repeated is told of a key that was written twice.
+// EachEntry visits each key of a mapping once, and those merged in with << last. It calls repeated for a duplicate key.
 func EachEntry(mapping *yaml.Node, visit func(key, value *yaml.Node), repeated func(key *yaml.Node, problem string)) {
 	seen := map[string]int{}
 	var merged []*yaml.Node
@@ -47,8 +47,8 @@ func mergeSources(key, value *yaml.Node) []*yaml.Node {
 	return sources
 }
 
-// Flatten copies a document without its anchors, merges and comments, in a style that
-// any reader takes the same way. The copy keeps the positions.
+// Flatten copies a document with its aliases and merge keys expanded and its comments dropped, in a style that every
+// YAML parser reads the same way. The copy keeps the original's positions.
 func Flatten(file string, node *yaml.Node, problems *fault.Problems) *yaml.Node {
 	node = Follow(node)
 	flat := &yaml.Node{Kind: node.Kind, Tag: node.Tag, Value: node.Value, Line: node.Line, Column: node.Column}

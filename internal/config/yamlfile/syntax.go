@@ -8,7 +8,7 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// invisibleCauses each end at a character that looks like a space.
+// invisibleCauses are syntax errors from characters that look like a space. Each pattern ends at that character.
 var invisibleCauses = []struct {
 	pattern *regexp.Regexp
 	message string
@@ -17,7 +17,8 @@ var invisibleCauses = []struct {
 	{regexp.MustCompile(`^( *|[^#"']*:)\x{a0}`), "this is a no-break space, as web pages have; type a plain one"},
 }
 
-// syntaxProblem looks at the lines around too, since the library may name the one before or after the cause.
+// syntaxProblem explains a parse error. It also checks the neighbouring lines, since the library's line number may be
+// off by one.
 func syntaxProblem(file string, data []byte, err error) fault.Problem {
 	problem := Problems(file, err)[0]
 	switch {
@@ -28,7 +29,7 @@ func syntaxProblem(file string, data []byte, err error) fault.Problem {
 		problem.Message += "; define it first, or quote a value that starts with *"
 		return problem
 	}
-	problem.Line = max(1, problem.Line) // the library names no line for the first
+	problem.Line = max(1, problem.Line) // the library gives no number for line 1
 	lines := strings.Split(string(data), "\n")
 	for i := max(0, problem.Line-2); i < min(len(lines), problem.Line+1); i++ {
 		for _, cause := range invisibleCauses {

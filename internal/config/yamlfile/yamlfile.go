@@ -14,7 +14,7 @@ import (
 	"imgbuild/internal/build/fault"
 )
 
-// These bound a file with its aliases expanded.
+// Limits on a file with its aliases expanded.
 const (
 	maxNodes = 1_000_000
 	maxDepth = 200
@@ -45,7 +45,7 @@ func Parse(file string, data []byte) (documents []*yaml.Node, problems fault.Pro
 	}
 }
 
-// ParseOne wants exactly one document.
+// ParseOne parses a file that must hold exactly one document.
 func ParseOne(file string, data []byte) (*yaml.Node, fault.Problems) {
 	documents, problems := Parse(file, data)
 	switch {
@@ -84,7 +84,7 @@ func Problems(file string, err error) (problems fault.Problems) {
 	return problems
 }
 
-// At is where a node was written.
+// At returns the position of a node.
 func At(file string, node *yaml.Node) fault.Position {
 	return fault.Position{File: file, Line: node.Line, Column: node.Column}
 }
@@ -97,7 +97,7 @@ func Follow(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// IsNull is true of a key with no value.
+// IsNull reports whether a node is null, as the value of an empty key is.
 func IsNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
 // Lookup goes down through mapping keys and returns the value there, or nil.

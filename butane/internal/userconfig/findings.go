@@ -12,11 +12,11 @@ import (
 	"imgbuild/internal/config/yamlfile"
 )
 
-// origins leads from a place in the text that Butane was given to the one in the user's file.
-// With no column, it leads to the last thing on the line.
-type origins map[fault.Position]fault.Position
+// sourceMap maps a position in the normalised text that Butane was given to the position in the user's file. A key
+// with no column maps to the last node on that line.
+type sourceMap map[fault.Position]fault.Position
 
-func (o origins) add(file string, given, written *yaml.Node) {
+func (o sourceMap) add(file string, given, written *yaml.Node) {
 	o[yamlfile.At(file, given)] = yamlfile.At(file, written)
 	o[fault.Position{File: file, Line: given.Line}] = yamlfile.At(file, written)
 	for i := range min(len(given.Content), len(written.Content)) {
@@ -28,7 +28,7 @@ func describeEntry(entry report.Entry) string {
 	path, message := strings.TrimPrefix(entry.Context.String(), "$."), entry.Message
 	if key, is := strings.CutPrefix(strings.ToLower(message), "unused key "); is {
 		message = "unknown key"
-		if known := keysBeside(strings.Split(path, ".")); known != nil {
+		if known := siblingKeys(strings.Split(path, ".")); known != nil {
 			message += "; " + fault.Suggest(key, known)
 		}
 		if strings.HasSuffix(message, " "+key+"?") && strings.HasSuffix(path, key) {
@@ -38,11 +38,11 @@ func describeEntry(entry report.Entry) string {
 	return path + ": " + message
 }
 
-// keysBeside lists those that the newest variant has where a path ends.
-func keysBeside(path []string) (keys []string) {
+// siblingKeys lists the keys that Butane's newest schema allows in place of the last element of path.
+func siblingKeys(path []string) (keys []string) {
 	fields := fieldsOf(reflect.TypeFor[fcos.Config]())
 	for _, step := range path[:len(path)-1] {
-		if field, isKey := fields[step]; isKey { // or else an index
+		if field, isKey := fields[step]; isKey { // otherwise the step is a list index
 			fields = fieldsOf(field)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package textual fills in the YAML templates.
-package textual
+// Package yamltemplate renders the YAML templates, and quotes the values that go into them.
+package yamltemplate
 
 import (
 	"bytes"
@@ -21,8 +21,8 @@ var functions = template.FuncMap{
 	"joinGroup":       func() string { return nodeconf.JoinGroup },
 }
 
-// Render fills in templates/name. Whatever a user wrote must go through the
-// template function "value" or "argument", which make it one word whatever it holds.
+// Render executes templates/name. Text from a user must go through the template function "value" (for YAML) or
+// "argument" (for a unit's command line), which quote it.
 func Render[T any](templates fs.FS, name string, data T) ([]byte, error) {
 	parsed, err := template.New(name).Funcs(functions).ParseFS(templates, "templates/"+name)
 	if err != nil {
@@ -33,10 +33,10 @@ func Render[T any](templates fs.FS, name string, data T) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Quote makes text one word of a systemd setting, in which % would start a specifier.
+// Quote quotes text as one word of a systemd setting, and escapes %, which would start a specifier.
 func Quote(text string) string { return strings.ReplaceAll(strconv.QuoteToASCII(text), "%", "%%") }
 
-// argument makes text one argument of a unit's command, in which $ would start a variable too.
+// argument quotes text as one argument of a unit's command, and also escapes $, which would start a variable.
 func argument(text string) string { return strings.ReplaceAll(Quote(text), "$", "$$") }
 
 func value(v any) (string, error) {

@@ -44,7 +44,7 @@ func Load(release catalog.Kubernetes, listed []ListedPath) (objects []*kube.Obje
 	return definitionsFirst(objects), problems
 }
 
-// manifestFiles takes a file, or a folder as `kubectl apply -f` does.
+// manifestFiles returns the file itself, or the files in a folder that `kubectl apply -f` would read.
 func manifestFiles(path string) (files []string, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -86,7 +86,7 @@ func loadFile(release catalog.Kubernetes, file string, problems *fault.Problems)
 		}
 		objects = append(objects, inDocument...)
 	}
-	// Passing over it would remove from the cluster all that it used to hold.
+	// An empty file is probably a mistake, and would make the node prune every object that the file used to hold.
 	if found == nil && objects == nil {
 		found.Addf(fault.Position{File: file}, "holds no object; remove it if that is meant")
 	}
@@ -94,14 +94,14 @@ func loadFile(release catalog.Kubernetes, file string, problems *fault.Problems)
 	return objects
 }
 
-// decodeDocument goes through text, so that values mean what they do to kubectl.
+// decodeDocument re-encodes the YAML and decodes it with Kubernetes' own decoder, so that values mean what they do to kubectl.
 func decodeDocument(document *yaml.Node) ([]*kube.Object, error) {
 	text, err := yaml.Marshal(document)
 	if err != nil {
 		return nil, err
 	}
 	objects, err := kube.Decode(text)
-	return objects, cmp.Or(errors.Unwrap(err), err) // less the document's number
+	return objects, cmp.Or(errors.Unwrap(err), err) // unwrapped to drop the document number, which is always 1 here
 }
 
 func refuseRemovedKind(release catalog.Kubernetes, o *kube.Object) error {
@@ -130,8 +130,8 @@ func definitionsFirst(objects []*kube.Object) []*kube.Object {
 	return objects
 }
 
-// refuseRepeats finds objects that would silently undo each other on every boot.
-func refuseRepeats(steps Steps) error {
+// refuseDuplicates refuses an object that is defined twice: the two would overwrite each other on every boot.
+func refuseDuplicates(steps Steps) error {
 	var problems fault.Problems
 	seen := map[string]status.Step{}
 	for _, step := range status.AddonSteps {

@@ -12,8 +12,8 @@ import (
 	"imgbuild/internal/build/fstree"
 )
 
-// CheckAgainst refuses what would stop a boot on this root: groups, owners,
-// shells and units that it lacks, and files that it already has.
+// CheckAgainst compares the user's Butane files with the root file system, and refuses what would fail at boot: a
+// group, owner, shell or unit that the root lacks, or a file that it already has.
 func (c *Config) CheckAgainst(root *fstree.Tree) error {
 	users, err := accountNames(root, "/etc/passwd")
 	if err != nil {
@@ -29,10 +29,10 @@ func (c *Config) CheckAgainst(root *fstree.Tree) error {
 	for _, group := range c.merged.Passwd.Groups {
 		groups = append(groups, group.Name)
 	}
-	written, _ := claims(c.merged)
+	written, _ := writtenPaths(c.merged)
 	var problems fault.Problems
 	for _, file := range c.user.butane {
-		check := baseCheck{file, root, users, groups, written, &problems}
+		check := rootCheck{file, root, users, groups, written, &problems}
 		check.accounts()
 		check.files()
 		check.units()
@@ -49,24 +49,25 @@ func accountNames(root *fstree.Tree, database string) (names []string, err error
 	return names, err
 }
 
-type baseCheck struct {
+// rootCheck checks one of the user's Butane files against the root file system.
+type rootCheck struct {
 	userconfig.File
 	root                   *fstree.Tree
 	users, groups, written []string
 	problems               *fault.Problems
 }
 
-func (c baseCheck) require(kind string, known []string, name *string) {
+func (c rootCheck) require(kind string, known []string, name *string) {
 	if name != nil && *name != "" && !slices.Contains(known, *name) && strings.Trim(*name, "0123456789") != "" {
 		c.problems.Addf(c.At(*name), "this OS has no %s %s; add it under passwd.%[1]ss (administrators are in the group sudo)", kind, *name)
 	}
 }
 
-func (c baseCheck) has(name string) bool {
+func (c rootCheck) has(name string) bool {
 	return c.root.Get(name) != nil || slices.Contains(c.written, name)
 }
 
-func (c baseCheck) accounts() {
+func (c rootCheck) accounts() {
 	for _, user := range c.Config.Passwd.Users {
 		c.require("group", c.groups, user.PrimaryGroup)
 		for _, group := range user.Groups {
@@ -82,7 +83,7 @@ func (c baseCheck) accounts() {
 	}
 }
 
-func (c baseCheck) files() {
+func (c rootCheck) files() {
 	refuseExisting := func(entry types.Node) {
 		if c.root.Get(entry.Path) != nil && (entry.Overwrite == nil || !*entry.Overwrite) {
 			c.problems.Addf(c.At(entry.Path), "%s is already in the image; set `overwrite: true` to replace it", entry.Path)
@@ -98,7 +99,7 @@ func (c baseCheck) files() {
 	}
 }
 
-func (c baseCheck) units() {
+func (c rootCheck) units() {
 	for _, unit := range c.Config.Systemd.Units {
 		template := unit.Name
 		if prefix, _, isInstance := strings.Cut(unit.Name, "@"); isInstance {
