@@ -1,4 +1,4 @@
-# Calico, with its makers' manifest and images baked in. All pod traffic goes through VXLAN.
+# Calico, with its upstream manifest and images baked in. All pod traffic goes through VXLAN.
 version: 1
 name: calico
 sources: build

@@ -4,7 +4,7 @@ name: psp
 sources: build
 kubernetes:
   version: "1.24.3"
-  # Its programs are the makers' downloads, unless a folder holds them:
+  # Its programs are the upstream downloads, unless a folder holds them:
   # binaries: ./bin
   policies: [policy.yaml]
 network:

@@ -27,7 +27,7 @@ const (
 	blobsDir    = "blobs"
 	stepsDir    = "steps"
 	compiledDir = "compiled"
-	statInfoDir = "seals"
+	statInfoDir = "seals" // existing caches have this name
 	notesDir    = "notes"
 )
 
