@@ -15,6 +15,7 @@ import (
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 // errUsage ends the program with exit code 2, once the usage has been shown.
@@ -22,7 +23,6 @@ var errUsage = errors.New("wrong usage")
 
 // parse takes flags, followed by as many arguments as are named.
 func parse(flags *flag.FlagSet, args []string, names ...string) error {
-	flags.Init(os.Args[1], flag.ContinueOnError)
 	flags.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: imgbuild-node", flags.Name(), "[flags]", strings.Join(names, " "))
 		flags.PrintDefaults()
@@ -38,13 +38,17 @@ func parse(flags *flag.FlagSet, args []string, names ...string) error {
 }
 
 func printStatus(context.Context, []string) error {
-	return steps.PrintStatus(os.Stdout, identity.ExpectedSteps())
+	expected, err := identity.ExpectedSteps("")
+	if err != nil {
+		return err
+	}
+	return steps.PrintStatus(os.Stdout, status.LogFile, expected)
 }
 
 func printKubeconfig(_ context.Context, args []string) error {
-	var flags flag.FlagSet
+	flags := flag.NewFlagSet("kubeconfig", flag.ContinueOnError)
 	server := flags.String("server", "", "the `host:port` that you reach the API server at (default the node's address)")
-	if err := parse(&flags, args); err != nil {
+	if err := parse(flags, args); err != nil {
 		return err
 	}
 	me, err := identity.Read()
@@ -74,9 +78,9 @@ func checkEtcd(ctx context.Context, _ []string) error {
 }
 
 func takeSnapshot(ctx context.Context, args []string) error {
-	var flags flag.FlagSet
+	flags := flag.NewFlagSet("snapshot", flag.ContinueOnError)
 	toStdout := flags.Bool("stdout", false, "print the snapshot itself, not its path")
-	if err := parse(&flags, args); err != nil {
+	if err := parse(flags, args); err != nil {
 		return err
 	}
 	member, err := cluster.OpenMember()
@@ -101,13 +105,13 @@ func takeSnapshot(ctx context.Context, args []string) error {
 }
 
 func restore(ctx context.Context, args []string) error {
-	var flags flag.FlagSet
+	flags := flag.NewFlagSet("restore", flag.ContinueOnError)
 	var absent []string
 	flags.Func("without", "the `name` of a controller that is gone for good; may be repeated", func(name string) error {
 		absent = append(absent, name)
 		return nil
 	})
-	if err := parse(&flags, args, "FILE|-"); err != nil {
+	if err := parse(flags, args, "FILE|-"); err != nil {
 		return err
 	}
 	member, err := cluster.OpenMember()
@@ -121,7 +125,7 @@ func restore(ctx context.Context, args []string) error {
 		}
 		defer source.Close()
 	}
-	return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: "restore", Run: func(ctx context.Context, progress *steps.Progress) error {
+	return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: status.StepRestore, Run: func(ctx context.Context, progress *steps.Progress) error {
 		return member.Restore(ctx, progress, source, absent)
 	}})
 }

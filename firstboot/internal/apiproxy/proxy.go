@@ -1,4 +1,4 @@
-// Package apiproxy leads a node's clients to an API server that works. It passes TLS through unopened.
+// Package apiproxy is a node's TCP load balancer for the API servers. It does not terminate TLS.
 package apiproxy
 
 import (
@@ -14,17 +14,17 @@ import (
 
 const (
 	checkEvery = 3 * time.Second
-	// failuresToLeave keeps one slow answer from moving every client at once.
-	failuresToLeave = 2
+	// failureThreshold keeps one slow answer from moving every client at once.
+	failureThreshold = 2
 )
 
 // Proxy forwards each connection to the first of its servers that is ready.
 type Proxy struct {
 	// Servers are hosts with ports, the preferred first.
 	Servers []string
-	// HasHome brings clients back to the first server when it recovers. A kubelet
+	// PreferFirst brings clients back to the first server when it recovers. A kubelet
 	// must not be newer than its API server, and only its own is sure to be as new.
-	HasHome bool
+	PreferFirst bool
 	// Check is nil for a server that is ready.
 	Check func(ctx context.Context, server string) error
 
@@ -38,7 +38,7 @@ func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
 	p.failures, p.open = map[string]int{}, map[net.Conn]string{}
 	context.AfterFunc(ctx, func() { listener.Close() })
 	for _, server := range p.Servers {
-		p.failures[server] = failuresToLeave // until it has shown otherwise
+		p.failures[server] = failureThreshold // until it has shown otherwise
 	}
 	for _, server := range p.Servers {
 		if len(p.Servers) > 1 {
@@ -68,7 +68,7 @@ func (p *Proxy) watch(ctx context.Context, server string) {
 	}
 }
 
-func (p *Proxy) isReady(server string) bool { return p.failures[server] < failuresToLeave }
+func (p *Proxy) isReady(server string) bool { return p.failures[server] < failureThreshold }
 
 // record also hangs up on clients that would do better elsewhere: a machine that
 // loses power sends no reset, and they would wait on it for minutes.
@@ -84,9 +84,9 @@ func (p *Proxy) record(server string, problem error) {
 	} else if !was && p.isReady(server) {
 		log.Printf("%s is ready", server)
 	}
-	anyReady, home := slices.ContainsFunc(p.Servers, p.isReady), p.Servers[0]
+	anyReady, first := slices.ContainsFunc(p.Servers, p.isReady), p.Servers[0]
 	for conn, used := range p.open {
-		if anyReady && !p.isReady(used) || p.HasHome && p.isReady(home) && used != home {
+		if anyReady && !p.isReady(used) || p.PreferFirst && p.isReady(first) && used != first {
 			conn.Close()
 		}
 	}

@@ -27,7 +27,7 @@ func Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	proxy := Proxy{Servers: servers(membership), HasHome: membership.Role != nodeconf.WorkerRole, Check: readiness(membership)}
+	proxy := Proxy{Servers: servers(membership), PreferFirst: membership.Role != nodeconf.WorkerRole, Check: readiness(membership)}
 	return proxy.Serve(ctx, listener)
 }
 

@@ -41,7 +41,7 @@ func Run(ctx context.Context, me identity.Node) error {
 	return nil
 }
 
-// decidePending then waits for the next change.
+// decidePending approves or denies the pending requests. If there are none, it waits for a change.
 func decidePending(ctx context.Context, client *kube.Client, me identity.Node) error {
 	all, err := kube.Get[certificatesv1.CertificateSigningRequestList](ctx, client, kube.SigningRequests)
 	if err != nil {

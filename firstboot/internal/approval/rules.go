@@ -29,7 +29,7 @@ type rules struct {
 	nodes      []corev1.Node
 }
 
-// isOurs leaves to others what is not from a node or a holder of the join token, or not for a kubelet.
+// isOurs is true of a request for a kubelet's certificate from a node or a holder of the join token. Others are left to other approvers.
 func isOurs(r request) bool {
 	forKubelet := r.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName || r.Spec.SignerName == certificatesv1.KubeletServingSignerName
 	return forKubelet && (slices.Contains(r.Spec.Groups, nodeconf.JoinGroup) || slices.Contains(r.Spec.Groups, components.NodesGroup))
@@ -67,7 +67,7 @@ func (r rules) find(name string) (corev1.Node, bool) {
 	return r.nodes[i], true
 }
 
-// judgeJoining keeps the token, which all workers share, from opening a node that exists.
+// judgeJoining keeps the token, which all workers share, from claiming the name of a node that exists.
 func (r rules) judgeJoining(csr request, name string, asked *x509.CertificateRequest) error {
 	if !slices.Contains(csr.Spec.Groups, nodeconf.JoinGroup) || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
 		return fmt.Errorf("%s may not ask for this on behalf of %s", csr.Spec.Username, name)

@@ -4,19 +4,25 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/json"
 	"encoding/pem"
+	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/pki"
 )
@@ -92,4 +98,50 @@ func TestOthersRequestsAreLeftAlone(t *testing.T) {
 	require.False(t, isOurs(csr))
 	csr.Spec.SignerName, csr.Spec.Groups = certificatesv1.KubeletServingSignerName, []string{"system:authenticated"}
 	require.False(t, isOurs(csr))
+}
+
+func TestJoinTokenClaimsANameOnlyIfFreeOrWithItsKey(t *testing.T) {
+	csr := servingRequest(t, "w1", "w1")
+	csr.Spec.Username, csr.Spec.Groups, csr.Spec.SignerName = "system:bootstrap:abcdef", []string{nodeconf.JoinGroup}, certificatesv1.KubeAPIServerClientKubeletSignerName
+	_, objection := rules{}.judge(csr)
+	require.NoError(t, objection)
+	holder := nodeWith("w1", corev1.ConditionTrue)
+	_, objection = rules{nodes: []corev1.Node{holder}}.judge(csr)
+	require.ErrorContains(t, objection, "another machine is the node w1")
+	block, _ := pem.Decode(csr.Spec.Request)
+	asked, err := x509.ParseCertificateRequest(block.Bytes)
+	require.NoError(t, err)
+	holder.Annotations = map[string]string{nodeconf.KeyAnnotation: pki.Fingerprint(asked.RawSubjectPublicKeyInfo)}
+	_, objection = rules{nodes: []corev1.Node{holder}}.judge(csr)
+	require.NoError(t, objection)
+}
+
+func TestPendingRequestsAreDecidedOnlyWithTheListOfNodes(t *testing.T) {
+	renewal, foreign, decided := servingRequest(t, "w1", "w1"), servingRequest(t, "w1", "w2"), servingRequest(t, "w1", "w1")
+	renewal.Name, foreign.Name, decided.Name = "renewal", "foreign", "decided"
+	renewal.Spec.SignerName = certificatesv1.KubeAPIServerClientKubeletSignerName
+	decided.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied}}
+	for nodesStatus, want := range map[int][]string{http.StatusOK: {"renewal Approved", "foreign Denied"}, http.StatusInternalServerError: nil} {
+		verdicts := make(chan string, 3)
+		routes := http.NewServeMux()
+		routes.HandleFunc("GET "+kube.SigningRequests, func(w http.ResponseWriter, _ *http.Request) {
+			assert.NoError(t, json.NewEncoder(w).Encode(certificatesv1.CertificateSigningRequestList{Items: []request{renewal, foreign, decided}}))
+		})
+		routes.HandleFunc("GET /api/v1/nodes", func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(nodesStatus)
+			fmt.Fprint(w, "{}")
+		})
+		routes.HandleFunc("PUT "+kube.SigningRequests+"/{name}/approval", func(w http.ResponseWriter, r *http.Request) {
+			var csr request
+			assert.NoError(t, json.NewDecoder(r.Body).Decode(&csr))
+			verdicts <- r.PathValue("name") + " " + string(csr.Status.Conditions[0].Type)
+			assert.NoError(t, json.NewEncoder(w).Encode(csr))
+		})
+		err := decidePending(t.Context(), nodetest.APIServer(t, routes), identity.Node{})
+		require.Equal(t, want == nil, err != nil, err)
+		require.Len(t, verdicts, len(want))
+		for _, verdict := range want {
+			require.Equal(t, verdict, <-verdicts)
+		}
+	}
 }

@@ -7,13 +7,13 @@ import (
 	"strings"
 )
 
-func readAWS(ctx context.Context) (launch Launch, err error) {
-	token, err := request(ctx, http.MethodPut, metadataService+"/latest/api/token", http.Header{"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": {"300"}}, "")
+func readAWS(ctx context.Context, service string) (launch Launch, err error) {
+	token, err := request(ctx, http.MethodPut, service+"/latest/api/token", http.Header{"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": {"300"}}, "")
 	if err != nil {
 		return launch, err
 	}
 	get := func(path string) (string, error) {
-		return request(ctx, http.MethodGet, metadataService+"/2019-10-01/meta-data/"+path, http.Header{"X-Aws-Ec2-Metadata-Token": {token}}, "")
+		return request(ctx, http.MethodGet, service+"/2019-10-01/meta-data/"+path, http.Header{"X-Aws-Ec2-Metadata-Token": {token}}, "")
 	}
 	if launch.HostName, err = get("hostname"); err != nil {
 		return launch, err

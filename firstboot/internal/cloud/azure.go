@@ -14,8 +14,8 @@ import (
 
 const wireServer = "http://168.63.129.16"
 
-func readAzure(ctx context.Context) (launch Launch, err error) {
-	answer, err := request(ctx, http.MethodGet, metadataService+"/metadata/instance/compute?api-version=2021-01-01", http.Header{"Metadata": {"true"}}, "")
+func readAzure(ctx context.Context, service string) (launch Launch, err error) {
+	answer, err := request(ctx, http.MethodGet, service+"/metadata/instance/compute?api-version=2021-01-01", http.Header{"Metadata": {"true"}}, "")
 	if err != nil {
 		return launch, err
 	}
@@ -29,7 +29,7 @@ func readAzure(ctx context.Context) (launch Launch, err error) {
 	for _, key := range compute.PublicKeys {
 		launch.SSHKeys = append(launch.SSHKeys, strings.TrimSpace(key.KeyData))
 	}
-	userData, err := request(ctx, http.MethodGet, metadataService+"/metadata/instance/compute/userData?api-version=2021-01-01&format=text", http.Header{"Metadata": {"true"}}, "")
+	userData, err := request(ctx, http.MethodGet, service+"/metadata/instance/compute/userData?api-version=2021-01-01&format=text", http.Header{"Metadata": {"true"}}, "")
 	launch.HostName, launch.HasUserData = compute.Name, userData != ""
 	return launch, err
 }
@@ -37,13 +37,13 @@ func readAzure(ctx context.Context) (launch Launch, err error) {
 // ReportReady keeps Azure from failing the deployment. It takes the provisioning disc away, so it comes after Ignition.
 func ReportReady(ctx context.Context) error {
 	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepAzureReady, Run: func(ctx context.Context, progress *steps.Progress) error {
-		return progress.Await(ctx, "Azure's WireServer", reportReady)
+		return progress.Await(ctx, "Azure's WireServer", func(ctx context.Context) error { return reportReady(ctx, wireServer) })
 	}})
 }
 
-func reportReady(ctx context.Context) error {
+func reportReady(ctx context.Context, server string) error {
 	header := http.Header{"X-Ms-Version": {"2012-11-30"}, "X-Ms-Agent-Name": {"imgbuild"}}
-	answer, err := request(ctx, http.MethodGet, wireServer+"/machine?comp=goalstate", header, "")
+	answer, err := request(ctx, http.MethodGet, server+"/machine?comp=goalstate", header, "")
 	if err != nil {
 		return err
 	}
@@ -66,6 +66,6 @@ func reportReady(ctx context.Context) error {
 		return err
 	}
 	header.Set("Content-Type", "text/xml;charset=utf-8")
-	_, err = request(ctx, http.MethodPost, wireServer+"/machine?comp=health", header, xml.Header+string(health))
+	_, err = request(ctx, http.MethodPost, server+"/machine?comp=health", header, xml.Header+string(health))
 	return err
 }

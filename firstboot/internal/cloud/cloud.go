@@ -17,13 +17,19 @@ import (
 
 const metadataService = "http://169.254.169.254"
 
-// Detect goes by the DMI strings.
-func Detect() platforms.Platform {
+// Detect tells the platform from the DMI strings in the sysfs below root. A machine without any is metal.
+func Detect(root string) (platforms.Platform, error) {
+	dmi := host.Observer{Root: root + "/sys/class/dmi/id/"}
+	platform := platformOf(dmi.ReadLine("sys_vendor"), dmi.ReadLine("chassis_asset_tag"))
+	return platform, dmi.Err()
+}
+
+func platformOf(vendor, assetTag string) platforms.Platform {
 	const azureAssetTag = "7783-7084-3265-9085-8269-3286-77"
-	switch vendor := host.ReadLine("/sys/class/dmi/id/sys_vendor"); {
+	switch {
 	case vendor == "Amazon EC2":
 		return platforms.AWS
-	case host.ReadLine("/sys/class/dmi/id/chassis_asset_tag") == azureAssetTag:
+	case assetTag == azureAssetTag:
 		return platforms.Azure
 	case vendor == "QEMU":
 		return platforms.QEMU
@@ -40,11 +46,15 @@ type Launch struct {
 }
 
 // ReadLaunch asks the metadata service of a cloud.
-func ReadLaunch(ctx context.Context, platform platforms.Platform) (launch Launch, err error) {
+func ReadLaunch(ctx context.Context, platform platforms.Platform) (Launch, error) {
+	return readLaunch(ctx, metadataService, platform)
+}
+
+func readLaunch(ctx context.Context, service string, platform platforms.Platform) (launch Launch, err error) {
 	if platform == platforms.AWS {
-		launch, err = readAWS(ctx)
+		launch, err = readAWS(ctx, service)
 	} else {
-		launch, err = readAzure(ctx)
+		launch, err = readAzure(ctx, service)
 	}
 	launch.HostName = hostName(launch.HostName)
 	return launch, err
@@ -52,7 +62,7 @@ func ReadLaunch(ctx context.Context, platform platforms.Platform) (launch Launch
 
 var notInHostName = regexp.MustCompile(`[^a-z0-9.]+`)
 
-// hostName makes a node's name of a cloud's, which may be several, too long, or have a scale set's underscore.
+// hostName turns a cloud's host name into a valid node name. The cloud's may be a list, be too long, or have a scale set's underscore.
 func hostName(given string) string {
 	const longest = 63
 	name, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(given)), " ")
@@ -63,7 +73,7 @@ func hostName(given string) string {
 	return strings.Trim(name[:min(len(name), longest)], "-.")
 }
 
-// TimeServer is the cloud's own, if the platform is one.
+// TimeServer is the cloud's NTP server, and is empty on other platforms.
 func TimeServer(platform platforms.Platform) string {
 	return map[platforms.Platform]string{platforms.AWS: "169.254.169.123", platforms.Azure: "time.windows.com"}[platform]
 }

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
-	"strconv"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,53 +19,33 @@ func PrintDiskName(_ context.Context, args []string) error {
 	if len(args) != 2 {
 		return errors.New("usage: imgbuild-node disk-name ebs|azure-nvme|azure-scsi DISK")
 	}
-	name, err := diskName(args[0], args[1])
+	name, err := diskName("", args[0], args[1])
 	if err == nil {
 		fmt.Println("IMGBUILD_DISK=" + name)
 	}
 	return err
 }
 
-func diskName(kind, disk string) (string, error) {
+func diskName(root, kind, disk string) (string, error) {
 	switch kind {
 	case "ebs":
-		identity, err := identifyController("/dev/" + disk)
+		identity, err := identifyController(root + "/dev/" + disk)
 		if err != nil {
 			return "", err
 		}
 		return ebsName(identity)
 	case "azure-nvme":
-		return azureNVMeLUN(host.ReadLine("/sys/block/" + disk + "/nsid"))
+		namespace, err := host.ReadLine(root + "/sys/block/" + disk + "/nsid")
+		if err != nil {
+			return "", err
+		}
+		return azureNVMeLUN(namespace)
 	case "azure-scsi":
-		address, err := filepath.EvalSymlinks("/sys/block/" + disk + "/device")
+		address, err := filepath.EvalSymlinks(root + "/sys/block/" + disk + "/device")
 		return azureSCSILUN(address), err
 	}
 	return "", fmt.Errorf("%q is no kind of disk", kind)
 }
-
-var mappingName = regexp.MustCompile(`^(?:/dev/)?([a-z]+[0-9]*)[ \x00]*$`)
-
-// ebsName is the name in the instance's block device mapping, such as sdf.
-func ebsName(identity []byte) (string, error) {
-	const vendorSpecific, length = 3072, 32
-	found := mappingName.FindSubmatch(identity[vendorSpecific:][:length])
-	if found == nil {
-		return "", errors.New("the controller gives no mapping name")
-	}
-	return string(found[1]), nil
-}
-
-func azureNVMeLUN(namespace string) (string, error) {
-	const firstDataDisk = 2 // 1 is the boot disk
-	id, err := strconv.Atoi(namespace)
-	if err != nil || id < firstDataDisk {
-		return "", fmt.Errorf("the namespace %q is no data disk", namespace)
-	}
-	return strconv.Itoa(id - firstDataDisk), nil
-}
-
-// azureSCSILUN is the last field of an address such as 1:0:0:3.
-func azureSCSILUN(address string) string { return address[strings.LastIndex(address, ":")+1:] }
 
 // adminCommand is the kernel's struct nvme_passthru_cmd.
 type adminCommand struct {

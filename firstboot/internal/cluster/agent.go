@@ -3,7 +3,6 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"time"
 
@@ -19,22 +18,25 @@ import (
 
 // Prepare does what must come before the kubelet.
 func Prepare(ctx context.Context) error {
+	var me identity.Node
 	// The last boot's pods must not start before their disk and their peers have been checked.
-	if err := staticpods.Deactivate(components.ControlPlane...); err != nil {
+	if err := staticpods.Deactivate(me, components.ControlPlane...); err != nil {
 		return err
 	}
-	var me identity.Node
 	err := steps.Run(ctx, steps.Console, steps.Step{Name: status.StepCertificates, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
-		if me, err = identity.Settle(ctx, progress); err != nil {
+		if me, err = identity.Resolve(ctx, progress); err != nil {
 			return err
 		}
-		progress.Note(fmt.Sprintf("%s at %s", me.Name, me.Address))
+		progress.Note(status.Note{Kind: status.NoteNode, Name: me.Name, Address: me.Address})
 		if !me.IsWorker() {
 			return issueCertificates(me)
 		}
 		worker, err := credentials.NewWorker(me)
-		// One that is only due is renewed later, so that a worker starts while the controllers are down.
-		if err != nil || worker.Certificate() != nil {
+		if err != nil {
+			return err
+		}
+		// A certificate that is only due is renewed later, so that a worker starts while the controllers are down.
+		if current, err := worker.Certificate(); err != nil || current != nil {
 			return err
 		}
 		return worker.Renew(ctx, progress)
@@ -70,10 +72,15 @@ func Renew(ctx context.Context) error {
 		}
 		return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: status.StepCertificates, Run: worker.Renew})
 	}
-	serving := host.ReadLine(components.Kubelet.Secret(components.Serving))
-	if err := issueCertificates(me); err != nil || serving == host.ReadLine(components.Kubelet.Secret(components.Serving)) || !host.Exists("/run/systemd/system") {
+	var files host.Observer
+	before := files.ReadLine(components.Kubelet.Secret(components.Serving))
+	if err := issueCertificates(me); err != nil {
 		return err
 	}
-	// Every other program takes up its new files by itself, but a kubelet before 1.32 does not. Pods keep running.
+	needsRestart := files.ReadLine(components.Kubelet.Secret(components.Serving)) != before && files.Exists("/run/systemd/system")
+	if files.Err() != nil || !needsRestart {
+		return files.Err()
+	}
+	// Every other program reloads its files by itself, but a kubelet before 1.32 does not. Pods keep running.
 	return host.Run(ctx, "systemctl", "try-restart", "--no-block", "kubelet.service")
 }

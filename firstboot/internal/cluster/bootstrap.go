@@ -42,7 +42,10 @@ func Bootstrap(ctx context.Context) (err error) {
 	if b.client, err = kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig)); err != nil {
 		return err
 	}
-	var all []steps.Step
+	return steps.Run(ctx, steps.Console, b.controllerSteps()...)
+}
+
+func (b *bootstrap) controllerSteps() (all []steps.Step) {
 	for _, name := range status.AddonSteps {
 		all = append(all, steps.Step{Name: name, Run: func(ctx context.Context, progress *steps.Progress) error {
 			if name == status.AddonSteps[0] {
@@ -53,14 +56,14 @@ func Bootstrap(ctx context.Context) (err error) {
 			return b.apply(ctx, progress, name)
 		}})
 	}
-	return steps.Run(ctx, steps.Console, append(all, steps.Step{Name: status.StepReady, Run: b.awaitReady})...)
+	return append(all, steps.Step{Name: status.StepReady, Run: b.awaitReady})
 }
 
 func (b *bootstrap) begin(ctx context.Context, progress *steps.Progress) error {
 	if err := b.readObjects(); err != nil {
 		return err
 	}
-	if err := progress.Await(ctx, "the cluster's record of its addons", b.claim); err != nil || b.me.IsAlone() {
+	if err := progress.Await(ctx, "the cluster's record of its addons", b.claim); err != nil || b.me.IsStandalone() {
 		return err
 	}
 	return progress.Await(ctx, "the API server to take the join token", func(ctx context.Context) error {
@@ -74,7 +77,7 @@ func (b *bootstrap) begin(ctx context.Context, progress *steps.Progress) error {
 func (b *bootstrap) readObjects() error {
 	b.objects = map[status.Step][]*kube.Object{}
 	for _, step := range status.AddonSteps {
-		data, err := os.ReadFile(step.ObjectsFile())
+		data, err := os.ReadFile(b.me.Root + step.ObjectsFile())
 		if err != nil {
 			return err
 		}
@@ -86,8 +89,8 @@ func (b *bootstrap) readObjects() error {
 }
 
 func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step status.Step) error {
-	if b.isOutdated() {
-		progress.Note("skipped: the cluster has a newer image's addons; to apply these, build with a higher `revision`")
+	if b.record.supersedes(b.me.Cluster.Addons) {
+		progress.Note(status.Note{Kind: status.NoteSuperseded})
 		return nil
 	}
 	for _, object := range b.objects[step] {
@@ -96,13 +99,13 @@ func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step st
 				return err
 			}
 		}
-		stamp(object, b.me.Cluster.Addons)
+		annotate(object, b.me.Cluster.Addons)
 		err := progress.Await(ctx, "the API server to accept an object", func(ctx context.Context) error { return b.client.Apply(ctx, object) })
 		if err != nil {
 			return err
 		}
 	}
-	progress.Note(fmt.Sprintf("%d applied", len(b.objects[step])))
+	progress.Note(status.Note{Kind: status.NoteApplied, Count: len(b.objects[step])})
 	if step != status.AddonSteps[len(status.AddonSteps)-1] {
 		return nil
 	}

@@ -1,27 +1,54 @@
 package cluster
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/testkit"
 )
 
 func TestWhichImageIsTheOlder(t *testing.T) {
-	edition := func(revision int, kubernetes, hash string) clusterconf.AddonsVersion {
+	addons := func(revision int, kubernetes, hash string) clusterconf.AddonsVersion {
 		return clusterconf.AddonsVersion{Revision: revision, Kubernetes: kubernetes, Hash: hash}
 	}
-	cluster := record{Editions: []clusterconf.AddonsVersion{edition(1, "v1.36.10", "a"), edition(1, "v1.36.10", "b")}}
+	cluster := record{History: []clusterconf.AddonsVersion{addons(1, "v1.36.10", "a"), addons(1, "v1.36.10", "b")}}
 	for image, older := range map[clusterconf.AddonsVersion]bool{
-		edition(1, "v1.36.10", "b"): false,
-		edition(1, "v1.36.10", "a"): true,
-		edition(1, "v1.36.10", "c"): false,
-		edition(1, "v1.36.9", "c"):  true,
-		edition(1, "v1.37.0", "c"):  false,
-		edition(0, "v1.36.10", "c"): true,
-		edition(2, "v1.36.9", "a"):  false,
+		addons(1, "v1.36.10", "b"): false,
+		addons(1, "v1.36.10", "a"): true,
+		addons(1, "v1.36.10", "c"): false,
+		addons(1, "v1.36.9", "c"):  true,
+		addons(1, "v1.37.0", "c"):  false,
+		addons(0, "v1.36.10", "c"): true,
+		addons(2, "v1.36.9", "a"):  false,
 	} {
 		require.Equal(t, older, cluster.supersedes(image), image)
 	}
+}
+
+func TestWhatMayBePruned(t *testing.T) {
+	old := record{Objects: []reference{{Kind: "Namespace"}, {Kind: "Role"}, {Kind: "Secret"}, {Kind: "PersistentVolumeClaim"}, {Kind: "Service"}}}
+	require.Equal(t, []reference{{Kind: "Service"}, {Kind: "Role"}}, old.dropped([]reference{{Kind: "Secret"}}))
+	for appliedBy, want := range map[string]bool{"": false, "new": false, "old": true} {
+		live := &kube.Object{}
+		annotate(live, clusterconf.AddonsVersion{Hash: appliedBy})
+		require.Equal(t, want, mayPrune(live, clusterconf.AddonsVersion{Hash: "new"}), appliedBy)
+	}
+	require.True(t, record{Version: recordVersion + 1}.supersedes(clusterconf.AddonsVersion{}))
+}
+
+func TestFlannelsLeaseBecomesABridgeConfig(t *testing.T) {
+	root := t.TempDir()
+	testkit.Write(t, root, paths.ClusterFile, `{"version": 1, "cniVersion": "1.0.0"}`)
+	testkit.Write(t, root, "/run/flannel/subnet.env", "FLANNEL_SUBNET=10.244.3.1/24\n")
+	require.ErrorContains(t, writeFlannelCNI(root), "flannel's MTU")
+	testkit.Write(t, root, "/run/flannel/subnet.env", "FLANNEL_SUBNET=10.244.3.1/24\nFLANNEL_MTU=1450\n")
+	require.NoError(t, writeFlannelCNI(root))
+	config := testkit.Read(t, root, "/etc/cni/net.d/10-flannel.conflist")
+	require.True(t, json.Valid([]byte(config)))
+	require.Regexp(t, `(?s)"1.0.0".*"mtu": 1450.*"subnet": "10.244.3.0/24"`, config)
 }

@@ -27,20 +27,20 @@ func Control(ctx context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	if !member.IsAlone() {
+	if !member.IsStandalone() {
 		group.Go(func() error { return member.ServePeers(ctx) })
 		group.Go(func() error { return approval.Run(ctx, member.Node) })
 	}
 	for ctx.Err() == nil {
 		// A failure is on the console. The agent stays, since a restore is the way out of most.
 		if err := startControlPlane(ctx, member); err != nil {
-			pause(ctx)
+			pause(ctx, member)
 			continue
 		}
 		if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 			return err
 		}
-		etcd.AwaitUpset(ctx)
+		member.AwaitRestoreOrDataLoss(ctx)
 	}
 	return group.Wait()
 }
@@ -54,28 +54,35 @@ func OpenMember() (*etcd.Member, error) {
 	return etcd.Open(me)
 }
 
-func pause(ctx context.Context) {
-	for until := time.Now().Add(20 * time.Second); time.Now().Before(until) && ctx.Err() == nil && !etcd.IsOrdered(); {
-		time.Sleep(200 * time.Millisecond)
+// pause waits before another start, and ends early for a restore.
+func pause(ctx context.Context, member *etcd.Member) {
+	for until := time.Now().Add(20 * time.Second); time.Now().Before(until) && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		if begun, _ := member.RestoreBegun(); begun { // the next start reports an error
+			return
+		}
 	}
 }
 
 func startControlPlane(ctx context.Context, member *etcd.Member) error {
 	return steps.Run(ctx, steps.Console,
-		steps.Step{Name: status.StepEtcd, Run: member.Settle},
+		steps.Step{Name: status.StepEtcd, Run: member.Start},
 		steps.Step{Name: status.StepAPIServer, Run: func(ctx context.Context, progress *steps.Progress) error {
-			return startAPIServer(ctx, progress, member.Node)
+			return startAPIServer(ctx, progress, member)
 		}})
 }
 
-func startAPIServer(ctx context.Context, progress *steps.Progress, me identity.Node) error {
+func startAPIServer(ctx context.Context, progress *steps.Progress, member *etcd.Member) error {
 	client, err := kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig))
-	if err = errors.Join(err, staticpods.Activate(me, components.APIServer)); err != nil {
+	if err = errors.Join(err, staticpods.Activate(member.Node, components.APIServer)); err != nil {
 		return err
 	}
 	err = progress.Await(ctx, "the API server", func(ctx context.Context) error {
-		if etcd.IsOrdered() {
-			return steps.Final(etcd.ErrOrdered)
+		begun, err := member.RestoreBegun()
+		if err != nil {
+			return err
+		}
+		if begun {
+			return steps.Permanent(etcd.ErrRestoreBegun)
 		}
 		body, err := client.Raw(ctx, "/readyz")
 		for line := range strings.Lines(string(body)) {
@@ -89,5 +96,5 @@ func startAPIServer(ctx context.Context, progress *steps.Progress, me identity.N
 		return err
 	}
 	// Only now: these exit when the API server is not up, and then sit in the kubelet's back-off.
-	return errors.Join(staticpods.Activate(me, components.ControllerManager), staticpods.Activate(me, components.Scheduler))
+	return errors.Join(staticpods.Activate(member.Node, components.ControllerManager), staticpods.Activate(member.Node, components.Scheduler))
 }

@@ -27,12 +27,14 @@ const flannelCNI = `{
 
 // WriteFlannelCNI turns flannel's lease into a config for the bridge plugin,
 // which is all that flannel's own CNI plugin would do, for every pod anew.
-func WriteFlannelCNI(context.Context) error {
-	cluster, err := clusterconf.ReadCluster("")
+func WriteFlannelCNI(context.Context) error { return writeFlannelCNI("") }
+
+func writeFlannelCNI(root string) error {
+	cluster, err := clusterconf.ReadCluster(root)
 	if err != nil {
 		return err
 	}
-	lease, err := godotenv.Read("/run/flannel/subnet.env")
+	lease, err := godotenv.Read(root + "/run/flannel/subnet.env")
 	if err != nil {
 		return err
 	}
@@ -45,5 +47,5 @@ func WriteFlannelCNI(context.Context) error {
 		return fmt.Errorf("flannel's MTU: %w", err)
 	}
 	config := fmt.Appendf(nil, flannelCNI, cluster.CNIVersion, mtu, subnet.Masked())
-	return host.WriteFile("/etc/cni/net.d/10-flannel.conflist", config, 0o644)
+	return host.WriteFile(root+"/etc/cni/net.d/10-flannel.conflist", config, 0o644)
 }

@@ -17,7 +17,7 @@ func RegisterImages(ctx context.Context) error {
 }
 
 func importArchive(ctx context.Context, _ *steps.Progress) error {
-	boot, err := cmdline.ParseBoot(host.ReadLine("/proc/cmdline"))
+	boot, err := cmdline.Read()
 	if err != nil {
 		return err
 	}
@@ -26,5 +26,5 @@ func importArchive(ctx context.Context, _ *steps.Progress) error {
 	if err != nil {
 		return err
 	}
-	return host.Mark(paths.ContainerdMarker, boot.ImageID)
+	return host.WriteMarker(paths.ContainerdMarker, boot.ImageID)
 }

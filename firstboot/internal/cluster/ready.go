@@ -48,7 +48,11 @@ func (b *bootstrap) nodeReady(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if me.Status.NodeInfo.BootID != host.ReadLine("/proc/sys/kernel/random/boot_id") {
+	bootID, err := host.ReadLine(b.me.Root + "/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	if me.Status.NodeInfo.BootID != bootID {
 		return errors.New("the kubelet has not reported since this boot")
 	}
 	return kube.NodeReady(me)

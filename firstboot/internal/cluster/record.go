@@ -1,13 +1,10 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 
-	"golang.org/x/mod/semver"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,16 +19,16 @@ const (
 	recordVersion = 1
 	recordName    = "imgbuild-addons"
 	recordKey     = "record.json"
-	// editionAnnotation marks an object as applied by imgbuild, and says from which image.
-	editionAnnotation = "imgbuild/addons"
+	// addonsAnnotation marks an object as applied by imgbuild, and says from which image.
+	addonsAnnotation = "imgbuild/addons"
 )
 
-// record is the cluster's memory of what images have applied to it.
+// record is a ConfigMap that lists what images have applied to the cluster.
 type record struct {
 	Version int `json:"version"`
-	// Editions ends with the one in force.
-	Editions []clusterconf.AddonsVersion `json:"editions"`
-	Objects  []reference                 `json:"objects"`
+	// History lists the versions of the addons that were applied, and ends with the current one.
+	History []clusterconf.AddonsVersion `json:"editions"`
+	Objects []reference                 `json:"objects"`
 
 	// resourceVersion makes a write fail if another controller's came between.
 	resourceVersion string
@@ -54,20 +51,9 @@ func (r reference) object() *kube.Object {
 	return o
 }
 
-// supersedes is true if the cluster has moved on from an edition. Builds carry no
-// date, so between equal versions the one that the cluster saw first is the older.
-func (r record) supersedes(edition clusterconf.AddonsVersion) bool {
-	if len(r.Editions) == 0 {
-		return false
-	}
-	current := r.Editions[len(r.Editions)-1]
-	order := cmp.Or(cmp.Compare(edition.Revision, current.Revision), semver.Compare(edition.Kubernetes, current.Kubernetes))
-	return order < 0 || edition != current && slices.Contains(r.Editions, edition)
-}
-
-func stamp(object *kube.Object, edition clusterconf.AddonsVersion) {
+func annotate(object *kube.Object, addons clusterconf.AddonsVersion) {
 	meta := metav1.ObjectMeta{Annotations: object.GetAnnotations()}
-	metav1.SetMetaDataAnnotation(&meta, editionAnnotation, edition.Hash)
+	metav1.SetMetaDataAnnotation(&meta, addonsAnnotation, addons.Hash)
 	object.SetAnnotations(meta.Annotations)
 }
 
@@ -92,11 +78,6 @@ func (b *bootstrap) readRecord(ctx context.Context) error {
 	return err
 }
 
-// isOutdated is true if the cluster's record is of a newer image than this.
-func (b *bootstrap) isOutdated() bool {
-	return b.record.Version > recordVersion || b.record.supersedes(b.me.Cluster.Addons)
-}
-
 func (b *bootstrap) writeRecord(ctx context.Context) error {
 	text, err := json.Marshal(b.record)
 	if err != nil {
@@ -116,33 +97,20 @@ func (b *bootstrap) writeRecord(ctx context.Context) error {
 // claim records this image's objects before any is applied, so that none is
 // forgotten if the bootstrap is cut short and another image comes next.
 func (b *bootstrap) claim(ctx context.Context) error {
-	if err := b.readRecord(ctx); err != nil || b.isOutdated() {
+	if err := b.readRecord(ctx); err != nil || b.record.supersedes(b.me.Cluster.Addons) {
 		return err
 	}
-	if !slices.Contains(b.record.Editions, b.me.Cluster.Addons) {
-		b.record.Editions = append(b.record.Editions, b.me.Cluster.Addons)
-	}
-	for _, shipped := range b.shipped() {
-		if !slices.Contains(b.record.Objects, shipped) {
-			b.record.Objects = append(b.record.Objects, shipped)
-		}
-	}
+	b.record = b.record.with(b.me.Cluster.Addons, b.shipped())
 	return b.writeRecord(ctx)
 }
 
-// holdsUsersData lists kinds whose removal would take users' own objects or volumes with it.
-var holdsUsersData = []string{"Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"}
-
 // prune removes what an earlier image applied and this one does not ship.
 func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
-	if err := b.readRecord(ctx); err != nil || b.isOutdated() {
+	if err := b.readRecord(ctx); err != nil || b.record.supersedes(b.me.Cluster.Addons) {
 		return err
 	}
 	shipped := b.shipped()
-	for _, old := range slices.Backward(b.record.Objects) {
-		if slices.Contains(shipped, old) || slices.Contains(holdsUsersData, old.Kind) {
-			continue
-		}
+	for _, old := range b.record.dropped(shipped) {
 		live, err := b.client.Read(ctx, old.object())
 		if _, unknown := errors.AsType[*kube.UnknownKindError](err); unknown || apierrors.IsNotFound(err) {
 			continue
@@ -150,14 +118,13 @@ func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
 		if err != nil {
 			return err
 		}
-		// Without a mark it is now a user's. With this image's, it is shipped under another spelling.
-		if mark := live.GetAnnotations()[editionAnnotation]; mark == "" || mark == b.me.Cluster.Addons.Hash {
+		if !mayPrune(live, b.me.Cluster.Addons) {
 			continue
 		}
 		if err := b.client.Delete(ctx, live); err != nil {
 			return err
 		}
-		progress.Note("removed " + kube.Describe(live))
+		progress.Note(status.Note{Kind: status.NotePruned, Name: kube.Describe(live)})
 	}
 	b.record.Objects = shipped
 	return b.writeRecord(ctx)

@@ -43,20 +43,20 @@ func (b *bootstrap) awaitWorker(ctx context.Context, progress *steps.Progress) e
 	if err := progress.Await(ctx, "the node", b.nodeReady); err != nil {
 		return err
 	}
-	if err := progress.Await(ctx, "the kubelet's serving certificate", hasServingCertificate); err != nil {
+	if err := progress.Await(ctx, "the kubelet's serving certificate", b.hasServingCertificate); err != nil {
 		return err
 	}
 	return progress.Await(ctx, "the addons' pods", b.ownAddonsReady)
 }
 
-func hasServingCertificate(context.Context) error {
-	if !host.Exists(paths.KubeletServingCertificate) {
-		return errors.New("none was approved; `kubectl get csr -o yaml` says why")
+func (b *bootstrap) hasServingCertificate(context.Context) error {
+	if exists, err := host.Exists(b.me.Root + paths.KubeletServingCertificate); err != nil || exists {
+		return err
 	}
-	return nil
+	return errors.New("none was approved; `kubectl get csr -o yaml` says why")
 }
 
-// ownAddonsReady goes by the mark that the controllers put on the pods of imgbuild's own DaemonSets.
+// ownAddonsReady goes by the annotation on the pods of imgbuild's own DaemonSets.
 func (b *bootstrap) ownAddonsReady(ctx context.Context) error {
 	query := url.Values{"fieldSelector": {"spec.nodeName=" + b.me.Name}}
 	pods, err := kube.Get[corev1.PodList](ctx, b.client, "/api/v1/pods?"+query.Encode())

@@ -1,4 +1,4 @@
-// Package credentials gives each component on a node its own: a controller issues them, and a worker asks for them.
+// Package credentials provides the certificates of each component on a node: a controller issues them, and a worker asks for them.
 package credentials
 
 import (
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
 
@@ -21,8 +20,6 @@ import (
 // Issuer writes credentials for one controller.
 type Issuer struct {
 	identity.Node
-	// Root is prefixed to every path.
-	Root string
 	// OtherAddresses are those of the node's other ports.
 	OtherAddresses []netip.Addr
 	Now            time.Time
@@ -100,7 +97,10 @@ func (i Issuer) ensure(c certificate) error {
 	if err != nil {
 		return err
 	}
-	data, _ := os.ReadFile(i.Root + c.file) // one that cannot be read is replaced
+	data, err := host.ReadFile(i.Root + c.file)
+	if err != nil {
+		return err
+	}
 	if current, err := pki.Parse(data); err == nil && !isDue(current.Certificate, i.Now) &&
 		current.Certificate.CheckSignatureFrom(c.issuer.Certificate) == nil && sameNames(current.Certificate, wanted.Certificate) {
 		return nil

@@ -2,17 +2,27 @@ package credentials
 
 import (
 	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/pki"
@@ -31,8 +41,8 @@ func listed(t *testing.T) func(*Issuer) {
 
 func issued(t *testing.T, changes ...func(*Issuer)) Issuer {
 	t.Helper()
-	issuer := Issuer{Root: t.TempDir(), Now: time.Now(), OtherAddresses: []netip.Addr{netip.MustParseAddr("198.51.100.7")}, Node: identity.Node{
-		Name: "one", Address: netip.MustParseAddr("192.0.2.7"),
+	issuer := Issuer{Now: time.Now(), OtherAddresses: []netip.Addr{netip.MustParseAddr("198.51.100.7")}, Node: identity.Node{
+		Root: t.TempDir(), Name: "one", Address: netip.MustParseAddr("192.0.2.7"),
 		Cluster: clusterconf.Cluster{Name: "demo", Domain: "example.test", ServiceCIDR: netip.MustParsePrefix("10.32.0.0/24"), APIServerNames: []string{"extra.test", "203.0.113.9"}},
 	}}
 	for _, change := range changes {
@@ -94,4 +104,64 @@ func TestNoNewKeysAreMadeOverAnExistingCluster(t *testing.T) {
 	testkit.Write(t, issuer.Root, paths.EtcdDir+"/member/snap/db", "data")
 	require.NoError(t, os.RemoveAll(issuer.Root+paths.SecretsDir))
 	require.ErrorContains(t, issuer.Issue(), "its keys are gone")
+}
+
+func TestNothingIsIssuedOverAFileThatCannotBeRead(t *testing.T) {
+	for _, name := range []string{paths.EtcdDir + "/member", paths.KeysDir + "/encryption.key", components.Kubelet.Secret(components.Serving)} {
+		issuer := issued(t)
+		nodetest.Unreadable(t, issuer.Root+name)
+		require.ErrorIs(t, issuer.Issue(), syscall.ELOOP, name)
+	}
+}
+
+func TestFormerControllerBecomesAWorkerWithALastingKey(t *testing.T) {
+	me := issued(t).Node
+	me.Membership = nodeconf.Membership{Role: nodeconf.WorkerRole, CA: testkit.Read(t, me.Root, components.Kubelet.Secret(components.ClusterCA))}
+	fingerprints := map[string]bool{}
+	for _, name := range []string{"one", "renamed"} {
+		me.Name = name
+		worker, err := NewWorker(me)
+		require.NoError(t, err)
+		fingerprint, err := worker.KeyFingerprint()
+		require.NoError(t, err)
+		fingerprints[fingerprint] = true
+		current, err := worker.Certificate()
+		require.NoError(t, err)
+		require.Equal(t, name == "one", current != nil)
+	}
+	require.Len(t, fingerprints, 1)
+	require.NoDirExists(t, me.Root+components.APIServer.Secrets())
+	require.NoDirExists(t, me.Root+components.Admin.Secrets())
+	worker := &Worker{Node: me}
+	nodetest.Unreadable(t, worker.certificateFile())
+	_, err := nodetest.Run(t, worker.Renew)
+	require.ErrorIs(t, err, syscall.ELOOP)
+}
+
+func TestWorkerStoresItsCertificateOnlyOnceItIsSigned(t *testing.T) {
+	worker, err := NewWorker(identity.Node{Root: t.TempDir(), Name: "w1"})
+	require.NoError(t, err)
+	verdicts, requests := make(chan string, 1), make(chan certificatesv1.CertificateSigningRequest, 1)
+	routes := http.NewServeMux()
+	routes.HandleFunc("POST "+kube.SigningRequests, func(w http.ResponseWriter, r *http.Request) {
+		var csr certificatesv1.CertificateSigningRequest
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&csr))
+		requests <- csr
+		fmt.Fprint(w, `{"metadata": {"name": "w1-x"}}`)
+	})
+	routes.HandleFunc("GET "+kube.SigningRequests+"/w1-x", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"status": %s}`, <-verdicts) })
+	client := nodetest.APIServer(t, routes)
+	for verdict, want := range map[string]string{`{}`: "not signed yet", `{"conditions": [{"type": "Denied", "message": "taken"}]}`: "denied: taken"} {
+		verdicts <- verdict
+		require.ErrorContains(t, worker.collect(t.Context(), client), want)
+		require.NoFileExists(t, worker.certificateFile())
+	}
+	verdicts <- `{"conditions": [{"type": "Approved"}], "certificate": "c2lnbmVk"}`
+	require.NoError(t, worker.collect(t.Context(), client))
+	require.Equal(t, "signed"+string(worker.key), testkit.Read(t, worker.certificateFile()))
+	block, _ := pem.Decode((<-requests).Spec.Request)
+	asked, err := x509.ParseCertificateRequest(block.Bytes)
+	require.NoError(t, err)
+	require.Equal(t, "CN=system:node:w1,O=system:nodes", asked.Subject.String())
+	require.ErrorContains(t, worker.explain(apierrors.NewUnauthorized("")), "refuses the join token")
 }

@@ -66,7 +66,7 @@ func (i Issuer) derivedFiles(k *pki.Keys) (map[string][]byte, error) {
 
 func writeAll(root string, files map[string][]byte) error {
 	for file, data := range files {
-		if err := host.Update(root+file, data, 0o600); err != nil {
+		if err := host.WriteIfChanged(root+file, data, 0o600); err != nil {
 			return err
 		}
 	}

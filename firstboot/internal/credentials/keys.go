@@ -15,7 +15,7 @@ func makeSecretsDir(root string) error {
 }
 
 func (i Issuer) keys() (*pki.Keys, error) {
-	if i.IsAlone() {
+	if i.IsStandalone() {
 		return i.ownKeys()
 	}
 	if i.Membership.Keys == nil {
@@ -24,17 +24,22 @@ func (i Issuer) keys() (*pki.Keys, error) {
 	return i.Membership.Keys, i.Membership.Keys.Check()
 }
 
-// ownKeys makes a lone node's keys if there are none.
+// ownKeys makes a standalone node's keys if there are none.
 func (i Issuer) ownKeys() (k *pki.Keys, err error) {
 	dir := i.Root + paths.KeysDir
+	files := host.Observer{Root: i.Root}
+	hasCluster, hasKeys := files.Exists(paths.EtcdDir+"/member"), files.Exists(paths.KeysDir+"/encryption.key")
+	if err := files.Err(); err != nil {
+		return nil, err
+	}
 	// New keys would lock the cluster out of its own secrets.
-	if host.Exists(i.Root+paths.EtcdDir+"/member") && !host.Exists(dir+"/encryption.key") {
+	if hasCluster && !hasKeys {
 		return nil, fmt.Errorf("%s holds a cluster, but its keys are gone from %s; restore them, or the node config that had them", paths.EtcdDir, paths.KeysDir)
 	}
 	k = &pki.Keys{}
 	for name, authority := range k.Authorities() {
 		file := dir + "/" + name + "-ca.pem"
-		data, err := host.Keep(file, func() ([]byte, error) {
+		data, err := host.ReadOrCreate(file, func() ([]byte, error) {
 			pair, err := pki.NewAuthority(i.Cluster.Name+" "+name+" CA", i.Now)
 			if err != nil {
 				return nil, err
@@ -48,11 +53,11 @@ func (i Issuer) ownKeys() (k *pki.Keys, err error) {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	signing, err := host.Keep(dir+"/service-account.key", pki.NewKey)
+	signing, err := host.ReadOrCreate(dir+"/service-account.key", pki.NewKey)
 	if err != nil {
 		return nil, err
 	}
 	k.ServiceAccount = string(signing)
-	k.Encryption, err = host.Keep(dir+"/encryption.key", pki.NewEncryptionKey)
+	k.Encryption, err = host.ReadOrCreate(dir+"/encryption.key", pki.NewEncryptionKey)
 	return k, err
 }

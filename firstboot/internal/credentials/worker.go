@@ -31,8 +31,8 @@ import (
 // askAgainAfter paces requests that are denied, each of which the cluster keeps for an hour.
 const askAgainAfter = 30 * time.Second
 
-// Worker gets the kubelet's client certificate. The kubelet could, but with a new key
-// each time, and it is the lasting key that proves a node's name once its certificate has expired.
+// Worker gets the kubelet's client certificate. The kubelet's own TLS bootstrap makes a new key
+// each time, but a node needs a lasting key to prove its name once its certificate has expired.
 type Worker struct {
 	identity.Node
 	key []byte
@@ -43,18 +43,18 @@ type Worker struct {
 
 // NewWorker writes all of a worker's credentials but its certificate.
 func NewWorker(me identity.Node) (w *Worker, err error) {
-	if err := makeSecretsDir(""); err != nil {
+	if err := makeSecretsDir(me.Root); err != nil {
 		return nil, err
 	}
 	// The machine may have been a controller before.
 	for _, component := range append(slices.Clone(components.ControlPlane), components.Admin) {
-		if err := os.RemoveAll(component.Secrets()); err != nil {
+		if err := os.RemoveAll(me.Root + component.Secrets()); err != nil {
 			return nil, err
 		}
 	}
 	w = &Worker{Node: me, key: []byte(me.Membership.NodeKey)}
 	if len(w.key) == 0 {
-		if w.key, err = host.Keep(paths.KeysDir+"/node.key", pki.NewKey); err != nil {
+		if w.key, err = host.ReadOrCreate(me.Root+paths.KeysDir+"/node.key", pki.NewKey); err != nil {
 			return nil, err
 		}
 	}
@@ -62,7 +62,7 @@ func NewWorker(me identity.Node) (w *Worker, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return w, writeAll("", map[string][]byte{components.Kubelet.Secret(components.ClusterCA): []byte(me.Membership.CA), components.Kubelet.Secret(components.Kubeconfig): kubeconfig})
+	return w, writeAll(me.Root, map[string][]byte{components.Kubelet.Secret(components.ClusterCA): []byte(me.Membership.CA), components.Kubelet.Secret(components.Kubeconfig): kubeconfig})
 }
 
 func (w *Worker) kubeconfig(user api.AuthInfo) ([]byte, error) {
@@ -70,8 +70,19 @@ func (w *Worker) kubeconfig(user api.AuthInfo) ([]byte, error) {
 }
 
 // Certificate is nil unless the worker has one that the cluster would take now.
-func (w *Worker) Certificate() *x509.Certificate {
-	data, _ := os.ReadFile(components.Kubelet.Secret(components.Client)) // one that cannot be read is replaced
+func (w *Worker) Certificate() (*x509.Certificate, error) {
+	data, err := host.ReadFile(w.certificateFile())
+	if err != nil {
+		return nil, err
+	}
+	return w.usableCertificate(data), nil
+}
+
+func (w *Worker) certificateFile() string {
+	return w.Root + components.Kubelet.Secret(components.Client)
+}
+
+func (w *Worker) usableCertificate(data []byte) *x509.Certificate {
 	current, err := pki.Parse(data)
 	if err != nil || current.Certificate.Subject.CommonName != components.NodeUserPrefix+w.Name {
 		return nil
@@ -86,11 +97,15 @@ func (w *Worker) Certificate() *x509.Certificate {
 // Renew asks for a certificate if one is due: with the current one, or else with the join token.
 func (w *Worker) Renew(ctx context.Context, progress *steps.Progress) error {
 	user := api.AuthInfo{Token: w.Membership.Token.Bearer()}
-	if current := w.Certificate(); current != nil {
+	current, err := w.Certificate()
+	if err != nil {
+		return err
+	}
+	if current != nil {
 		if !isDue(current, time.Now()) {
 			return nil
 		}
-		user = api.AuthInfo{ClientCertificate: components.Kubelet.Secret(components.Client), ClientKey: components.Kubelet.Secret(components.Client)}
+		user = api.AuthInfo{ClientCertificate: w.certificateFile(), ClientKey: w.certificateFile()}
 	}
 	kubeconfig, err := w.kubeconfig(user)
 	if err != nil {
@@ -137,7 +152,7 @@ func (w *Worker) collect(ctx context.Context, client *kube.Client) error {
 	if len(answer.Status.Certificate) == 0 {
 		return fmt.Errorf("the request %s is not signed yet", answer.Name)
 	}
-	return host.WriteFile(components.Kubelet.Secret(components.Client), slices.Concat(answer.Status.Certificate, w.key), 0o600)
+	return host.WriteFile(w.certificateFile(), slices.Concat(answer.Status.Certificate, w.key), 0o600)
 }
 
 func (w *Worker) ask(ctx context.Context, client *kube.Client) error {

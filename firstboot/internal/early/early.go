@@ -24,24 +24,26 @@ import (
 const sysroot = "/sysroot"
 
 type machine struct {
+	// root is prefixed to the paths of files that are read and written. Only tests set it.
+	root string
 	boot cmdline.Boot
 	// disk is the kernel's name for the boot disk, such as vda.
 	disk string
 	// liveRoot is the root's file, on a machine that has no boot disk.
 	liveRoot string
-	stamp    nodeconf.Embedded
+	embedded nodeconf.Embedded
 	platform platforms.Platform
 	launch   cloud.Launch
 }
 
 // Run leaves the node's file systems at /sysroot, ready to be switched to.
 func Run(ctx context.Context) error {
-	if !host.Exists("/etc/initrd-release") {
-		return errors.New("this command runs only in the initramfs")
+	if inInitramfs, err := host.Exists("/etc/initrd-release"); !inInitramfs {
+		return errors.Join(errors.New("this command runs only in the initramfs"), err)
 	}
 	m := &machine{}
 	var bootErr error
-	if m.boot, bootErr = cmdline.ParseBoot(host.ReadLine("/proc/cmdline")); bootErr != nil {
+	if m.boot, bootErr = cmdline.Read(); bootErr != nil {
 		return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepRoot, Run: func(context.Context, *steps.Progress) error { return bootErr }})
 	}
 	if m.boot.Source != "" {
@@ -64,24 +66,16 @@ func (m *machine) bootFromNetwork(ctx context.Context) error {
 	if err == nil && outcome.Restart {
 		return syscall.Reboot(syscall.LINUX_REBOOT_CMD_RESTART)
 	}
-	m.liveRoot, m.stamp = outcome.LiveRoot, outcome.Stamp
+	m.liveRoot, m.embedded = outcome.LiveRoot, outcome.Embedded
 	return err
 }
 
-func awaitDevice(ctx context.Context, progress *steps.Progress, what, link string) (device string, err error) {
-	err = progress.Await(ctx, what, func(context.Context) error {
-		device, err = filepath.EvalSymlinks(link)
-		return err
-	})
-	return device, err
-}
-
-// findRoot also notes the disk that it is on.
+// findRoot returns the root's partition or file, and sets m.disk.
 func (m *machine) findRoot(ctx context.Context, progress *steps.Progress) (string, error) {
 	if m.liveRoot != "" {
 		return m.liveRoot, host.Run(ctx, "modprobe", "loop")
 	}
-	partition, err := awaitDevice(ctx, progress, "the boot disk", "/dev/disk/by-partuuid/"+m.boot.RootUUID)
+	partition, err := progress.AwaitDevice(ctx, "the boot disk", "/dev/disk/by-partuuid/"+m.boot.RootUUID)
 	if err != nil {
 		return "", err
 	}

@@ -1,11 +1,30 @@
 package early
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 	"github.com/stretchr/testify/require"
+	"github.com/vincent-petithory/dataurl"
 
+	"imgbuild/firstboot/internal/cloud"
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/layout"
+	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/platforms"
 	"imgbuild/internal/testkit"
 )
 
@@ -23,11 +42,220 @@ func TestNoDiskIsWipedOnceAConfigHasBeenApplied(t *testing.T) {
 }
 
 func TestPartitionsThatExistAreNotMadeAgain(t *testing.T) {
-	disk := testkit.Write(t, t.TempDir(), "disk", string(make([]byte, 16<<20)))
+	disk := nodetest.Disk(t, t.TempDir()+"/disk", 16<<20).Name()
+	numbers := func(device string) ([]int, error) {
+		wanted := []types.Partition{{Label: new("new")}, {Label: new("my data")}}
+		config := types.Config{Storage: types.Storage{Disks: []types.Disk{{Device: device, Partitions: wanted}}}}
+		_, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error {
+			return adaptToDisks(ctx, p, history{attempted: true}, &config)
+		})
+		return []int{wanted[0].Number, wanted[1].Number}, err
+	}
+	found, err := numbers(disk)
+	require.NoError(t, err)
+	require.Equal(t, []int{0, 0}, found, "a blank disk")
 	testkit.Outside(t, "sgdisk", "--new=3:0:+1M", "--change-name=3:my data", disk)
-	wanted := []types.Partition{{Label: new("new")}, {Label: new("my data")}}
-	numberPartitions(wanted, testkit.Outside(t, "partx", "--raw", "--noheadings", "--output=NR,NAME", disk))
-	require.Equal(t, []int{0, 3}, []int{wanted[0].Number, wanted[1].Number})
+	found, err = numbers(disk)
+	require.NoError(t, err)
+	require.Equal(t, []int{0, 3}, found)
+
+	failing := t.TempDir()
+	require.NoError(t, os.Symlink(testkit.Find(t, "false"), failing+"/partx"))
+	t.Setenv("PATH", failing)
+	_, err = numbers(disk)
+	require.ErrorContains(t, err, "partx", "partx fails on a disk that has a table")
+	_, err = numbers(t.TempDir())
+	require.ErrorIs(t, err, syscall.EISDIR)
+	t.Setenv("PATH", "")
+	_, err = numbers(disk)
+	require.ErrorIs(t, err, exec.ErrNotFound)
+}
+
+func newMachine(t *testing.T) *machine {
+	t.Helper()
+	return &machine{root: t.TempDir(), disk: "vda", boot: cmdline.Boot{ImageID: "new"}}
+}
+
+func fileWith(path, text string) (file types.File) {
+	file.Path, file.Contents.Source = path, new(dataurl.EncodeBytes([]byte(text)))
+	return file
+}
+
+func (m *machine) addPartition(t *testing.T, number int, start, size int64) {
+	t.Helper()
+	for name, value := range map[string]int64{"partition": int64(number), "start": start / layout.Sector, "size": size / layout.Sector} {
+		testkit.Write(t, m.root, fmt.Sprintf("/sys/block/vda/vda%d/%s", number, name), fmt.Sprintln(value))
+	}
+}
+
+func TestUnreadableStateStopsProvisioningBeforeAnythingIsDeleted(t *testing.T) {
+	for _, unreadable := range []string{appliedFile, layersDir, sysroot + "/var/home", "/sys/class/dmi/id/sys_vendor", "/sys/block/vda/size"} {
+		m := newMachine(t)
+		testkit.Write(t, m.root, "/sys/block/vda/size", "8")
+		layer := testkit.Write(t, m.root, layersDir+"/old/upper/edit", "")
+		key := testkit.Write(t, m.root, sysroot+"/var/roothome/.ssh/authorized_keys.d/ignition", "")
+		nodetest.Unreadable(t, m.root+unreadable)
+		_, err := m.prepareIgnition()
+		require.ErrorIs(t, err, syscall.ELOOP, unreadable)
+		require.FileExists(t, key)
+		if unreadable != layersDir {
+			require.FileExists(t, layer)
+		}
+	}
+}
+
+func TestAnotherImageClearsOlderLayersAndKeys(t *testing.T) {
+	m := newMachine(t)
+	testkit.Write(t, m.root, appliedFile, "previous\n")
+	files := map[string]bool{
+		layersDir + "/previous/upper/edit": true, layersDir + "/older/upper/edit": false, layersDir + "/new/upper/half": false,
+		sysroot + "/var/home/core/.ssh/authorized_keys.d/ignition": false, sysroot + "/var/roothome/.ssh/authorized_keys.d/ignition": false,
+		sysroot + "/var/home/core/.ssh/authorized_keys": true, sysroot + "/var/home/stray-file": true,
+	}
+	for name := range files {
+		testkit.Write(t, m.root, name, "")
+	}
+	nodetest.Unreadable(t, m.root+sysroot+"/var/home/other/.ssh")
+	testkit.Write(t, m.root, "/sys/block/vda/size", "8")
+	plan, err := m.prepareIgnition()
+	require.NoError(t, err)
+	require.Equal(t, history{true, true}, plan.past)
+	for name, stays := range files {
+		_, err := os.Stat(m.root + name)
+		require.Equal(t, stays, err == nil, name)
+	}
+}
+
+func TestContainerdsStateGoesOnlyWithAnotherImage(t *testing.T) {
+	m := newMachine(t)
+	marker, data := testkit.Write(t, m.root+sysroot, paths.ContainerdMarker, "new"), testkit.Write(t, m.root+sysroot, paths.ContainerdDir+"/meta.db", "")
+	require.NoError(t, m.clearStaleContainerd())
+	nodetest.Unreadable(t, marker)
+	require.ErrorIs(t, m.clearStaleContainerd(), syscall.ELOOP)
+	require.FileExists(t, data)
+	require.NoError(t, host.WriteFile(marker+"2", []byte("old"), 0o644))
+	require.NoError(t, os.Rename(marker+"2", marker))
+	require.NoError(t, m.clearStaleContainerd())
+	require.NoFileExists(t, data)
+}
+
+func TestIdentityOutlivesTheEtcLayer(t *testing.T) {
+	m := newMachine(t)
+	etc := m.root + sysroot + "/etc"
+	identityWith := func(files map[string]string) (id, name string) {
+		require.NoError(t, os.RemoveAll(etc))
+		testkit.Write(t, m.root+sysroot, paths.ClusterFile, `{"version": 1, "name": "demo"}`)
+		for name, text := range files {
+			testkit.Write(t, etc, name, text)
+		}
+		require.NoError(t, m.writeIdentity())
+		return testkit.Read(t, etc, "machine-id"), testkit.Read(t, etc, "hostname")
+	}
+	id, name := identityWith(nil)
+	require.Regexp(t, "^[0-9a-f]{32}\n$", id)
+	require.Equal(t, "demo-"+id[:8]+"\n", name)
+	require.Contains(t, testkit.Read(t, m.root, stateDir, "ssh_host_ed25519_key"), "OPENSSH PRIVATE KEY")
+	m.launch.HostName = "renamed"
+	laterID, laterName := identityWith(nil)
+	require.Equal(t, []string{id, name}, []string{laterID, laterName})
+	id, name = identityWith(map[string]string{"machine-id": "own", "hostname": "cp1"})
+	require.Equal(t, []string{"own", "cp1"}, []string{id, name})
+	nodetest.Unreadable(t, etc+"/hostname")
+	require.ErrorIs(t, m.writeIdentity(), syscall.ELOOP)
+}
+
+func TestStateOfANewerFormatIsRefused(t *testing.T) {
+	m := newMachine(t)
+	require.NoError(t, m.checkStateVersion())
+	require.Equal(t, "1\n", testkit.Read(t, m.root, "/state/lib/imgbuild/version"))
+	testkit.Write(t, m.root, "/state/lib/imgbuild/version", "2\n")
+	require.ErrorContains(t, m.checkStateVersion(), "a newer image wrote")
+}
+
+func TestStatePartitionIsMadeAndGrown(t *testing.T) {
+	const start = disklayout.RootStart + 4<<30
+	m := newMachine(t)
+	disk := nodetest.Disk(t, m.root+"/dev/vda", 0)
+	m.addPartition(t, disklayout.RootPartition, disklayout.RootStart, 1<<30)
+	for _, c := range []struct {
+		size  int64
+		notes []string
+	}{{8 << 30, nil}, {9 << 30, []string{"grown"}}} {
+		require.NoError(t, disk.Truncate(c.size))
+		testkit.Write(t, m.root, "/sys/block/vda/size", fmt.Sprint(c.size/layout.Sector))
+		facts, err := m.observeDisk(disk.Name())
+		require.NoError(t, err)
+		plan, err := layout.PlanState(facts)
+		require.NoError(t, err)
+		notes, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return writeStateEntry(ctx, p, disk.Name(), plan) })
+		require.NoError(t, err)
+		require.Equal(t, c.notes, notes)
+		require.Equal(t, fmt.Sprintf("5 %d %d imgbuild-state\n", start/layout.Sector, c.size-start-layout.Mebibyte),
+			testkit.Outside(t, "partx", "--raw", "--noheadings", "--bytes", "--output=NR,START,SIZE,NAME", disk.Name()))
+		m.addPartition(t, disklayout.StatePartition, plan.Start, plan.Size)
+	}
+	notes, err := nodetest.Run(t, m.partitionState)
+	require.NoError(t, err)
+	require.Empty(t, notes)
+}
+
+func TestStateIsFormattedOnceAndNeverOverOtherData(t *testing.T) {
+	device := nodetest.Disk(t, t.TempDir()+"/vda5", 16<<20).Name()
+	step := func(ctx context.Context, p *steps.Progress) error { return checkOrFormat(ctx, p, device) }
+	for _, want := range [][]string{{"formatted"}, nil} {
+		notes, err := nodetest.Run(t, step)
+		require.NoError(t, err)
+		require.Equal(t, want, notes)
+	}
+	testkit.Outside(t, "e2label", device, "photos")
+	_, err := nodetest.Run(t, step)
+	require.ErrorContains(t, err, "holds other data (ext4)")
+	device = t.TempDir()
+	_, err = nodetest.Run(t, step)
+	require.ErrorIs(t, err, syscall.EISDIR)
+}
+
+func TestEmbeddedPlatformOverridesTheDetectedOne(t *testing.T) {
+	m := newMachine(t)
+	testkit.Write(t, m.root, "/sys/class/dmi/id/sys_vendor", "QEMU\n")
+	testkit.Write(t, m.root, "/sys/block/vda/size", "8")
+	require.NoError(t, errors.Join(m.readEmbedded(), m.setPlatform()))
+	require.FileExists(t, m.root+platforms.Dir+"/qemu")
+
+	partition, err := nodeconf.Embedded{Platform: platforms.AWS}.Encode()
+	require.NoError(t, err)
+	m.addPartition(t, disklayout.ConfigPartition, disklayout.ConfigStart, disklayout.ConfigPartitionSize)
+	testkit.Write(t, m.root, "/dev/vda2", string(partition))
+	m.launch.SSHKeys = []string{"one", "two"}
+	require.NoError(t, errors.Join(m.readEmbedded(), m.setPlatform(), m.writeLaunchKeys()))
+	require.FileExists(t, m.root+platforms.Dir+"/aws")
+	require.Contains(t, testkit.Read(t, m.root, "/run/systemd/timesyncd.conf.d/imgbuild.conf"), "NTP="+cloud.TimeServer(platforms.AWS))
+	require.Equal(t, "one\ntwo\n", testkit.Read(t, m.root, sysroot, "/etc/ssh/launch-keys/core"))
+}
+
+func TestOnlyAMultiNodeImageWaitsForANodeConfig(t *testing.T) {
+	config := func(path, text string) types.Config {
+		written := types.Config{Ignition: types.Ignition{Version: types.MaxVersion.String()}}
+		require.True(t, isEmpty(written))
+		written.Storage.Files = []types.File{fileWith(path, text)}
+		file := t.TempDir() + "/config.ign"
+		require.NoError(t, writeConfig(file, written))
+		read, err := readConfig(file)
+		require.NoError(t, err)
+		require.False(t, isEmpty(read))
+		return read
+	}
+	for _, c := range []struct {
+		cluster, ownFile string
+		waits            bool
+	}{{`{}`, "/etc/motd", false}, {`{"multiNode": true}`, paths.MembershipFile, false}, {`{"multiNode": true}`, "/etc/motd", true}} {
+		base, own := config(paths.ClusterFile, c.cluster), config(c.ownFile, "{}")
+		synctest.Test(t, func(t *testing.T) {
+			_, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return requireMembership(ctx, p, base, own) })
+			require.Equal(t, c.waits, strings.Contains(fmt.Sprint(err), "waiting for a node config"), c)
+			require.Equal(t, c.waits, err != nil)
+		})
+	}
 }
 
 func TestIgnitionsLogLosesItsSecrets(t *testing.T) {
@@ -35,5 +263,5 @@ func TestIgnitionsLogLosesItsSecrets(t *testing.T) {
 CRITICAL : files: failed: Cmd: "useradd" "--password" "$6$SECRET" "core" data:;base64,SECRET
 `)
 	require.NotContains(t, log, "SECRET")
-	require.Equal(t, `files: failed: Cmd: "useradd" "--password" "(hidden)" "core" data:;base64,(hidden)`, lastComplaint(log))
+	require.Equal(t, `files: failed: Cmd: "useradd" "--password" "(hidden)" "core" data:;base64,(hidden)`, lastCriticalError(log))
 }

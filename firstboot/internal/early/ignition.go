@@ -14,12 +14,14 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past history) error {
-	progress.Note("platform " + string(m.platform))
+	progress.Note(status.Note{Kind: status.NotePlatform, Name: string(m.platform)})
 	if err := m.readLaunch(ctx, progress); err != nil {
 		return err
 	}
@@ -42,7 +44,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 		return err
 	}
 	for file, config := range map[string]*types.Config{paths.BaseConfig: &base, fetchedConfig: &own} {
-		if err := past.adaptToDisks(ctx, progress, config); err != nil {
+		if err := adaptToDisks(ctx, progress, past, config); err != nil {
 			return err
 		}
 		if err := writeConfig(file, *config); err != nil {
@@ -61,6 +63,43 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	return enableUnits(ctx, whole.Systemd.Units)
 }
 
+// adaptToDisks makes a config safe to apply again, and ties it to the partitions that exist.
+func adaptToDisks(ctx context.Context, progress *steps.Progress, past history, config *types.Config) error {
+	if past.adapt(config); !past.attempted {
+		return nil
+	}
+	for _, disk := range config.Storage.Disks {
+		device, err := progress.AwaitDevice(ctx, "a disk that the config names", disk.Device)
+		if err != nil {
+			return err
+		}
+		table, err := listPartitions(ctx, device)
+		if err != nil {
+			return fmt.Errorf("list the partitions of %s: %w", disk.Device, err)
+		}
+		numberPartitions(disk.Partitions, table)
+	}
+	return nil
+}
+
+// listPartitions returns a line with the number and label of each partition, and nothing for a disk without a GPT.
+func listPartitions(ctx context.Context, device string) (string, error) {
+	table, listErr := host.Output(ctx, "partx", "--raw", "--noheadings", "--output=NR,NAME", device)
+	if host.ExitCode(listErr) != 1 {
+		return table, listErr
+	}
+	// partx exits with 1 both for a disk without a table and for any failure, so look at the disk itself.
+	disk, err := os.Open(device)
+	if err != nil {
+		return "", err
+	}
+	defer disk.Close()
+	if hasGPT, err := layout.HasGPT(disk); err != nil || hasGPT {
+		return "", errors.Join(listErr, err)
+	}
+	return "", nil
+}
+
 // stagesFor leaves out stages with nothing to do, each of which costs a start of Ignition.
 func stagesFor(config types.Config) []string {
 	if storage := config.Storage; len(storage.Disks)+len(storage.Raid)+len(storage.Luks)+len(storage.Filesystems) == 0 {
@@ -72,12 +111,12 @@ func stagesFor(config types.Config) []string {
 // runStage discards Ignition's standard error, where a failed stage prints the whole config.
 func runStage(ctx context.Context, platform, stage string) error {
 	cmd := exec.CommandContext(ctx, "ignition", "--root="+sysroot, "--platform="+platform, "--stage="+stage, "--log-to-stdout")
-	cmd.Env = append(os.Environ(), "IGNITION_CONFIG_FILE="+stampedConfig)
+	cmd.Env = append(os.Environ(), "IGNITION_CONFIG_FILE="+embeddedConfigFile)
 	out, err := cmd.Output()
 	log := redact(string(out))
 	fmt.Print(log)
 	if err != nil {
-		return fmt.Errorf("Ignition's %s stage: %s", stage, cmp.Or(lastComplaint(log), err.Error()))
+		return fmt.Errorf("Ignition's %s stage: %s", stage, cmp.Or(lastCriticalError(log), err.Error()))
 	}
 	return nil
 }
@@ -87,13 +126,13 @@ var secretsInLog = regexp.MustCompile(`(data:[^,\s]*,|"--password" "|\?)[^\s"]+|
 // redact hides inline contents, password hashes, and passwords and signatures in URLs.
 func redact(log string) string { return secretsInLog.ReplaceAllString(log, "${1}${2}(hidden)") }
 
-func lastComplaint(log string) (complaint string) {
+func lastCriticalError(log string) (message string) {
 	for line := range strings.Lines(log) {
 		if rest, is := strings.CutPrefix(line, "CRITICAL"); is {
-			complaint = strings.Trim(rest, ": \n")
+			message = strings.Trim(rest, ": \n")
 		}
 	}
-	return complaint
+	return message
 }
 
 // enableUnits finishes what Ignition leaves as a preset for some later run of systemd.

@@ -15,6 +15,7 @@ import (
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/disklayout"
@@ -24,23 +25,31 @@ import (
 
 const (
 	// fetchedConfig is where Ignition keeps the node config between its stages.
-	fetchedConfig = "/run/ignition.json"
-	stampedConfig = "/run/imgbuild/stamped.ign"
-	needsNetwork  = "/run/ignition/neednet"
-	savedConfig   = stateDir + "/node-config.ign"
+	fetchedConfig      = "/run/ignition.json"
+	embeddedConfigFile = "/run/imgbuild/stamped.ign"
+	needsNetwork       = "/run/ignition/neednet"
+	savedConfig        = stateDir + "/node-config.ign"
 )
 
-func (m *machine) readStamp() error {
-	device, _, found := m.partition(disklayout.ConfigPartition)
-	if !found || m.liveRoot != "" {
+// readEmbedded reads the config partition. A live machine has none, and got its node config from the network boot.
+func (m *machine) readEmbedded() error {
+	if m.liveRoot != "" {
 		return nil
 	}
-	partition, err := os.Open(device)
+	disk, err := layout.ReadDisk(m.root, m.disk)
+	if err != nil {
+		return err
+	}
+	config, found := disk.Partition(disklayout.ConfigPartition)
+	if !found {
+		return nil
+	}
+	partition, err := os.Open(config.Device)
 	if err != nil {
 		return err
 	}
 	defer partition.Close()
-	m.stamp, err = nodeconf.ReadEmbedded(partition)
+	m.embedded, err = nodeconf.ReadEmbedded(partition)
 	return err
 }
 
@@ -69,12 +78,17 @@ func fetch(ctx context.Context, platform string) (types.Config, error) {
 	if err := errors.Join(os.RemoveAll(fetchedConfig), runStage(ctx, platform, "fetch-offline")); err != nil {
 		return types.Config{}, err
 	}
-	if host.Exists(needsNetwork) {
+	var files host.Observer
+	wantsNetwork, fetched := files.Exists(needsNetwork), files.Exists(fetchedConfig)
+	if err := files.Err(); err != nil {
+		return types.Config{}, err
+	}
+	if wantsNetwork {
 		if err := host.StartNetwork(ctx); err != nil {
 			return types.Config{}, err
 		}
 	}
-	if !host.Exists(fetchedConfig) {
+	if !fetched {
 		if err := runStage(ctx, platform, "fetch"); err != nil {
 			return types.Config{}, err
 		}
@@ -82,22 +96,22 @@ func fetch(ctx context.Context, platform string) (types.Config, error) {
 	return readConfig(fetchedConfig)
 }
 
-// fetchNodeConfig lays the platform's config over the stamped one. With neither, it takes the one that an earlier image saved.
+// fetchNodeConfig merges the platform's config over the embedded one. With neither, it takes the one that an earlier image saved.
 func (m *machine) fetchNodeConfig(ctx context.Context, platform string) (types.Config, error) {
 	config, err := fetch(ctx, platform)
 	if err != nil {
 		return config, err
 	}
-	if m.stamp.Config != nil {
-		defer os.Remove(stampedConfig)
-		if err := host.WriteFile(stampedConfig, m.stamp.Config, 0o600); err != nil {
+	if m.embedded.Config != nil {
+		defer os.Remove(embeddedConfigFile)
+		if err := host.WriteFile(embeddedConfigFile, m.embedded.Config, 0o600); err != nil {
 			return config, err
 		}
-		stamped, err := fetch(ctx, "file")
+		embedded, err := fetch(ctx, "file")
 		if err != nil {
 			return config, err
 		}
-		config = ignition.Merge(stamped, config)
+		config = ignition.Merge(embedded, config)
 	}
 	if !isEmpty(config) {
 		return config, nil
@@ -120,7 +134,7 @@ func findFile(config types.Config, path string) *types.File {
 	return nil
 }
 
-// requireMembership never returns on a cluster's image that was told of no cluster. Nothing
+// requireMembership waits for ever if a multi-node image has no node config. Nothing
 // has been applied by then, so a later boot that brings a node config starts afresh.
 func requireMembership(ctx context.Context, progress *steps.Progress, base, own types.Config) error {
 	file := findFile(base, paths.ClusterFile)

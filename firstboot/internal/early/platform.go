@@ -12,19 +12,23 @@ import (
 	"imgbuild/internal/contract/platforms"
 )
 
-// settlePlatform runs on every boot. What it writes to /run outlives the initramfs.
-func (m *machine) settlePlatform() error {
-	m.platform = cmp.Or(m.boot.Platform, m.stamp.Platform, cloud.Detect())
-	if server := cloud.TimeServer(m.platform); server != "" {
-		// The spec's timeServers make a file of the same name in /etc, which wins.
-		if err := host.WriteFile("/run/systemd/timesyncd.conf.d/imgbuild.conf", fmt.Appendf(nil, "[Time]\nNTP=%s\n", server), 0o644); err != nil {
+// setPlatform runs on every boot. What it writes to /run outlives the initramfs.
+func (m *machine) setPlatform() (err error) {
+	if m.platform = cmp.Or(m.boot.Platform, m.embedded.Platform); m.platform == "" {
+		if m.platform, err = cloud.Detect(m.root); err != nil {
 			return err
 		}
 	}
-	return host.WriteFile(platforms.Dir+"/"+string(m.platform), nil, 0o644)
+	if server := cloud.TimeServer(m.platform); server != "" {
+		// The spec's timeServers make a file of the same name in /etc, which wins.
+		if err := host.WriteFile(m.root+"/run/systemd/timesyncd.conf.d/imgbuild.conf", fmt.Appendf(nil, "[Time]\nNTP=%s\n", server), 0o644); err != nil {
+			return err
+		}
+	}
+	return host.WriteFile(m.root+platforms.Dir+"/"+string(m.platform), nil, 0o644)
 }
 
-// readLaunch goes before Ignition, which would wait for the same service without a word.
+// readLaunch goes before Ignition, which would wait silently for the same service.
 func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) error {
 	if m.platform != platforms.AWS && m.platform != platforms.Azure {
 		return nil
@@ -51,5 +55,5 @@ func (m *machine) writeLaunchKeys() error {
 	if len(m.launch.SSHKeys) == 0 {
 		return nil
 	}
-	return host.WriteFile(sysroot+"/etc/ssh/launch-keys/core", []byte(strings.Join(m.launch.SSHKeys, "\n")+"\n"), 0o644)
+	return host.WriteFile(m.root+sysroot+"/etc/ssh/launch-keys/core", []byte(strings.Join(m.launch.SSHKeys, "\n")+"\n"), 0o644)
 }

@@ -5,12 +5,12 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"golang.org/x/crypto/ssh"
 
@@ -29,51 +29,77 @@ const (
 	layersDir   = stateDir + "/etc"
 )
 
-// provision gives the image its own layer over /etc. A layer that Ignition did
-// not finish is thrown away, so a power cut leaves no half-applied config.
+// provision mounts the image's own layer over /etc, and has Ignition fill it the first time.
 func (m *machine) provision(ctx context.Context, progress *steps.Progress) error {
-	if err := m.readStamp(); err != nil {
+	plan, err := m.prepareIgnition()
+	if err != nil {
 		return err
 	}
-	if err := m.settlePlatform(); err != nil {
+	if err := mountEtc(filepath.Join(layersDir, plan.layer)); err != nil {
 		return err
 	}
-	id := m.boot.ImageID
-	if m.stamp.Config != nil {
-		// The same image with another node config stamped in counts as another image.
-		id += fmt.Sprintf("-%.8x", sha256.Sum256(m.stamp.Config))
+	if !plan.run {
+		progress.Note(status.Note{Kind: status.NoteAlreadyApplied})
+		return nil
 	}
-	layer, previous := filepath.Join(layersDir, id), host.ReadLine(appliedFile)
-	if previous == id {
-		progress.Note(status.IgnitionSkipped)
-		return mountEtc(layer)
-	}
-	history := history{attempted: host.Exists(layersDir), completed: previous != ""}
-	if err := clearLayers(previous); err != nil {
-		return err
-	}
-	if err := mountEtc(layer); err != nil {
-		return err
-	}
-	if err := m.runIgnition(ctx, progress, history); err != nil {
+	if err := m.runIgnition(ctx, progress, plan.past); err != nil {
 		return err
 	}
 	if err := errors.Join(m.writeIdentity(), m.writeLaunchKeys()); err != nil {
 		return err
 	}
-	return host.Mark(appliedFile, id)
+	return host.WriteMarker(m.root+appliedFile, plan.layer)
 }
 
-// clearLayers keeps the previous image's layer, which may hold edits made by hand.
-func clearLayers(keep string) error {
-	layers, _ := filepath.Glob(layersDir + "/*") // the patterns are valid
-	// Ignition adds to homes but never takes a key away.
-	stale, _ := filepath.Glob(sysroot + "/var/home/*/.ssh/authorized_keys.d/ignition")
-	for _, name := range append(append(layers, stale...), sysroot+"/var/roothome/.ssh/authorized_keys.d/ignition") {
-		if filepath.Base(name) == keep {
-			continue
+// prepareIgnition does all that comes before the layer is mounted.
+func (m *machine) prepareIgnition() (plan ignitionPlan, err error) {
+	if err := m.readEmbedded(); err != nil {
+		return plan, err
+	}
+	if err := m.setPlatform(); err != nil {
+		return plan, err
+	}
+	facts, err := m.observeIgnition()
+	if err != nil {
+		return plan, err
+	}
+	if plan, err = planIgnition(facts); err != nil || !plan.run {
+		return plan, err
+	}
+	return plan, m.clearEarlierRuns(plan)
+}
+
+func (m *machine) observeIgnition() (ignitionFacts, error) {
+	files := host.Observer{Root: m.root}
+	facts := ignitionFacts{
+		imageID: m.boot.ImageID, embeddedConfig: m.embedded.Config,
+		hasApplied: files.Exists(appliedFile), applied: files.ReadLine(appliedFile), hasLayersDir: files.Exists(layersDir),
+	}
+	for _, layer := range files.List(layersDir) {
+		facts.layers = append(facts.layers, layer.Name())
+	}
+	return facts, files.Err()
+}
+
+// clearEarlierRuns deletes the plan's layers, and the SSH keys that Ignition wrote, since it never removes one itself.
+func (m *machine) clearEarlierRuns(plan ignitionPlan) error {
+	files := host.Observer{Root: m.root + sysroot}
+	homes := []string{"/var/roothome"}
+	for _, home := range files.List("/var/home") {
+		homes = append(homes, "/var/home/"+home.Name())
+	}
+	if err := files.Err(); err != nil {
+		return err
+	}
+	for _, layer := range plan.deleteLayers {
+		if err := os.RemoveAll(filepath.Join(m.root+layersDir, layer)); err != nil {
+			return err
 		}
-		if err := os.RemoveAll(name); err != nil {
+	}
+	for _, home := range homes {
+		// Users own these paths. One that leads to no folder holds no keys, and must not stop the boot.
+		err := os.RemoveAll(m.root + sysroot + home + "/.ssh/authorized_keys.d/ignition")
+		if err != nil && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP) {
 			return err
 		}
 	}
@@ -90,37 +116,42 @@ func mountEtc(layer string) error {
 
 // writeIdentity puts into /etc what must stay the same from one image to the next.
 func (m *machine) writeIdentity() error {
-	id, err := host.Keep(stateDir+"/machine-id", newMachineID)
+	// A config may bring its own machine id and host name.
+	etc := host.Observer{Root: m.root + sysroot + "/etc"}
+	hasID, hasName := etc.ReadLine("/machine-id") != "", etc.ReadLine("/hostname") != ""
+	if err := etc.Err(); err != nil {
+		return err
+	}
+	id, err := host.ReadOrCreate(m.root+stateDir+"/machine-id", newMachineID)
 	if err != nil {
 		return err
 	}
-	// A config may bring its own.
-	if host.ReadLine(sysroot+"/etc/machine-id") == "" {
-		if err := host.WriteFile(sysroot+"/etc/machine-id", id, 0o444); err != nil {
+	if !hasID {
+		if err := host.WriteFile(m.root+sysroot+"/etc/machine-id", id, 0o444); err != nil {
 			return err
 		}
 	}
-	if _, err := host.Keep(stateDir+"/ssh_host_ed25519_key", newHostKey); err != nil {
+	if _, err := host.ReadOrCreate(m.root+stateDir+"/ssh_host_ed25519_key", newHostKey); err != nil {
 		return err
 	}
-	if host.ReadLine(sysroot+"/etc/hostname") != "" {
+	if hasName {
 		return nil
 	}
-	cluster, err := clusterconf.ReadCluster(sysroot)
+	cluster, err := clusterconf.ReadCluster(m.root + sysroot)
 	if err != nil {
 		return err
 	}
-	membership, err := nodeconf.ReadMembership(sysroot)
+	membership, err := nodeconf.ReadMembership(m.root + sysroot)
 	if err != nil {
 		return err
 	}
-	name, err := host.Keep(stateDir+"/hostname", func() ([]byte, error) {
+	name, err := host.ReadOrCreate(m.root+stateDir+"/hostname", func() ([]byte, error) {
 		return []byte(cmp.Or(m.launch.HostName, fmt.Sprintf("%s-%.8s", cmp.Or(membership.Pool, cluster.Name), id)) + "\n"), nil
 	})
 	if err != nil {
 		return err
 	}
-	return host.WriteFile(sysroot+"/etc/hostname", name, 0o644)
+	return host.WriteFile(m.root+sysroot+"/etc/hostname", name, 0o644)
 }
 
 func newMachineID() ([]byte, error) {

@@ -1,31 +1,11 @@
 package early
 
 import (
-	"context"
 	"strconv"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
-
-	"imgbuild/firstboot/internal/host"
-	"imgbuild/firstboot/internal/steps"
 )
-
-// adaptToDisks is adapt, and also ties the config to the partitions that exist.
-func (h history) adaptToDisks(ctx context.Context, progress *steps.Progress, config *types.Config) error {
-	if h.adapt(config); !h.attempted {
-		return nil
-	}
-	for _, disk := range config.Storage.Disks {
-		device, err := awaitDevice(ctx, progress, "a disk that the config names", disk.Device)
-		if err != nil {
-			return err
-		}
-		table, _ := host.Output(ctx, "partx", "--raw", "--noheadings", "--output=NR,NAME", device) // a blank disk has none
-		numberPartitions(disk.Partitions, table)
-	}
-	return nil
-}
 
 // history is what Ignition did to this state on earlier boots.
 type history struct{ attempted, completed bool }

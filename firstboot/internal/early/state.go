@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,41 +13,35 @@ import (
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 // stateMount is where the state is mounted before it covers the root's own /var.
 const stateMount = "/state"
 
-// partition finds a partition of the boot disk as the kernel knows it.
-func (m *machine) partition(number int) (device string, place layout.Extent, found bool) {
-	numbers, _ := filepath.Glob("/sys/block/" + m.disk + "/*/partition") // the pattern is valid
-	for _, file := range numbers {
-		if dir := filepath.Dir(file); host.ReadLine(file) == strconv.Itoa(number) {
-			return "/dev/" + filepath.Base(dir), layout.Extent{Start: layout.ReadSectors(dir + "/start"), Size: layout.ReadSectors(dir + "/size")}, true
-		}
-	}
-	return "", layout.Extent{}, false
-}
-
 func (m *machine) mountStateDisk(ctx context.Context, progress *steps.Progress) error {
 	if err := m.partitionState(ctx, progress); err != nil {
 		return err
 	}
-	device, place, found := m.partition(disklayout.StatePartition)
+	disk, err := layout.ReadDisk(m.root, m.disk)
+	if err != nil {
+		return err
+	}
+	state, found := disk.Partition(disklayout.StatePartition)
 	if !found {
 		return fmt.Errorf("the kernel does not see partition %d of %s", disklayout.StatePartition, m.disk)
 	}
-	if err := checkOrFormat(ctx, progress, device); err != nil {
+	if err := checkOrFormat(ctx, progress, state.Device); err != nil {
 		return err
 	}
-	if err := mount(device, stateMount, "ext4", syscall.MS_NOATIME, ""); err != nil {
+	if err := mount(state.Device, stateMount, "ext4", syscall.MS_NOATIME, ""); err != nil {
 		return err
 	}
 	// Every boot, since power may have failed between growing the partition and this.
-	if err := host.Run(ctx, "resize2fs", device); err != nil {
+	if err := host.Run(ctx, "resize2fs", state.Device); err != nil {
 		return err
 	}
-	progress.Note(fmt.Sprintf("%d MiB", place.Size/layout.Mebibyte))
+	progress.Note(status.Note{Kind: status.NoteSize, MiB: state.Size / layout.Mebibyte})
 	return nil
 }
 
@@ -57,13 +49,13 @@ func (m *machine) mountState(ctx context.Context, progress *steps.Progress) (err
 	if m.liveRoot == "" {
 		err = m.mountStateDisk(ctx, progress)
 	} else {
-		progress.Note("in memory")
+		progress.Note(status.Note{Kind: status.NoteInMemory})
 		err = mount("tmpfs", stateMount, "tmpfs", 0, "mode=0755")
 	}
 	if err != nil {
 		return err
 	}
-	if err := checkStateVersion(); err != nil {
+	if err := m.checkStateVersion(); err != nil {
 		return err
 	}
 	if err := host.Run(ctx, "cp", "--archive", "--update=none", sysroot+"/var/.", stateMount); err != nil {
@@ -75,84 +67,106 @@ func (m *machine) mountState(ctx context.Context, progress *steps.Progress) (err
 	if err := syscall.Unmount(stateMount, 0); err != nil {
 		return err
 	}
-	// containerd's state is only a cache, and refers to layers that another image may lack.
-	if host.ReadLine(sysroot+paths.ContainerdMarker) != m.boot.ImageID {
-		return os.RemoveAll(sysroot + paths.ContainerdDir)
+	return m.clearStaleContainerd()
+}
+
+func (m *machine) clearStaleContainerd() error {
+	imported, err := host.ReadLine(m.root + sysroot + paths.ContainerdMarker)
+	if err != nil {
+		return err
+	}
+	if planContainerd(containerdFacts{imageID: m.boot.ImageID, importedID: imported}).deleteState {
+		return os.RemoveAll(m.root + sysroot + paths.ContainerdDir)
 	}
 	return nil
 }
 
-func checkStateVersion() error {
+func (m *machine) checkStateVersion() error {
 	const current = "1\n"
-	file := stateMount + strings.TrimPrefix(paths.StateDir, "/var") + "/version"
-	stored, err := host.Keep(file, func() ([]byte, error) { return []byte(current), nil })
+	file := m.root + stateMount + strings.TrimPrefix(paths.StateDir, "/var") + "/version"
+	stored, err := host.ReadOrCreate(file, func() ([]byte, error) { return []byte(current), nil })
 	if err == nil && string(stored) != current {
 		return fmt.Errorf("the state has format %q, which a newer image wrote; boot that image", stored)
 	}
 	return err
 }
 
+func (m *machine) observeDisk(device string) (facts layout.Facts, err error) {
+	if facts.Disk, err = layout.ReadDisk(m.root, m.disk); err != nil {
+		return facts, err
+	}
+	if _, exists := facts.Partition(disklayout.StatePartition); exists {
+		return facts, nil
+	}
+	disk, err := os.Open(device)
+	if err != nil {
+		return facts, err
+	}
+	defer disk.Close()
+	root, _ := facts.Partition(disklayout.RootPartition) // PlanState refuses a disk without one
+	facts.States, err = layout.FindStates(disk, facts.Size, root.Start)
+	return facts, err
+}
+
 // partitionState makes the state partition, or grows it to the end of the disk.
 func (m *machine) partitionState(ctx context.Context, progress *steps.Progress) error {
-	device, diskSize := "/dev/"+m.disk, layout.ReadSectors("/sys/block/"+m.disk+"/size")
-	number := strconv.Itoa(disklayout.StatePartition)
-	args := []string{"--move-second-header"}
-	_, state, exists := m.partition(disklayout.StatePartition)
-	if exists {
-		if state.End() >= layout.UsableEnd(diskSize) || m.hasPartitionAfter(state) {
-			return nil
-		}
-		state.Size = layout.UsableEnd(diskSize) - state.Start
-		args = append(args, "--delete="+number)
-		progress.Note("grown")
-	} else {
-		disk, err := os.Open(device)
-		if err != nil {
-			return err
-		}
-		defer disk.Close()
-		_, root, _ := m.partition(disklayout.RootPartition)
-		if state, exists, err = layout.PlaceState(disk, diskSize, root); err != nil {
-			return err
-		}
-		if exists {
-			progress.Note("kept from an earlier image")
-		}
+	device := m.root + "/dev/" + m.disk
+	facts, err := m.observeDisk(device)
+	if err != nil {
+		return err
 	}
-	args = append(args, fmt.Sprintf("--new=%s:%d:%d", number, state.Start/layout.Sector, state.End()/layout.Sector-1),
-		"--change-name="+number+":"+disklayout.StateLabel, device)
-	if err := host.Run(ctx, "sgdisk", args...); err != nil {
+	plan, err := layout.PlanState(facts)
+	if err != nil || plan.Action == layout.Keep {
+		return err
+	}
+	if err := writeStateEntry(ctx, progress, device, plan); err != nil {
 		return err
 	}
 	// The root is in use, so the kernel cannot read the whole table again.
-	return host.Run(ctx, "partx", "--update", "--nr", number, device)
+	return host.Run(ctx, "partx", "--update", "--nr", strconv.Itoa(disklayout.StatePartition), device)
 }
 
-func (m *machine) hasPartitionAfter(state layout.Extent) bool {
-	starts, _ := filepath.Glob("/sys/block/" + m.disk + "/*/start") // the pattern is valid
-	return slices.ContainsFunc(starts, func(file string) bool { return layout.ReadSectors(file) > state.Start })
+func writeStateEntry(ctx context.Context, progress *steps.Progress, device string, plan layout.Plan) error {
+	number := strconv.Itoa(disklayout.StatePartition)
+	args := []string{"--move-second-header"}
+	switch plan.Action {
+	case layout.Grow:
+		args = append(args, "--delete="+number)
+		progress.Note(status.Note{Kind: status.NoteGrown})
+	case layout.Adopt:
+		progress.Note(status.Note{Kind: status.NoteAdopted})
+	}
+	args = append(args, fmt.Sprintf("--new=%s:%d:%d", number, plan.Start/layout.Sector, plan.End()/layout.Sector-1),
+		"--change-name="+number+":"+disklayout.StateLabel, device)
+	return host.Run(ctx, "sgdisk", args...)
+}
+
+func observeFilesystem(ctx context.Context, device string) (filesystemFacts, error) {
+	facts := filesystemFacts{device: device}
+	partition, err := os.Open(device)
+	if err != nil {
+		return facts, err
+	}
+	defer partition.Close()
+	if facts.isState, err = layout.HoldsState(partition, 0); err != nil || facts.isState {
+		return facts, err
+	}
+	facts.signatures, err = host.Signatures(ctx, device)
+	return facts, err
 }
 
 func checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
-	partition, err := os.Open(device)
+	facts, err := observeFilesystem(ctx, device)
 	if err != nil {
 		return err
 	}
-	ours, err := layout.HoldsState(partition, 0)
-	partition.Close()
+	plan, err := planFilesystem(facts)
 	if err != nil {
 		return err
 	}
-	if ours {
+	if plan == checkFilesystem {
 		return host.CheckExt4(ctx, device)
 	}
-	signatures, err := host.Signatures(ctx, device)
-	if err != nil {
-		return err
-	}
-	if signatures != "" {
-		return fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", device, signatures)
-	}
-	progress.Note("formatted")
+	progress.Note(status.Note{Kind: status.NoteFormatted})
 	return host.FormatExt4(ctx, device, "-L", disklayout.StateLabel)
 }

@@ -21,20 +21,20 @@ import (
 
 const requestTimeout = 10 * time.Second
 
-func readAuthority() (*x509.Certificate, error) {
-	data, err := os.ReadFile(components.Etcd.Secret(components.EtcdCA))
+func readAuthority(root string) (*x509.Certificate, error) {
+	data, err := os.ReadFile(root + components.Etcd.Secret(components.EtcdCA))
 	if err != nil {
 		return nil, fmt.Errorf("this takes root, on a controller: %w", err)
 	}
 	return pki.ParseCertificate(data)
 }
 
-// mutualTLS serves both ends of a connection, and takes up a renewed certificate by itself.
-func mutualTLS(authority *x509.Certificate) *tls.Config {
+// mutualTLS serves both ends of a connection, and reloads the certificate for each, so that a renewal takes effect.
+func mutualTLS(root string, authority *x509.Certificate) *tls.Config {
 	roots := x509.NewCertPool()
 	roots.AddCert(authority)
 	load := func() (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(components.Etcd.Secret(components.Serving), components.Etcd.Secret(components.Serving))
+		pair, err := tls.LoadX509KeyPair(root+components.Etcd.Secret(components.Serving), root+components.Etcd.Secret(components.Serving))
 		return &pair, err
 	}
 	return &tls.Config{

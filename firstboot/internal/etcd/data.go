@@ -14,17 +14,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
 )
 
-// Beside etcd's own folder, and so on the same disk.
+// The agent's files lie beside etcd's own, so that they move with its disk.
 const (
 	memberDir    = paths.EtcdDir + "/member"
 	databaseFile = memberDir + "/snap/db"
 	originFile   = paths.EtcdDir + "/imgbuild-origin.json"
-	// resetFile is another controller's order to set the data aside.
+	// resetFile records a restoring controller's request to set the data aside.
 	resetFile = paths.EtcdDir + "/imgbuild-reset"
 )
 
@@ -75,46 +77,59 @@ func (m *Member) accept(what string, stored []byte) error {
 	default:
 		return nil
 	}
-	return steps.Final(fmt.Errorf("%s %w", what, err))
+	return steps.Permanent(fmt.Errorf("%s %w", what, err))
 }
 
-// hasData goes by the log, which is what etcd goes by, and which it makes in one step.
-func hasData() bool { return host.Exists(memberDir + "/wal") }
+// observeData looks for a restored snapshot before the data, as the one is renamed to the other, so that it cannot miss both.
+func (m *Member) observeData() (dataFacts, error) {
+	files := host.Observer{Root: m.Root}
+	f := dataFacts{hasRestored: files.Exists(restoredDir + "/member")}
+	var etcdErr, apiServerErr error
+	f.etcdActive, etcdErr = staticpods.IsActive(m.Node, components.Etcd)
+	f.apiServerActive, apiServerErr = staticpods.IsActive(m.Node, components.APIServer)
+	f.hasMemberDir, f.hasDatabase, f.hasLog = files.Exists(memberDir), files.Exists(databaseFile), files.Exists(memberDir+"/wal")
+	f.hasOrigin, f.hasReset = files.Exists(originFile), files.Exists(resetFile)
+	return f, errors.Join(files.Err(), etcdErr, apiServerErr)
+}
 
 // checkData finds data that must not be used, and leaves it untouched.
 func (m *Member) checkData() error {
-	stored, err := os.ReadFile(originFile)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
+	facts, err := m.observeData()
+	if err != nil {
 		return err
-	case hasData():
-		return m.accept("the data in "+paths.EtcdDir, stored)
-	case host.Exists(databaseFile):
-		return fmt.Errorf("%s has lost its log; move the folder away to rejoin, or restore a snapshot", memberDir)
 	}
-	return os.Remove(originFile)
+	plan, err := planOrigin(facts)
+	if err != nil || plan == ignoreOrigin {
+		return err
+	}
+	if plan == deleteOrigin {
+		return os.Remove(m.Root + originFile)
+	}
+	stored, err := os.ReadFile(m.Root + originFile)
+	if err != nil {
+		return err
+	}
+	return m.accept("the data in "+paths.EtcdDir, stored)
 }
 
 func (m *Member) recordOrigin() error {
 	own := m.origin()
-	if !m.IsAlone() {
+	if !m.IsStandalone() {
 		own.Member = m.Member()
 	}
 	data, err := json.Marshal(own)
 	if err == nil {
-		err = host.Update(originFile, data, 0o600)
+		err = host.WriteIfChanged(m.Root+originFile, data, 0o600)
 	}
 	return err
 }
 
 // setAside never deletes: the data may be the last copy of something.
-func setAside() error {
-	err := os.Rename(memberDir, paths.EtcdDir+"/replaced-"+time.Now().UTC().Format(timeLayout))
+func (m *Member) setAside() error {
+	err := os.Rename(m.Root+memberDir, m.Root+paths.EtcdDir+"/replaced-"+time.Now().UTC().Format(timeLayout))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	defer unix.Sync()
-	return errors.Join(os.RemoveAll(originFile), os.RemoveAll(resetFile))
+	return errors.Join(os.RemoveAll(m.Root+originFile), os.RemoveAll(m.Root+resetFile))
 }

@@ -14,59 +14,76 @@ import (
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
 const (
-	// elsewhereFile is hidden by the disk's mount, and so shows only when that is missing.
-	elsewhereFile = paths.EtcdDir + "/imgbuild-data-is-on"
-	// formattingFile vouches that the disk was blank, should power fail while it is formatted.
+	// dataDiskFile is hidden by the disk's mount, and so shows only when that is missing.
+	dataDiskFile = paths.EtcdDir + "/imgbuild-data-is-on"
+	// formattingFile records that the disk was blank, should power fail while it is formatted.
 	formattingFile = paths.StateDir + "/etcd-disk-formatting"
 )
 
-// diskUUID tells this cluster's disk without mounting it, which could write to it.
+// diskUUID identifies this cluster's disk without mounting it, which could write to it.
 func (m *Member) diskUUID() uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(m.clusterID)) }
 
-func isMounted() bool {
+func (m *Member) isMounted() (bool, error) {
+	if exists, err := host.Exists(m.Root + paths.EtcdDir); !exists {
+		return false, err
+	}
 	var own, parent syscall.Stat_t
-	return errors.Join(syscall.Stat(paths.EtcdDir, &own), syscall.Stat(filepath.Dir(paths.EtcdDir), &parent)) == nil && own.Dev != parent.Dev
+	if err := errors.Join(syscall.Stat(m.Root+paths.EtcdDir, &own), syscall.Stat(m.Root+filepath.Dir(paths.EtcdDir), &parent)); err != nil {
+		return false, fmt.Errorf("stat %s: %w", paths.EtcdDir, err)
+	}
+	return own.Dev != parent.Dev, nil
 }
 
-// checkPlace is nil if etcd's folder is on the file system that is meant for it.
-func (m *Member) checkPlace() error {
-	if m.EtcdDisk() != "" && !isMounted() {
+// checkMount is nil if etcd's folder is on the file system that is meant for it.
+func (m *Member) checkMount() error {
+	mounted, mountErr := m.isMounted()
+	disk, readErr := host.ReadLine(m.Root + dataDiskFile)
+	if err := errors.Join(mountErr, readErr); err != nil {
+		return err
+	}
+	if m.EtcdDisk() != "" && !mounted {
 		return fmt.Errorf("etcd's disk %s is not mounted; see `imgbuild-node status`", m.EtcdDisk())
 	}
-	if disk := host.ReadLine(elsewhereFile); disk != "" {
-		return fmt.Errorf("etcd's data is on %s, which is no longer named as its disk; name it again, or to do without it remove %s", disk, elsewhereFile)
+	if disk != "" {
+		return fmt.Errorf("etcd's data is on %s, which is no longer named as its disk; name it again, or to do without it remove %s", disk, dataDiskFile)
 	}
 	return nil
 }
 
-// MountDisk formats a blank disk, takes up one of this cluster, and leaves any other untouched.
+// MountDisk formats a blank disk, mounts one of this cluster, and leaves any other untouched.
 func (m *Member) MountDisk(ctx context.Context, progress *steps.Progress) error {
 	name := m.EtcdDisk()
 	if name == "" {
-		progress.Note("none is named")
-		return m.checkPlace()
+		progress.Note(status.Note{Kind: status.NoteNoDisk})
+		return m.checkMount()
 	}
-	if hasData() && !isMounted() {
+	mounted, mountErr := m.isMounted()
+	data, dataErr := m.observeData()
+	if err := errors.Join(mountErr, dataErr); err != nil {
+		return err
+	}
+	if data.hasLog && !mounted {
 		return fmt.Errorf("the state holds etcd's data, which a mount of %s would hide; move %s away, then rejoin or restore", name, memberDir)
 	}
-	var device string
-	err := progress.Await(ctx, "etcd's disk", func(context.Context) (err error) {
-		device, err = filepath.EvalSymlinks(name)
-		return err
-	})
+	device, err := progress.AwaitDevice(ctx, "etcd's disk", name)
 	if err != nil {
 		return err
 	}
-	if isMounted() {
+	// Again, since a mount unit of the user's may have been waiting for the same device.
+	if mounted, err = m.isMounted(); err != nil {
+		return err
+	}
+	if mounted {
 		return checkMountedFrom(device)
 	}
 	if err := m.checkOrFormat(ctx, progress, device); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	if err := errors.Join(os.RemoveAll(formattingFile), host.Mark(elsewhereFile, name)); err != nil {
+	if err := errors.Join(os.RemoveAll(m.Root+formattingFile), host.WriteMarker(m.Root+dataDiskFile, name)); err != nil {
 		return err
 	}
 	if err := syscall.Mount(device, paths.EtcdDir, "ext4", syscall.MS_NOATIME|syscall.MS_NODEV|syscall.MS_NOSUID, ""); err != nil {
@@ -83,38 +100,44 @@ func checkMountedFrom(device string) error {
 	return fmt.Errorf("something other than %s is mounted on %s", device, paths.EtcdDir)
 }
 
-func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
+func (m *Member) observeDisk(ctx context.Context, device string) (diskFacts, error) {
+	facts := diskFacts{ownUUID: m.diskUUID()}
 	disk, err := os.Open(device)
 	if err != nil {
-		return err
+		return facts, err
 	}
 	defer disk.Close()
-	found, err := host.ReadExt4(disk, 0)
+	if facts.filesystem, err = host.ReadExt4(disk, 0); err != nil || facts.isOurs() {
+		return facts, err
+	}
+	formatting, err := host.ReadLine(m.Root + formattingFile)
+	if err != nil {
+		return facts, err
+	}
+	facts.formatInterrupted = formatting == m.EtcdDisk()
+	if facts.signatures, err = host.Signatures(ctx, device); err != nil {
+		return facts, err
+	}
+	facts.contents, err = host.Contents(ctx, disk)
+	return facts, err
+}
+
+func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
+	facts, err := m.observeDisk(ctx, device)
 	if err != nil {
 		return err
 	}
-	if found.Label == disklayout.EtcdLabel && found.UUID == m.diskUUID() {
-		progress.Note("kept")
+	plan, err := planDisk(facts)
+	if err != nil {
+		return err
+	}
+	if plan == checkDisk {
+		progress.Note(status.Note{Kind: status.NoteKept})
 		return host.CheckExt4(ctx, device)
 	}
-	contents, err := host.Signatures(ctx, device)
-	if err != nil {
+	if err := host.WriteMarker(m.Root+formattingFile, m.EtcdDisk()); err != nil {
 		return err
 	}
-	if found.Label == disklayout.EtcdLabel {
-		contents = "etcd's, from a cluster with other secrets"
-	}
-	if contents == "" && host.ReadLine(formattingFile) != m.EtcdDisk() {
-		if contents, err = host.Contents(ctx, disk); err != nil {
-			return err
-		}
-	}
-	if contents != "" {
-		return fmt.Errorf("it holds other data (%s) and was left untouched; name another disk, or fill this one with zeros", contents)
-	}
-	if err := host.Mark(formattingFile, m.EtcdDisk()); err != nil {
-		return err
-	}
-	progress.Note("formatted")
+	progress.Note(status.Note{Kind: status.NoteFormatted})
 	return host.FormatExt4(ctx, device, "-L", disklayout.EtcdLabel, "-U", m.diskUUID().String())
 }

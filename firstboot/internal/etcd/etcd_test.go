@@ -37,7 +37,7 @@ func TestWhichDataMayBeUsed(t *testing.T) {
 	}
 }
 
-func TestThinningKeepsTheLatestAndOneADay(t *testing.T) {
+func TestPruningKeepsTheLatestAndOneADay(t *testing.T) {
 	dir, now := t.TempDir(), time.Date(2026, time.March, 10, 7, 0, 0, 0, time.UTC)
 	for hours := 0; hours < 24*9; hours += 6 {
 		testkit.Write(t, dir, now.Add(-time.Duration(hours)*time.Hour).Format(snapshotLayout), "")
@@ -45,7 +45,7 @@ func TestThinningKeepsTheLatestAndOneADay(t *testing.T) {
 	const afterClockWentBack = "20200101T000000.000Z.db"
 	testkit.Write(t, dir, afterClockWentBack, "")
 	testkit.Write(t, dir, "before-upgrade.db", "")
-	require.NoError(t, thin(dir, afterClockWentBack, clusterconf.Retention{Latest: 4, Days: 4}))
+	require.NoError(t, pruneSnapshots(dir, afterClockWentBack, clusterconf.Retention{Latest: 4, Days: 4}))
 
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,6 +16,7 @@ import (
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/status"
 )
 
 var (
@@ -31,7 +31,7 @@ func entry(c nodeconf.Controller) string { return c.Name + "=" + peerURL(c) }
 
 func (m *Member) start(clusterState corev1.EnvVar, members ...string) error {
 	listen := endpoints.URL(endpoints.Loopback, endpoints.EtcdClientPort)
-	if !m.IsAlone() {
+	if !m.IsStandalone() {
 		listen += "," + endpoints.URL(m.Address, endpoints.EtcdClientPort)
 	}
 	slices.Sort(members)
@@ -42,7 +42,7 @@ func (m *Member) start(clusterState corev1.EnvVar, members ...string) error {
 		corev1.EnvVar{Name: components.ListenURLsVariable, Value: listen})
 }
 
-// startResuming gives flags that etcd passes over while it has data, and with which it founds nothing.
+// startResuming starts etcd with flags that it ignores while it has data, and that cannot found a cluster if it has none.
 func (m *Member) startResuming() error {
 	members := []string{entry(m.Member())}
 	for _, peer := range m.Peers() {
@@ -51,33 +51,23 @@ func (m *Member) startResuming() error {
 	return m.start(joining, members...)
 }
 
-// foundOrJoin starts etcd on a controller without data, once that is safe. Only the first
-// of the listed controllers ever founds, alone, so there is no race between founders.
+// foundOrJoin starts etcd on a controller without data, once that is safe.
 func (m *Member) foundOrJoin(ctx context.Context, progress *steps.Progress) error {
-	if staticpods.HasVariable(components.Etcd, founding) {
-		return nil
+	if isFounding, err := staticpods.HasVariable(m.Node, components.Etcd, founding); err != nil || isFounding {
+		return err
 	}
-	peers := m.ask(ctx, m.Peers(), http.MethodGet, statusPath)
-	if restorers := peers.in(restoring); len(restorers) > 0 {
-		return restorers.allBlank()
+	plan := planFounding(foundingFacts{self: m.Member(), controllers: m.Membership.Controllers, peers: m.ask(ctx, m.Peers(), http.MethodGet, statusPath)})
+	switch plan.action {
+	case joinCluster:
+		return m.joinAny(ctx, progress, plan.holders)
+	case foundCluster:
+		progress.Note(status.Note{Kind: status.NoteFounded})
+		return m.start(founding, entry(m.Member()))
+	case waitForFounder:
+		// The cluster that this member was about to join may have been lost.
+		return errors.Join(plan.reason, staticpods.Deactivate(m.Node, components.Etcd))
 	}
-	if holders := peers.in(holding); len(holders) > 0 {
-		return m.joinAny(ctx, progress, holders)
-	}
-	if err := peers.allBlank(); err != nil {
-		return fmt.Errorf("this controller is blank, and founds nothing unless all are: %w", err)
-	}
-	for _, peer := range peers {
-		if !slices.Equal(peer.Controllers, m.Membership.Controllers) {
-			return fmt.Errorf("%s lists the controllers %v, and this one %v; give all the same", peer.from.Name, peer.Controllers, m.Membership.Controllers)
-		}
-	}
-	if len(peers) > 0 && m.Membership.Controllers[0] != m.Member() {
-		// The cluster that this one was about to join may have been lost.
-		return errors.Join(fmt.Errorf("all are blank, and %s is to found the cluster", m.Membership.Controllers[0].Name), staticpods.Deactivate(components.Etcd))
-	}
-	progress.Note("founded")
-	return m.start(founding, entry(m.Member()))
+	return plan.reason
 }
 
 func (m *Member) joinAny(ctx context.Context, progress *steps.Progress, holders answers) error {
@@ -92,7 +82,7 @@ func (m *Member) joinAny(ctx context.Context, progress *steps.Progress, holders 
 	return errors.Join(problems...)
 }
 
-// acceptCluster is also the test of a quorum, since it reads through one.
+// acceptCluster checks the cluster's origin. The read is linearizable, so it also proves a quorum.
 func (m *Member) acceptCluster(ctx context.Context, cluster *clientv3.Client) error {
 	stored, err := cluster.Get(ctx, originKey)
 	if err != nil {
@@ -104,16 +94,16 @@ func (m *Member) acceptCluster(ctx context.Context, cluster *clientv3.Client) er
 	return m.accept("the cluster's data", stored.Kvs[0].Value)
 }
 
-// takeTurn keeps two controllers from asking to join at once. etcd would refuse the second,
-// but only after logging the request, and members that replay that log call a peer that never was.
-func takeTurn(ctx context.Context, cluster *clientv3.Client) (release func(), err error) {
-	const turnKey = "/imgbuild/joining"
+// lockJoins keeps two controllers from asking to join at once. etcd would refuse the second,
+// but only after logging the request, and members that replay that log dial a peer that never existed.
+func lockJoins(ctx context.Context, cluster *clientv3.Client) (release func(), err error) {
+	const lockKey = "/imgbuild/joining"
 	lease, err := cluster.Grant(ctx, int64(requestTimeout.Seconds()))
 	if err != nil {
 		return nil, err
 	}
-	release = func() { _, _ = cluster.Revoke(ctx, lease.ID) } // or else it runs out
-	taken, err := cluster.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(turnKey), "=", 0)).Then(clientv3.OpPut(turnKey, "", clientv3.WithLease(lease.ID))).Commit()
+	release = func() { _, _ = cluster.Revoke(ctx, lease.ID) } // if this fails, the lease expires
+	taken, err := cluster.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(lockKey), "=", 0)).Then(clientv3.OpPut(lockKey, "", clientv3.WithLease(lease.ID))).Commit()
 	if err == nil && !taken.Succeeded {
 		err = errors.New("another controller is joining")
 	}
@@ -128,41 +118,37 @@ func (m *Member) join(ctx context.Context, progress *steps.Progress, cluster *cl
 	if err := m.acceptCluster(ctx, cluster); err != nil {
 		return err
 	}
-	release, err := takeTurn(ctx, cluster)
+	release, err := lockJoins(ctx, cluster)
 	if err != nil {
 		return err
 	}
 	defer release()
 	listed, err := cluster.MemberList(ctx)
-	if err != nil || hasData() { // the pod may have started meanwhile, and then the member is no old one
+	if err != nil {
+		return err
+	}
+	// The pod may have started meanwhile, and then the listed member is the live one and must stay.
+	if data, err := m.observeData(); err != nil || data.hasLog {
 		return err
 	}
 	members := listed.Members
-	isOurs := func(member *etcdserverpb.Member) bool {
-		return member.Name == m.Name || slices.Contains(member.PeerURLs, peerURL(m.Member()))
-	}
-	i := slices.IndexFunc(members, isOurs)
-	if i >= 0 && (members[i].Name != "" || !members[i].IsLearner) {
-		if _, err := cluster.MemberRemove(ctx, members[i].ID); err != nil {
+	plan := planJoin(m.Member(), members)
+	if plan.remove != nil {
+		if _, err := cluster.MemberRemove(ctx, plan.remove.ID); err != nil {
 			return fmt.Errorf("remove this controller's old member: %w", err)
 		}
-		progress.Note("old member removed")
-		i = -1
+		progress.Note(status.Note{Kind: status.NoteMemberRemoved})
 	}
-	if i < 0 {
-		if other := slices.IndexFunc(members, func(member *etcdserverpb.Member) bool { return member.IsLearner && !isOurs(member) }); other >= 0 {
-			return fmt.Errorf("the controller at %s is still a learner, and etcd takes one at a time", members[other].PeerURLs[0])
-		}
+	if plan.blocked != nil {
+		return plan.blocked
+	}
+	if plan.add {
 		added, err := cluster.MemberAddAsLearner(ctx, []string{peerURL(m.Member())})
 		if err != nil {
 			return err
 		}
-		progress.Note("joined as a learner")
+		progress.Note(status.Note{Kind: status.NoteJoined})
 		members = added.Members
 	}
-	entries := []string{entry(m.Member())}
-	for _, member := range slices.DeleteFunc(members, isOurs) {
-		entries = append(entries, member.Name+"="+member.PeerURLs[0])
-	}
-	return m.start(joining, entries...)
+	return m.start(joining, initialCluster(m.Member(), members)...)
 }

@@ -13,13 +13,13 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/pki"
+	"imgbuild/internal/contract/status"
 )
 
 // Member is a controller's part in etcd. All that it must remember is on disk, so it can be cut off anywhere.
@@ -33,19 +33,19 @@ type Member struct {
 
 // Open needs the node's certificates.
 func Open(me identity.Node) (*Member, error) {
-	authority, err := readAuthority()
+	authority, err := readAuthority(me.Root)
 	if err != nil {
 		return nil, err
 	}
-	return &Member{me, pki.Fingerprint(authority.RawSubjectPublicKeyInfo), mutualTLS(authority), strings.ToLower(rand.Text())}, nil
+	return &Member{me, pki.Fingerprint(authority.RawSubjectPublicKeyInfo), mutualTLS(me.Root, authority), strings.ToLower(rand.Text())}, nil
 }
 
-// Settle returns once etcd runs here as a voting member of a cluster that has a quorum.
-func (m *Member) Settle(ctx context.Context, progress *steps.Progress) error {
-	if err := m.checkPlace(); err != nil {
+// Start returns once etcd runs here as a voting member of a cluster that has a quorum.
+func (m *Member) Start(ctx context.Context, progress *steps.Progress) error {
+	if err := m.checkMount(); err != nil {
 		return err
 	}
-	if err := m.obeyOrders(ctx, progress); err != nil {
+	if err := m.recoverData(ctx, progress); err != nil {
 		return err
 	}
 	if err := m.checkData(); err != nil {
@@ -54,22 +54,29 @@ func (m *Member) Settle(ctx context.Context, progress *steps.Progress) error {
 	return progress.Await(ctx, "etcd", func(ctx context.Context) error { return m.advance(ctx, progress) })
 }
 
-// ErrOrdered means that a restore has begun, here or on another controller, and that Settle must start again.
-var ErrOrdered = errors.New("a restore has begun")
+// ErrRestoreBegun means that a restore has begun, here or on another controller, and that Start must run again.
+var ErrRestoreBegun = errors.New("a restore has begun")
 
-// IsOrdered is true from the start of a restore until Settle has taken it up.
-func IsOrdered() bool { return restorePending() || host.Exists(resetFile) }
+// RestoreBegun is true from the start of a restore until Start has acted on it.
+func (m *Member) RestoreBegun() (bool, error) {
+	facts, err := m.observeData()
+	return err == nil && facts.restoreBegun(), err
+}
 
 func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
-	if IsOrdered() {
-		return steps.Final(ErrOrdered)
+	facts, err := m.observeData()
+	if err != nil {
+		return err
 	}
-	if !hasData() {
+	if facts.restoreBegun() {
+		return steps.Permanent(ErrRestoreBegun)
+	}
+	if !facts.hasLog {
 		if err := m.foundOrJoin(ctx, progress); err != nil {
 			return err
 		}
-	} else if !staticpods.IsActive(components.Etcd) {
-		progress.Note("resumed")
+	} else if !facts.etcdActive {
+		progress.Note(status.Note{Kind: status.NoteResumed})
 		if err := m.startResuming(); err != nil {
 			return err
 		}
@@ -80,11 +87,15 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 			return err
 		}
 	}
-	if err := m.vote(ctx); err != nil {
+	if err := m.becomeVoter(ctx); err != nil {
 		return err
 	}
-	if len(m.Peers()) > 0 && staticpods.HasVariable(components.Etcd, founding) {
-		// Or the kubelet would found a second cluster, were the data lost while the node runs.
+	isFounding, err := staticpods.HasVariable(m.Node, components.Etcd, founding)
+	if err != nil {
+		return err
+	}
+	if len(m.Peers()) > 0 && isFounding {
+		// Without this the kubelet would found a second cluster, were the data lost while the node runs.
 		if err := m.startResuming(); err != nil {
 			return err
 		}
@@ -92,8 +103,8 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 	return m.recordOrigin()
 }
 
-// vote has a learner promoted, and is nil once a write goes through this member.
-func (m *Member) vote(ctx context.Context) error {
+// becomeVoter has a learner promoted, and is nil once a write goes through this member.
+func (m *Member) becomeVoter(ctx context.Context) error {
 	return m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		own, err := local.Status(ctx, local.Endpoints()[0])
 		if err != nil {
@@ -127,8 +138,8 @@ func (m *Member) promote(ctx context.Context, id uint64) (err error) {
 }
 
 // stop returns once no part of the control plane runs.
-func stop(ctx context.Context, progress *steps.Progress) error {
-	if err := staticpods.Deactivate(components.ControlPlane...); err != nil {
+func (m *Member) stop(ctx context.Context, progress *steps.Progress) error {
+	if err := staticpods.Deactivate(m.Node, components.ControlPlane...); err != nil {
 		return err
 	}
 	return progress.Await(ctx, "the control plane to stop", func(ctx context.Context) error {
@@ -141,26 +152,34 @@ func stop(ctx context.Context, progress *steps.Progress) error {
 	})
 }
 
-// obeyOrders also clears up after data that vanished under a running etcd.
-func (m *Member) obeyOrders(ctx context.Context, progress *steps.Progress) error {
-	if IsOrdered() || !hasData() && staticpods.IsActive(components.APIServer) {
-		if err := stop(ctx, progress); err != nil {
+// recoverData carries out planRecovery.
+func (m *Member) recoverData(ctx context.Context, progress *steps.Progress) error {
+	facts, err := m.observeData()
+	if err != nil {
+		return err
+	}
+	plan := planRecovery(facts)
+	if plan.stopControlPlane {
+		if err := m.stop(ctx, progress); err != nil {
 			return err
 		}
 	}
-	if restorePending() {
+	switch {
+	case plan.useRestored:
 		return m.takeRestored(ctx, progress)
-	}
-	if host.Exists(resetFile) {
-		progress.Note("data set aside for a restore")
-		return setAside()
+	case plan.setDataAside:
+		progress.Note(status.Note{Kind: status.NoteSetAside})
+		return m.setAside()
 	}
 	return nil
 }
 
-// AwaitUpset returns when Settle must run again: a restore has begun, or the data is gone.
-func AwaitUpset(ctx context.Context) {
-	for ticks := time.Tick(time.Second); !IsOrdered() && hasData(); {
+// AwaitRestoreOrDataLoss returns when Start must run again: a restore has begun, or the data is gone or cannot be examined.
+func (m *Member) AwaitRestoreOrDataLoss(ctx context.Context) {
+	for ticks := time.Tick(time.Second); ; {
+		if facts, err := m.observeData(); err != nil || facts.restoreBegun() || !facts.hasLog {
+			return // Start meets a lasting error too, and reports it
+		}
 		select {
 		case <-ctx.Done():
 			return

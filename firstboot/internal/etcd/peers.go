@@ -11,8 +11,6 @@ import (
 	"sync"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/firstboot/internal/staticpods"
-	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/nodeconf"
 )
@@ -32,40 +30,42 @@ const (
 	restoring state = "restoring"
 )
 
-type status struct {
+type peerStatus struct {
 	State state `json:"state"`
 	// Controllers is the list in its node config.
 	Controllers []nodeconf.Controller `json:"controllers"`
 }
 
-func currentState() state {
-	switch {
-	case restorePending():
-		return restoring
-	case staticpods.IsActive(components.Etcd) || host.Exists(memberDir) && (hasData() || host.Exists(originFile)) || host.Exists(resetFile):
-		return holding
-	}
-	return blank
-}
-
-// ServePeers answers the other controllers, and whoever else holds a certificate for etcd, until ctx ends.
-func (m *Member) ServePeers(ctx context.Context) error {
+// peerRoutes answers with an error if the data cannot be examined, which peers never take for blank.
+func (m *Member) peerRoutes() http.Handler {
 	answer := func(w http.ResponseWriter, _ *http.Request) {
-		_ = json.NewEncoder(w).Encode(status{currentState(), m.Membership.Controllers}) // the peer asks again
+		facts, err := m.observeData()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(peerStatus{facts.state(), m.Membership.Controllers}) // the peer asks again
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET "+statusPath, answer)
 	routes.HandleFunc("POST "+resetPath, func(w http.ResponseWriter, r *http.Request) {
-		if currentState() == holding && !host.Exists(resetFile) {
-			if err := host.WriteFile(resetFile, nil, 0o600); err != nil {
-				http.Error(w, err.Error(), http.StatusInternalServerError)
-				return
-			}
+		facts, err := m.observeData()
+		if err == nil && facts.state() == holding && !facts.hasReset {
+			err = host.WriteFile(m.Root+resetFile, nil, 0o600)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
 		}
 		answer(w, r)
 	})
+	return routes
+}
+
+// ServePeers answers the other controllers, and whoever else holds a certificate for etcd, until ctx ends.
+func (m *Member) ServePeers(ctx context.Context) error {
 	server := http.Server{
-		Addr: netip.AddrPortFrom(m.Address, endpoints.ControllerPort).String(), Handler: routes, TLSConfig: m.tls.Clone(), ReadHeaderTimeout: requestTimeout,
+		Addr: netip.AddrPortFrom(m.Address, endpoints.ControllerPort).String(), Handler: m.peerRoutes(), TLSConfig: m.tls.Clone(), ReadHeaderTimeout: requestTimeout,
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
 	if err := server.ListenAndServeTLS("", ""); ctx.Err() == nil {
@@ -74,11 +74,11 @@ func (m *Member) ServePeers(ctx context.Context) error {
 	return nil
 }
 
-// answer is one peer's. A silent peer has no state.
+// answer is one peer's status, or the error from asking for it.
 type answer struct {
-	status
-	from    nodeconf.Controller
-	silence error
+	peerStatus
+	from nodeconf.Controller
+	err  error
 }
 
 type answers []answer
@@ -91,8 +91,8 @@ func (all answers) in(s state) answers {
 func (all answers) allBlank() error {
 	var objections []error
 	for _, a := range all {
-		if a.silence != nil {
-			objections = append(objections, a.silence)
+		if a.err != nil {
+			objections = append(objections, a.err)
 		} else if a.State != blank {
 			objections = append(objections, fmt.Errorf("%s is %s", a.from.Name, a.State))
 		}
@@ -106,8 +106,8 @@ func (m *Member) ask(ctx context.Context, peers []nodeconf.Controller, method, p
 	for i, peer := range peers {
 		asking.Go(func() {
 			all[i].from = peer
-			if err := m.askOne(ctx, method, endpoints.URL(peer.Address, endpoints.ControllerPort)+path, &all[i].status); err != nil {
-				all[i].status, all[i].silence = status{}, fmt.Errorf("%s does not answer: %w", peer.Name, err)
+			if err := m.askOne(ctx, method, endpoints.URL(peer.Address, endpoints.ControllerPort)+path, &all[i].peerStatus); err != nil {
+				all[i].peerStatus, all[i].err = peerStatus{}, fmt.Errorf("%s does not answer: %w", peer.Name, err)
 			}
 		})
 	}
@@ -115,7 +115,7 @@ func (m *Member) ask(ctx context.Context, peers []nodeconf.Controller, method, p
 	return all
 }
 
-func (m *Member) askOne(ctx context.Context, method, url string, into *status) error {
+func (m *Member) askOne(ctx context.Context, method, url string, into *peerStatus) error {
 	request, err := http.NewRequestWithContext(ctx, method, url, nil)
 	if err != nil {
 		return err

@@ -23,16 +23,15 @@ import (
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
 )
 
-// A restore is prepared in stagingDir. Renaming that to restoredDir commits it, and Settle does the rest.
+// A restore is prepared in stagingDir. Renaming that to restoredDir commits it, and Start does the rest.
 const (
 	stagingDir  = paths.EtcdDir + "/imgbuild-staging"
 	restoredDir = paths.EtcdDir + "/imgbuild-restored"
 	absentFile  = "/absent"
 )
-
-func restorePending() bool { return host.Exists(restoredDir + "/member") }
 
 func (m *Member) peersExcept(absent []string) []nodeconf.Controller {
 	return slices.DeleteFunc(m.Peers(), func(peer nodeconf.Controller) bool { return slices.Contains(absent, peer.Name) })
@@ -40,15 +39,20 @@ func (m *Member) peersExcept(absent []string) []nodeconf.Controller {
 
 // Restore replaces the whole cluster's data with a snapshot's. The peers named as absent are not waited for.
 func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source io.Reader, absent []string) error {
-	if err := m.checkPlace(); err != nil {
+	if err := m.checkMount(); err != nil {
 		return err
 	}
-	only := flock.New(paths.EtcdDir, flock.SetFlag(os.O_RDONLY))
-	if locked, err := only.TryLock(); err != nil || !locked || IsOrdered() {
-		return errors.Join(err, errors.New("a restore is under way already; see `imgbuild-node status`"))
+	lock := flock.New(m.Root+paths.EtcdDir, flock.SetFlag(os.O_RDONLY))
+	defer lock.Close()
+	locked, lockErr := lock.TryLock()
+	begun, err := m.RestoreBegun()
+	if err := errors.Join(lockErr, err); err != nil {
+		return err
 	}
-	defer only.Close()
-	defer os.RemoveAll(stagingDir)
+	if !locked || begun {
+		return errors.New("a restore is under way already; see `imgbuild-node status`")
+	}
+	defer os.RemoveAll(m.Root + stagingDir)
 	if err := m.stage(progress, source, absent); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
@@ -56,11 +60,15 @@ func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source i
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
 	unix.Sync()
-	if err := errors.Join(os.RemoveAll(restoredDir), os.Rename(stagingDir, restoredDir)); err != nil {
+	if err := errors.Join(os.RemoveAll(m.Root+restoredDir), os.Rename(m.Root+stagingDir, m.Root+restoredDir)); err != nil {
 		return err
 	}
 	return progress.Await(ctx, "the controllers to take up the data", func(ctx context.Context) error {
-		if restorePending() {
+		facts, err := m.observeData()
+		if err != nil {
+			return err
+		}
+		if facts.hasRestored {
 			return errors.New("they are stopping; this goes on without the command, and `imgbuild-node status` shows it")
 		}
 		if err := m.printHealth(ctx, io.Discard, append(m.peersExcept(absent), m.Member())); err != nil {
@@ -76,8 +84,8 @@ func (m *Member) checkPeers(ctx context.Context, absent []string) error {
 		return fmt.Errorf("--without takes names from %v, not %v", m.Peers(), absent)
 	}
 	for _, peer := range m.ask(ctx, peers, http.MethodGet, statusPath) {
-		if peer.silence != nil {
-			return fmt.Errorf("%w; it may hold data and come back with it. If it is gone for good, add --without %s", peer.silence, peer.from.Name)
+		if peer.err != nil {
+			return fmt.Errorf("%w; it may hold data and come back with it. If it is gone for good, add --without %s", peer.err, peer.from.Name)
 		}
 		if peer.State == restoring {
 			return fmt.Errorf("%s is restoring already", peer.from.Name)
@@ -87,10 +95,10 @@ func (m *Member) checkPeers(ctx context.Context, absent []string) error {
 }
 
 func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []string) error {
-	if err := errors.Join(os.RemoveAll(stagingDir), os.Mkdir(stagingDir, 0o700)); err != nil {
+	if err := errors.Join(os.RemoveAll(m.Root+stagingDir), os.Mkdir(m.Root+stagingDir, 0o700)); err != nil {
 		return err
 	}
-	copied, err := os.CreateTemp(stagingDir, "")
+	copied, err := os.CreateTemp(m.Root+stagingDir, "")
 	if err != nil {
 		return err
 	}
@@ -110,16 +118,16 @@ func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []stri
 			return err
 		}
 	}
-	progress.Note(fmt.Sprintf("%d keys from revision %d", found.TotalKey, found.Revision))
+	progress.Note(status.Note{Kind: status.NoteSnapshot, Count: found.TotalKey, Revision: found.Revision})
 	err = snapshots.Restore(snapshot.RestoreConfig{
-		SnapshotPath: copied.Name(), OutputDataDir: stagingDir + "/data",
+		SnapshotPath: copied.Name(), OutputDataDir: m.Root + stagingDir + "/data",
 		Name: m.Name, PeerURLs: []string{peerURL(m.Member())}, InitialCluster: entry(m.Member()), InitialClusterToken: m.token,
 		RevisionBump: revisionBump(found.Revision, time.Now()), MarkCompacted: true,
 	})
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(stagingDir+"/data/member", stagingDir+"/member"), os.WriteFile(stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
+	return errors.Join(os.Rename(m.Root+stagingDir+"/data/member", m.Root+stagingDir+"/member"), os.WriteFile(m.Root+stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
 }
 
 // revisionBump passes every revision that a watcher may have seen. A fixed step would
@@ -153,22 +161,26 @@ func originIn(file string) (stored []byte, err error) {
 	return stored, err
 }
 
-// takeRestored first has every peer blank at once. They stay so while this node says that it is restoring.
+// takeRestored puts the restored data in place once all peers are blank. They stay blank while this node reports that it is restoring.
 func (m *Member) takeRestored(ctx context.Context, progress *steps.Progress) error {
-	peers := m.peersExcept(strings.Fields(host.ReadLine(restoredDir + absentFile)))
-	err := progress.Await(ctx, "the other controllers to set their data aside", func(ctx context.Context) error {
+	absent, err := host.ReadLine(m.Root + restoredDir + absentFile)
+	if err != nil {
+		return err
+	}
+	peers := m.peersExcept(strings.Fields(absent))
+	err = progress.Await(ctx, "the other controllers to set their data aside", func(ctx context.Context) error {
 		return m.ask(ctx, peers, http.MethodPost, resetPath).allBlank()
 	})
 	if err != nil {
 		return err
 	}
-	if err := setAside(); err != nil {
+	if err := m.setAside(); err != nil {
 		return err
 	}
-	if err := os.Rename(restoredDir+"/member", memberDir); err != nil {
+	if err := os.Rename(m.Root+restoredDir+"/member", m.Root+memberDir); err != nil {
 		return err
 	}
 	unix.Sync()
-	progress.Note("restored")
-	return os.RemoveAll(restoredDir)
+	progress.Note(status.Note{Kind: status.NoteRestored})
+	return os.RemoveAll(m.Root + restoredDir)
 }

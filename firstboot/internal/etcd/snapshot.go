@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 
@@ -30,20 +29,20 @@ const (
 
 var snapshots = snapshot.NewV3(zap.NewNop())
 
-// Snapshot saves and verifies one, and only then thins the older ones. It needs no quorum.
+// Snapshot saves and verifies one, and only then prunes the older ones. It needs no quorum.
 func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
-	if err := os.MkdirAll(paths.SnapshotDir, 0o700); err != nil {
+	if err := os.MkdirAll(m.Root+paths.SnapshotDir, 0o700); err != nil {
 		return "", err
 	}
-	taking := flock.New(paths.SnapshotDir, flock.SetFlag(os.O_RDONLY))
-	if _, err := taking.TryLockContext(ctx, time.Second); err != nil {
+	lock := flock.New(m.Root+paths.SnapshotDir, flock.SetFlag(os.O_RDONLY))
+	if _, err := lock.TryLockContext(ctx, time.Second); err != nil {
 		return "", err
 	}
-	defer taking.Close()
-	if err := checkRoom(); err != nil {
+	defer lock.Close()
+	if err := m.checkRoom(); err != nil {
 		return "", err
 	}
-	unverified := paths.SnapshotDir + "/.unverified"
+	unverified := m.Root + paths.SnapshotDir + "/.unverified"
 	defer os.Remove(unverified)
 	if err := m.save(ctx, unverified); err != nil {
 		return "", err
@@ -51,23 +50,23 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 	if _, err := verify(unverified); err != nil {
 		return "", err
 	}
-	file = filepath.Join(paths.SnapshotDir, time.Now().UTC().Format(snapshotLayout))
+	file = filepath.Join(m.Root+paths.SnapshotDir, time.Now().UTC().Format(snapshotLayout))
 	if err := os.Rename(unverified, file); err != nil {
 		return "", err
 	}
 	syscall.Sync()
-	return file, thin(paths.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
+	return file, pruneSnapshots(m.Root+paths.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
 }
 
 // save falls back on etcd's own file, since a member that started without a quorum serves no client.
 func (m *Member) save(ctx context.Context, file string) error {
-	silence := m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+	unreachable := m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		_, err := local.Status(ctx, local.Endpoints()[0])
 		return err
 	})
-	if silence != nil {
-		if err := copyAtRest(file); err != nil {
-			return fmt.Errorf("etcd does not answer (%w), and its file cannot be copied: %w", silence, err)
+	if unreachable != nil {
+		if err := m.copyAtRest(file); err != nil {
+			return fmt.Errorf("etcd does not answer (%w), and its file cannot be copied: %w", unreachable, err)
 		}
 		return nil
 	}
@@ -78,8 +77,8 @@ func (m *Member) save(ctx context.Context, file string) error {
 }
 
 // copyAtRest reads the database twice, to be sure that nothing wrote to it meanwhile.
-func copyAtRest(file string) error {
-	source, err := os.Open(databaseFile)
+func (m *Member) copyAtRest(file string) error {
+	source, err := os.Open(m.Root + databaseFile)
 	if err != nil {
 		return err
 	}
@@ -99,13 +98,13 @@ func copyAtRest(file string) error {
 }
 
 // checkRoom keeps a snapshot from filling the state so far that the kubelet evicts pods.
-func checkRoom() error {
-	database, err := os.Stat(databaseFile)
+func (m *Member) checkRoom() error {
+	database, err := os.Stat(m.Root + databaseFile)
 	if err != nil {
 		return fmt.Errorf("this controller has no data: %w", err)
 	}
 	var disk syscall.Statfs_t
-	if err := syscall.Statfs(paths.SnapshotDir, &disk); err != nil {
+	if err := syscall.Statfs(m.Root+paths.SnapshotDir, &disk); err != nil {
 		return err
 	}
 	const keptFreePercent = 15
@@ -138,25 +137,17 @@ func verify(file string) (snapshot.Status, error) {
 	return snapshots.Status(file)
 }
 
-// thin touches only files that Snapshot named, and never the one just taken, whatever the clock has done.
-func thin(dir, justTaken string, keep clusterconf.Retention) error {
+func pruneSnapshots(dir, justTaken string, keep clusterconf.Retention) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
-	newer, days := 0, map[string]bool{}
-	for _, entry := range slices.Backward(entries) {
-		taken, err := time.Parse(snapshotLayout, entry.Name())
-		if err != nil {
-			continue
-		}
-		day := taken.Format(time.DateOnly)
-		wanted := newer < keep.Latest || !days[day] && len(days) < keep.Days || entry.Name() == justTaken
-		newer, days[day] = newer+1, true
-		if wanted {
-			continue
-		}
-		if err := os.Remove(filepath.Join(dir, entry.Name())); err != nil {
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	for _, name := range expiredSnapshots(names, justTaken, keep) {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}

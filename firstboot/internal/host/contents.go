@@ -23,8 +23,8 @@ func Contents(ctx context.Context, disk *os.File) (string, error) {
 		return known, err
 	}
 	// A new EBS volume that is encrypted reads as noise.
-	if ReadLine("/sys/class/block/"+filepath.Base(disk.Name())+"/device/model") == "Amazon Elastic Block Store" {
-		return "", nil
+	if model, err := ReadLine("/sys/class/block/" + filepath.Base(disk.Name()) + "/device/model"); err != nil || model == "Amazon Elastic Block Store" {
+		return "", err
 	}
 	size, err := disk.Seek(0, io.SeekEnd)
 	if err != nil {

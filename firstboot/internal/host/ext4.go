@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// Ext4 is what names an ext4 file system.
+// Ext4 identifies an ext4 file system.
 type Ext4 struct {
 	Label string
 	UUID  uuid.UUID

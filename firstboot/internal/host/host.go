@@ -1,4 +1,4 @@
-// Package host has the agent's few ways of touching a machine.
+// Package host runs programs, and reads and writes files and disks, for the rest of the agent.
 package host
 
 import (
@@ -16,20 +16,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Run runs a program, and puts what it said into the error.
+// Run runs a program, and puts its output into the error.
 func Run(ctx context.Context, program string, args ...string) error {
 	_, err := Output(ctx, program, args...)
 	return err
 }
 
-// Output is Run, returning what the program said.
+// Output is Run, returning the program's output.
 func Output(ctx context.Context, program string, args ...string) (string, error) {
 	out, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
-	said := strings.TrimSpace(string(out))
+	text := strings.TrimSpace(string(out))
 	if err != nil {
-		return said, fmt.Errorf("%s: %w: %s", program, err, said)
+		return text, fmt.Errorf("%s: %w: %s", program, err, text)
 	}
-	return said, nil
+	return text, nil
 }
 
 // ExitCode is that of the program behind err, or -1.
@@ -56,16 +56,17 @@ func WriteFile(name string, data []byte, mode fs.FileMode) error {
 	return errors.Join(parent.Sync(), parent.Close())
 }
 
-// Update is WriteFile, unless the file already holds the data.
-func Update(name string, data []byte, mode fs.FileMode) error {
-	if current, err := os.ReadFile(name); err == nil && bytes.Equal(current, data) {
-		return nil
+// WriteIfChanged is WriteFile, unless the file already holds the data.
+func WriteIfChanged(name string, data []byte, mode fs.FileMode) error {
+	current, err := os.ReadFile(name)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !bytes.Equal(current, data) {
+		return WriteFile(name, data, mode)
 	}
-	return WriteFile(name, data, mode)
+	return err
 }
 
-// Keep returns a secret or identity, making and storing it the first time.
-func Keep(name string, create func() ([]byte, error)) ([]byte, error) {
+// ReadOrCreate returns a secret or identity, making and storing it the first time.
+func ReadOrCreate(name string, create func() ([]byte, error)) ([]byte, error) {
 	data, err := os.ReadFile(name)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
@@ -76,32 +77,28 @@ func Keep(name string, create func() ([]byte, error)) ([]byte, error) {
 	return data, WriteFile(name, data, 0o600)
 }
 
-// Mark writes a file that vouches for earlier work, once that work is on disk.
-func Mark(name, text string) error {
+// WriteMarker records that earlier work is complete, after syncing that work to disk.
+func WriteMarker(name, text string) error {
 	unix.Sync()
 	return WriteFile(name, []byte(text), 0o644)
 }
 
-// ReadLine returns a small file's trimmed text, or nothing if it cannot be read.
-func ReadLine(name string) string {
-	data, _ := os.ReadFile(name)
-	return strings.TrimSpace(string(data))
-}
-
-// Exists follows symbolic links.
-func Exists(name string) bool {
-	_, err := os.Stat(name)
-	return err == nil
-}
-
-// StartNetwork is for the initramfs, which has none unless it is needed.
+// StartNetwork brings up the network in the initramfs, which starts without one.
 func StartNetwork(ctx context.Context) error {
 	return Run(ctx, "systemctl", "start", "systemd-networkd", "systemd-resolved")
 }
 
-// Memory is a figure of /proc/meminfo, in bytes.
-func Memory(name string) (kibibytes int64) {
-	_, rest, _ := strings.Cut(ReadLine("/proc/meminfo"), name+":")
-	_, _ = fmt.Sscan(rest, &kibibytes) // one that is missing counts as none
-	return kibibytes << 10
+// Memory returns the total and the available memory, in bytes.
+func Memory() (total, available int64, err error) {
+	data, err := os.ReadFile("/proc/meminfo")
+	if err != nil {
+		return 0, 0, err
+	}
+	for name, kibibytes := range map[string]*int64{"MemTotal:": &total, "MemAvailable:": &available} {
+		_, rest, _ := strings.Cut(string(data), name)
+		if _, err := fmt.Sscan(rest, kibibytes); err != nil {
+			return 0, 0, fmt.Errorf("/proc/meminfo: %s %w", name, err)
+		}
+	}
+	return total << 10, available << 10, nil
 }

@@ -3,9 +3,9 @@ package identity
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -61,7 +61,11 @@ func OwnAddresses() (found []netip.Addr, err error) {
 		return nil, err
 	}
 	for _, link := range interfaces {
-		if !isUplink(link.Name) {
+		uplink, err := isUplink("/sys/class/net/" + link.Name)
+		if err != nil {
+			return nil, err
+		}
+		if !uplink {
 			continue
 		}
 		addresses, err := link.Addrs()
@@ -77,8 +81,11 @@ func OwnAddresses() (found []netip.Addr, err error) {
 	return slices.Compact(found), nil
 }
 
-// isUplink is true of hardware, and of bonds and VLANs on it.
-func isUplink(name string) bool {
-	lower, _ := filepath.Glob("/sys/class/net/" + name + "/lower_*/device") // a bad pattern finds nothing
-	return len(lower) > 0 || host.Exists("/sys/class/net/"+name+"/device")
+// isUplink is true of hardware, and of bonds and VLANs on it. dir is the interface's folder in sysfs.
+func isUplink(dir string) (bool, error) {
+	sysfs := host.Observer{Root: dir + "/"}
+	found := sysfs.Exists("device") || slices.ContainsFunc(sysfs.List("."), func(entry fs.DirEntry) bool {
+		return strings.HasPrefix(entry.Name(), "lower_") && sysfs.Exists(entry.Name()+"/device")
+	})
+	return found, sysfs.Err()
 }

@@ -1,4 +1,4 @@
-// Package identity settles who the node is for this boot: its role, name and address.
+// Package identity works out who the node is for this boot: its role, name and address.
 package identity
 
 import (
@@ -31,17 +31,19 @@ type Node struct {
 	Membership nodeconf.Membership
 	Name       string
 	Address    netip.Addr
+	// Root is prefixed to the paths of the node's files. Only tests set it.
+	Root string
 }
 
-// IsAlone is true of a node that is a cluster by itself, with keys of its own.
-func (n Node) IsAlone() bool { return n.Membership.Role == "" }
+// IsStandalone is true of a node that is a cluster by itself, with keys of its own.
+func (n Node) IsStandalone() bool { return n.Membership.Role == "" }
 
 // IsWorker is true of a node with no control plane.
 func (n Node) IsWorker() bool { return n.Membership.Role == nodeconf.WorkerRole }
 
-// Member is the node as etcd knows it. A lone one is on loopback, so that DHCP may change its address.
+// Member is the node as etcd knows it. A standalone one is on loopback, so that DHCP may change its address.
 func (n Node) Member() nodeconf.Controller {
-	if n.IsAlone() {
+	if n.IsStandalone() {
 		return nodeconf.Controller{Name: n.Name, Address: endpoints.Loopback}
 	}
 	return nodeconf.Controller{Name: n.Name, Address: n.Address}
@@ -69,20 +71,25 @@ func (n Node) APINames() []string {
 	return append(names, n.Cluster.APIServerNames...)
 }
 
-func readConfigs() (n Node, err error) {
-	if n.Cluster, err = clusterconf.ReadCluster(""); err != nil {
+func readConfigs(root string) (n Node, err error) {
+	n.Root = root
+	if n.Cluster, err = clusterconf.ReadCluster(root); err != nil {
 		return n, err
 	}
-	if n.Settings, err = nodeconf.ReadSettings(); err != nil {
+	if n.Settings, err = nodeconf.ReadSettings(root); err != nil {
 		return n, err
 	}
-	n.Membership, err = nodeconf.ReadMembership("")
+	n.Membership, err = nodeconf.ReadMembership(root)
 	return n, err
 }
 
-// Settle waits for an address, and records the result for Read and for the kubelet.
-func Settle(ctx context.Context, progress *steps.Progress) (Node, error) {
-	n, err := readConfigs()
+// Resolve waits for an address, and records the result for Read and for the kubelet.
+func Resolve(ctx context.Context, progress *steps.Progress) (Node, error) {
+	return resolve(ctx, progress, "")
+}
+
+func resolve(ctx context.Context, progress *steps.Progress, root string) (Node, error) {
+	n, err := readConfigs(root)
 	if err != nil {
 		return n, err
 	}
@@ -105,16 +112,18 @@ func Settle(ctx context.Context, progress *steps.Progress) (Node, error) {
 		return n, err
 	}
 	environment := fmt.Sprintf("%s=%s\n%s=%s\n%s=%s\n", components.NameVariable, n.Name, components.AddressVariable, n.Address, roleVariable, n.Membership.Role)
-	return n, host.WriteFile(paths.KubeletEnvironment, []byte(environment), 0o644)
+	return n, host.WriteFile(root+paths.KubeletEnvironment, []byte(environment), 0o644)
 }
 
-// Read returns what Settle found.
-func Read() (Node, error) {
-	n, err := readConfigs()
+// Read returns what Resolve found.
+func Read() (Node, error) { return read("") }
+
+func read(root string) (Node, error) {
+	n, err := readConfigs(root)
 	if err != nil {
 		return n, err
 	}
-	environment, err := godotenv.Read(paths.KubeletEnvironment)
+	environment, err := godotenv.Read(root + paths.KubeletEnvironment)
 	if err != nil {
 		return n, fmt.Errorf("the node has not settled its name and address; see `imgbuild-node status`: %w", err)
 	}
@@ -123,10 +132,11 @@ func Read() (Node, error) {
 	return n, err
 }
 
-// ExpectedSteps lists this node's boot. It needs no privilege, as reading the node config would.
-func ExpectedSteps() []status.Step {
-	if strings.Contains(host.ReadLine(paths.KubeletEnvironment), roleVariable+"="+string(nodeconf.WorkerRole)) {
-		return status.WorkerSteps
+// ExpectedSteps lists the boot of the node below root. It avoids the node config, which only root can read.
+func ExpectedSteps(root string) ([]status.Step, error) {
+	environment, err := host.ReadLine(root + paths.KubeletEnvironment)
+	if host.Property(environment, roleVariable) == string(nodeconf.WorkerRole) {
+		return status.WorkerSteps, err
 	}
-	return status.Steps
+	return status.Steps, err
 }

@@ -1,12 +1,23 @@
 package identity
 
 import (
+	"context"
+	"fmt"
 	"net/netip"
+	"os"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
 )
 
 func TestNodeAddressMustFitTheRanges(t *testing.T) {
@@ -21,4 +32,60 @@ func TestNodeAddressMustFitTheRanges(t *testing.T) {
 	require.Equal(t, addresses[1], chosen)
 	_, err = chooseAddress(cluster, addresses[:1])
 	require.ErrorContains(t, err, "is in kubernetes.nodeCIDR 192.0.2.0/24")
+}
+
+func TestResolvedNodeIsReadBackAndItsKubeletFitsItsRole(t *testing.T) {
+	name, err := os.Hostname()
+	require.NoError(t, err)
+	name = strings.ToLower(name)
+	for role, c := range map[nodeconf.Role]struct {
+		kubelet string
+		steps   []status.Step
+	}{
+		nodeconf.WorkerRole:     {`{"serverTLSBootstrap": true}`, status.WorkerSteps},
+		nodeconf.ControllerRole: {`{"tlsCertFile": "a", "registerWithTaints": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}]}`, status.Steps},
+	} {
+		root := t.TempDir()
+		testkit.Write(t, root, paths.ClusterFile, `{"version": 1}`)
+		testkit.Write(t, root, paths.KubeletConfig, "tlsCertFile: a")
+		testkit.Write(t, root, paths.MembershipFile, fmt.Sprintf(
+			`{"version": 1, "role": %q, "address": "127.0.0.1", "controllers": [{"name": %q, "address": "127.0.0.1"}]}`, role, name))
+		_, err := read(root)
+		require.ErrorContains(t, err, "see `imgbuild-node status`")
+		var resolved Node
+		_, err = nodetest.Run(t, func(ctx context.Context, p *steps.Progress) (err error) {
+			resolved, err = resolve(ctx, p, root)
+			return err
+		})
+		require.NoError(t, err)
+		again, err := read(root)
+		require.NoError(t, err)
+		require.Equal(t, resolved, again)
+		require.Equal(t, name, again.Name)
+		require.Empty(t, again.Peers())
+		require.JSONEq(t, c.kubelet, testkit.Read(t, root, paths.ActiveKubeletConfig))
+		expected, err := ExpectedSteps(root)
+		require.NoError(t, err)
+		require.Equal(t, c.steps, expected)
+
+		nodetest.Unreadable(t, root+paths.MembershipFile)
+		_, err = read(root)
+		require.ErrorIs(t, err, syscall.ELOOP, "or it would take itself for standalone")
+		nodetest.Unreadable(t, root+paths.KubeletEnvironment)
+		_, err = ExpectedSteps(root)
+		require.ErrorIs(t, err, syscall.ELOOP)
+	}
+}
+
+func TestUplinksAreHardwareOrBuiltOnIt(t *testing.T) {
+	for file, want := range map[string]bool{"device/vendor": true, "lower_eth0/device/vendor": true, "lower_veth1/mtu": false, "mtu": false} {
+		dir := t.TempDir()
+		testkit.Write(t, dir, file, "")
+		uplink, err := isUplink(dir)
+		require.NoError(t, err)
+		require.Equal(t, want, uplink, file)
+		nodetest.Unreadable(t, dir+"/device")
+		_, err = isUplink(dir)
+		require.ErrorIs(t, err, syscall.ELOOP)
+	}
 }

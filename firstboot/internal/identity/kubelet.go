@@ -20,7 +20,7 @@ const servingByRequest = `{"serverTLSBootstrap": true, "tlsCertFile": null, "tls
 
 // writeKubeletConfig fits the image's config to the node's role.
 func (n Node) writeKubeletConfig() error {
-	config, err := os.ReadFile(paths.KubeletConfig)
+	config, err := os.ReadFile(n.Root + paths.KubeletConfig)
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (n Node) writeKubeletConfig() error {
 	patch := []byte("{}")
 	if n.IsWorker() {
 		patch = []byte(servingByRequest)
-	} else if !n.IsAlone() && !n.Membership.RunsPods {
+	} else if !n.IsStandalone() && !n.Membership.RunsPods {
 		if patch, err = withControlPlaneTaint(config); err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (n Node) writeKubeletConfig() error {
 	if config, err = jsonpatch.MergePatch(config, patch); err != nil {
 		return err
 	}
-	return host.WriteFile(paths.ActiveKubeletConfig, config, 0o644)
+	return host.WriteFile(n.Root+paths.ActiveKubeletConfig, config, 0o644)
 }
 
 func withControlPlaneTaint(config []byte) (patch []byte, err error) {

@@ -2,9 +2,9 @@
 package layout
 
 import (
+	"bytes"
 	"fmt"
 	"io"
-	"strconv"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/disklayout"
@@ -16,16 +16,52 @@ const (
 	Sector   = 512
 )
 
-// Extent is a stretch of a disk, in bytes.
+// Extent is a range of a disk, in bytes.
 type Extent struct{ Start, Size int64 }
 
-// End is just past it.
+// End is the offset just past the extent.
 func (e Extent) End() int64 { return e.Start + e.Size }
 
-// ReadSectors reads a size or a start from sysfs, as bytes.
-func ReadSectors(file string) int64 {
-	sectors, _ := strconv.ParseInt(host.ReadLine(file), 10, 64)
-	return sectors * Sector
+// Partition is one that the kernel knows of.
+type Partition struct {
+	Extent
+	Number int
+	// Device is its node in /dev, and Label its name in the GPT.
+	Device, Label string
+}
+
+// Disk is a disk's size and partitions.
+type Disk struct {
+	Size       int64
+	Partitions []Partition
+}
+
+// Partition finds one by its number.
+func (d Disk) Partition(number int) (Partition, bool) {
+	for _, partition := range d.Partitions {
+		if partition.Number == number {
+			return partition, true
+		}
+	}
+	return Partition{}, false
+}
+
+// ReadDisk reads a disk, such as vda, from the sysfs below root.
+func ReadDisk(root, name string) (Disk, error) {
+	sysfs := host.Observer{Root: root + "/sys/block/" + name + "/"}
+	disk := Disk{Size: sysfs.ReadInt("size") * Sector}
+	for _, entry := range sysfs.List(".") {
+		dir := entry.Name()
+		if !entry.IsDir() || !sysfs.Exists(dir+"/partition") {
+			continue
+		}
+		disk.Partitions = append(disk.Partitions, Partition{
+			Extent: Extent{sysfs.ReadInt(dir+"/start") * Sector, sysfs.ReadInt(dir+"/size") * Sector},
+			Number: int(sysfs.ReadInt(dir + "/partition")),
+			Device: root + "/dev/" + dir, Label: host.Property(sysfs.ReadLine(dir+"/uevent"), "PARTNAME"),
+		})
+	}
+	return disk, sysfs.Err()
 }
 
 // UsableEnd leaves the last whole mebibyte to the backup partition table.
@@ -39,29 +75,36 @@ func StateStarts(diskSize, rootStart int64) (starts []int64) {
 	return starts
 }
 
-// PlaceState chooses the state's extent on a disk that has no partition for it.
-// Writing an image over a disk replaces the table but not the state behind it, so that is looked for first.
-func PlaceState(disk io.ReaderAt, diskSize int64, root Extent) (state Extent, found bool, err error) {
-	end := UsableEnd(diskSize)
-	for _, start := range StateStarts(diskSize, root.Start) {
-		if start < root.End() {
-			continue
+// FindStates lists those of StateStarts at which a state file system starts.
+func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []int64, err error) {
+	for _, start := range StateStarts(diskSize, rootStart) {
+		isState, err := HoldsState(disk, start)
+		if err != nil {
+			return nil, err
 		}
-		if found, err = HoldsState(disk, start); found || err != nil {
-			return Extent{start, end - start}, found, err
+		if isState {
+			found = append(found, start)
 		}
 	}
-	start := root.Start + 2*disklayout.RootSlot(root.Size)
-	if end-start < disklayout.MinStateSize {
-		const gibibyte = 1 << 30
-		return Extent{}, false, fmt.Errorf("the disk has %.1f GiB and needs %d GiB or more; enlarge it and boot again",
-			float64(diskSize)/gibibyte, (start+disklayout.MinStateSize)/gibibyte+1)
-	}
-	return Extent{start, end - start}, false, nil
+	return found, nil
 }
 
-// HoldsState is true if our file system starts there.
+// HoldsState is true if a state file system starts at the offset.
 func HoldsState(disk io.ReaderAt, start int64) (bool, error) {
 	found, err := host.ReadExt4(disk, start)
 	return found.Label == disklayout.StateLabel, err
 }
+
+// HasGPT is true if a disk starts with a protective MBR and a GPT header, with sectors of 512 or 4096 bytes.
+func HasGPT(disk io.ReaderAt) (bool, error) {
+	const largeSector, signature = 4096, "EFI PART"
+	start := make([]byte, 2*largeSector)
+	if _, err := disk.ReadAt(start, 0); err != nil {
+		return false, fmt.Errorf("read the disk: %w", err)
+	}
+	hasHeader := bytes.HasPrefix(start[Sector:], []byte(signature)) || bytes.HasPrefix(start[largeSector:], []byte(signature))
+	return hasHeader && HasBootSignature(start[:Sector]), nil
+}
+
+// HasBootSignature is true of a sector that ends as an MBR or a FAT boot sector does.
+func HasBootSignature(sector []byte) bool { return bytes.HasSuffix(sector, []byte{0x55, 0xaa}) }

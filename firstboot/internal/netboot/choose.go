@@ -3,17 +3,19 @@ package netboot
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
-	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/verity"
 )
 
 const gigabyte = 1_000_000_000
@@ -32,88 +34,122 @@ func (d disk) String() string {
 	return fmt.Sprintf("%s (%d GB, serial %s)", d.device(), d.size/gigabyte, cmp.Or(d.serial, "unknown"))
 }
 
-// property is one of udev's, which it reads from lines of KEY=value.
-func property(lines, key string) string {
-	_, rest, _ := strings.Cut("\n"+lines, "\n"+key+"=")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value
-}
-
-func listDisks(ctx context.Context) (disks []disk, err error) {
-	// Or the first disk to appear would seem the only one.
+func (m *machine) listDisks(ctx context.Context) (disks []disk, err error) {
+	// Without this, the first disk to appear would seem the only one.
 	if err := host.Run(ctx, "udevadm", "settle"); err != nil {
 		return nil, err
 	}
-	devices, _ := filepath.Glob("/sys/block/*/device") // the pattern is valid
-	for _, device := range devices {
-		dir := filepath.Dir(device)
-		d := disk{name: filepath.Base(dir), size: layout.ReadSectors(dir + "/size")}
-		if d.size == 0 || host.ReadLine(dir+"/ro") != "0" || strings.HasPrefix(d.name, "sr") || !host.Exists(d.device()) {
-			continue
-		}
+	if disks, err = m.writableDisks(); err != nil {
+		return nil, err
+	}
+	for i, d := range disks {
 		properties, err := host.Output(ctx, "udevadm", "info", "--query=property", d.device())
 		if err != nil {
 			return nil, err
 		}
-		d.serial = cmp.Or(property(properties, "ID_SERIAL_SHORT"), property(properties, "ID_SERIAL"))
-		d.holdsEtcd = property(properties, "ID_FS_LABEL") == disklayout.EtcdLabel
-		disks = append(disks, d)
+		disks[i].serial = cmp.Or(host.Property(properties, "ID_SERIAL_SHORT"), host.Property(properties, "ID_SERIAL"))
+		disks[i].holdsEtcd = host.Property(properties, "ID_FS_LABEL") == disklayout.EtcdLabel
 	}
 	return disks, nil
 }
 
-func choose(disks []disk, choice cmdline.DiskChoice) (disk, error) {
-	named, _ := filepath.EvalSymlinks(choice.Path) // one that is missing fits no disk
-	fitting := slices.DeleteFunc(slices.Clone(disks), func(d disk) bool {
-		size := int(d.size / gigabyte)
-		return d.holdsEtcd || choice.Path != "" && d.device() != named || choice.Serial != "" && !strings.EqualFold(d.serial, choice.Serial) ||
-			size < choice.MinGB || choice.MaxGB != 0 && size > choice.MaxGB
-	})
-	switch len(fitting) {
-	case 0:
-		return disk{}, fmt.Errorf("none of %v fits the spec's install, or it holds etcd's data", disks)
-	case 1:
-		return fitting[0], nil
+// writableDisks fails on a disk that it cannot examine: skipping it could make the choice of another seem unambiguous.
+func (m *machine) writableDisks() (disks []disk, err error) {
+	files := host.Observer{Root: m.root}
+	for _, entry := range files.List("/sys/block") {
+		d, dir := disk{name: entry.Name()}, "/sys/block/"+entry.Name()
+		if strings.HasPrefix(d.name, "sr") || !files.Exists(dir+"/device") || !files.Exists(d.device()) {
+			continue
+		}
+		if d.size = files.ReadInt(dir+"/size") * layout.Sector; d.size > 0 && files.ReadLine(dir+"/ro") == "0" {
+			disks = append(disks, d)
+		}
 	}
-	return disk{}, steps.Final(fmt.Errorf("the choice of disk is ambiguous, so nothing was written: %v all fit; narrow the spec's install by path, serial or size", fitting))
+	return disks, files.Err()
 }
 
-// target is the chosen disk, and what is on it.
-type target struct {
-	disk
-	// isOurs is true if an imgbuild image, and nothing else, was written to it.
-	isOurs bool
+// resolvePath follows the links in a choice's path. One that does not exist yet is kept, and fits no disk.
+func resolvePath(choice cmdline.DiskChoice) (cmdline.DiskChoice, error) {
+	if choice.Path == "" {
+		return choice, nil
+	}
+	device, err := filepath.EvalSymlinks(choice.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return choice, nil
+	}
+	choice.Path = device
+	return choice, err
 }
 
-func (m *machine) findTarget(ctx context.Context) (t target, err error) {
+// findTarget waits for a disk that fits, and plans the install.
+func (m *machine) findTarget(ctx context.Context) (t target, plan installPlan, err error) {
+	var chosen disk
 	err = m.progress.Await(ctx, "a disk to install to", func(ctx context.Context) error {
-		disks, err := listDisks(ctx)
+		disks, err := m.listDisks(ctx)
+		if err != nil {
+			return err
+		}
+		choice, err := resolvePath(m.Install)
 		if err == nil {
-			t.disk, err = choose(disks, m.Install)
+			chosen, err = choose(disks, choice)
 		}
 		return err
 	})
 	if err != nil {
+		return t, plan, err
+	}
+	if t, err = m.observeTarget(ctx, chosen); err != nil {
+		return t, plan, fmt.Errorf("%s: %w", chosen, err)
+	}
+	plan, err = planInstall(t, m.Install.Wipe)
+	return t, plan, err
+}
+
+func (m *machine) observeTarget(ctx context.Context, chosen disk) (target, error) {
+	files := host.Observer{Root: m.root}
+	t := target{disk: chosen, sectorSize: files.ReadInt("/sys/block/" + chosen.name + "/queue/logical_block_size")}
+	hasRoot := files.Exists("/dev/disk/by-partuuid/" + m.RootUUID)
+	table, err := layout.ReadDisk(m.root, t.name)
+	if err := errors.Join(files.Err(), err); err != nil {
 		return t, err
 	}
-	if size := host.ReadLine("/sys/block/" + t.name + "/queue/logical_block_size"); size != "512" {
-		return t, fmt.Errorf("%s has sectors of %s bytes, and the image needs 512", t.disk, size)
+	for _, partition := range table.Partitions {
+		t.labels = append(t.labels, partition.Label)
 	}
-	partitions, _ := filepath.Glob("/sys/block/" + t.name + "/" + t.name + "*/uevent") // the pattern is valid
-	t.isOurs = len(partitions) > 0 && !slices.ContainsFunc(partitions, func(file string) bool {
-		return !strings.HasPrefix(property(host.ReadLine(file), "PARTNAME"), "imgbuild-")
-	})
-	if t.isOurs || m.Install.Wipe {
-		return t, nil
-	}
-	opened, err := os.Open(t.device())
+	device, err := os.Open(m.root + t.device())
 	if err != nil {
 		return t, err
 	}
-	defer opened.Close()
-	contents, err := host.Contents(ctx, opened)
-	if err == nil && contents != "" {
-		err = fmt.Errorf("%s holds other data (%s) and was left untouched; choose another disk, or set `wipe: true` under install", t.disk, contents)
+	defer device.Close()
+	// udev gives no label either when its probe has failed.
+	filesystem, err := host.ReadExt4(device, 0)
+	if err != nil {
+		return t, err
+	}
+	t.holdsEtcd = t.holdsEtcd || filesystem.Label == disklayout.EtcdLabel
+	switch {
+	case t.isOurs() && hasRoot:
+		t.holdsImage, err = m.holdsImage(device, t.size)
+	case !t.isOurs() && !m.Install.Wipe:
+		t.contents, err = host.Contents(ctx, device)
 	}
 	return t, err
+}
+
+// holdsImage checks the root, and the start of the ESP, which an install writes last.
+func (m *machine) holdsImage(device io.ReaderAt, size int64) (bool, error) {
+	sector := make([]byte, layout.Sector)
+	if _, err := device.ReadAt(sector, disklayout.ESPStart); err != nil || !layout.HasBootSignature(sector) {
+		return false, err
+	}
+	return m.isRoot(io.NewSectionReader(device, disklayout.RootStart, size))
+}
+
+// isRoot checks data against the root hash. Data that is cut short does not match, and is no error.
+func (m *machine) isRoot(data io.ReaderAt) (bool, error) {
+	intact, err := verity.Verify(data, m.HashOffset, m.RootHash)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return false, nil
+	}
+	return intact, err
 }

@@ -16,44 +16,46 @@ import (
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
-	"imgbuild/internal/contract/verity"
 )
 
 const mebibyte = layout.Mebibyte
 
-// install writes nothing but the node config to a disk that holds this very image, and then the boot
-// goes on from that disk. So a server that offers every boot an install causes no loop.
-func (m *machine) install(ctx context.Context, stamp nodeconf.Embedded) (restart bool, err error) {
-	if !host.Exists("/sys/firmware/efi") {
-		return false, errors.New("an installed disk boots only under UEFI; switch the firmware to that, or run the node live")
-	}
-	t, err := m.findTarget(ctx)
+// install carries out planInstall. The machine must restart if the image was written.
+func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (restart bool, err error) {
+	isUEFI, err := host.Exists(m.root + "/sys/firmware/efi")
 	if err != nil {
 		return false, err
 	}
-	if restart = !m.isInstalled(t); restart {
+	if !isUEFI {
+		return false, errors.New("an installed disk boots only under UEFI; switch the firmware to that, or run the node live")
+	}
+	t, plan, err := m.findTarget(ctx)
+	if err != nil {
+		return false, err
+	}
+	if restart = plan == writeWholeImage; restart {
 		if err := m.fetchImage(ctx); err != nil {
 			return false, err
 		}
-		// Again, since a slow controller may have shown another disk meanwhile.
-		if t, err = m.findTarget(ctx); err != nil {
+		// Again, since a slow disk controller may have shown another disk meanwhile.
+		if t, _, err = m.findTarget(ctx); err != nil {
 			return false, err
 		}
 		if err := m.report(ctx, status.Installing, t.String()); err != nil {
 			return false, err
 		}
 	}
-	device, err := os.OpenFile(t.device(), os.O_RDWR, 0)
+	device, err := os.OpenFile(m.root+t.device(), os.O_RDWR, 0)
 	if err != nil {
 		return false, err
 	}
 	defer device.Close()
 	if restart {
-		m.progress.Note("installed to " + t.String())
-		err = m.writeImage(ctx, t, device, stamp)
+		m.progress.Note(status.Note{Kind: status.NoteInstalled, Name: t.String()})
+		err = m.writeImage(ctx, t, device, embedded)
 	} else {
-		m.progress.Note("already on " + t.String())
-		err = writeStamp(device, stamp)
+		m.progress.Note(status.Note{Kind: status.NoteAlreadyInstalled, Name: t.String()})
+		err = writeEmbedded(device, embedded)
 	}
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", t.disk, err)
@@ -61,37 +63,23 @@ func (m *machine) install(ctx context.Context, stamp nodeconf.Embedded) (restart
 	return restart, m.report(ctx, status.Installed, t.String())
 }
 
-func (m *machine) isInstalled(t target) bool {
-	device, err := os.Open(t.device())
-	if err != nil {
-		return false
-	}
-	defer device.Close()
-	start := make([]byte, 512)
-	if _, err := device.ReadAt(start, disklayout.ESPStart); err != nil || !t.isOurs || !bytes.HasSuffix(start, []byte{0x55, 0xaa}) || !host.Exists("/dev/disk/by-partuuid/"+m.RootUUID) {
-		return false
-	}
-	intact, _ := verity.Verify(io.NewSectionReader(device, disklayout.RootStart, t.size), m.HashOffset, m.RootHash) // one that cannot be read is not
-	return intact
-}
-
 func (m *machine) fetchImage(ctx context.Context) error {
 	if err := m.fetchRoot(ctx); err != nil {
 		return err
 	}
-	return m.fetchVerified(ctx, disklayout.FrameFile, func(frame *os.File) bool {
+	return m.fetchVerified(ctx, disklayout.FrameFile, func(frame *os.File) (bool, error) {
 		hash := sha256.New()
 		_, err := io.Copy(hash, io.NewSectionReader(frame, 0, disklayout.RootStart))
-		return err == nil && fmt.Sprintf("%x", hash.Sum(nil)) == m.FrameHash
+		return fmt.Sprintf("%x", hash.Sum(nil)) == m.FrameHash, err
 	})
 }
 
-// writeStamp keeps the one that is there if this boot brought no node config.
-func writeStamp(device *os.File, stamp nodeconf.Embedded) error {
-	if stamp.Config == nil {
+// writeEmbedded keeps the disk's node config if this boot brought none.
+func writeEmbedded(device *os.File, embedded nodeconf.Embedded) error {
+	if embedded.Config == nil {
 		return nil
 	}
-	partition, err := stamp.Encode()
+	partition, err := embedded.Encode()
 	if err != nil {
 		return err
 	}
@@ -106,13 +94,13 @@ func writeAt(device *os.File, offset int64, data io.Reader) error {
 
 // writeImage can be cut off anywhere. The table goes first, so the next boot knows the
 // disk for ours, and the start of the ESP last, so the firmware never boots half a system.
-func (m *machine) writeImage(ctx context.Context, t target, device *os.File, stamp nodeconf.Embedded) error {
-	root, err := os.Open(memoryDir + "/" + disklayout.RootFile)
+func (m *machine) writeImage(ctx context.Context, t target, device *os.File, embedded nodeconf.Embedded) error {
+	root, err := os.Open(m.root + memoryDir + "/" + disklayout.RootFile)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	packed, err := os.Open(memoryDir + "/" + disklayout.FrameFile)
+	packed, err := os.Open(m.root + memoryDir + "/" + disklayout.FrameFile)
 	if err != nil {
 		return err
 	}
@@ -124,7 +112,15 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, sta
 	}
 	defer frame.Close()
 	place := layout.Extent{Start: disklayout.RootStart, Size: (info.Size() + mebibyte - 1) / mebibyte * mebibyte}
-	if err := prepare(ctx, t, device, place); err != nil {
+	facts, err := observeForErase(t, device, place)
+	if err != nil {
+		return err
+	}
+	plan, err := planErase(facts)
+	if err != nil {
+		return err
+	}
+	if err := erase(ctx, device, plan); err != nil {
 		return err
 	}
 	table, espStart := make([]byte, disklayout.ESPStart), make([]byte, mebibyte)
@@ -139,7 +135,7 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, sta
 		func() error {
 			return writeAt(device, disklayout.ESPStart+mebibyte, io.LimitReader(frame, disklayout.ConfigStart-disklayout.ESPStart-mebibyte))
 		},
-		func() error { return writeConfig(t, device, frame, stamp) },
+		func() error { return writeConfig(plan, device, frame, embedded) },
 		func() error { return writeAt(device, place.Start, root) },
 		func() error { return writeAt(device, place.End(), frame) },
 		func() error { return writeAt(device, disklayout.ESPStart, bytes.NewReader(espStart)) },
@@ -151,44 +147,49 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, sta
 	return nil
 }
 
-func writeConfig(t target, device *os.File, frame io.Reader, stamp nodeconf.Embedded) error {
+func writeConfig(plan erasePlan, device *os.File, frame io.Reader, embedded nodeconf.Embedded) error {
 	if _, err := io.CopyN(io.Discard, frame, disklayout.ConfigPartitionSize); err != nil {
 		return err
 	}
-	// What an earlier install left there stays, if it is whole.
-	if _, err := nodeconf.ReadEmbedded(io.NewSectionReader(device, disklayout.ConfigStart, disklayout.ConfigPartitionSize)); err != nil || !t.isOurs {
+	if plan.config {
 		if err := eraseAt(device, disklayout.ConfigStart); err != nil {
 			return err
 		}
 	}
-	return writeStamp(device, stamp)
+	return writeEmbedded(device, embedded)
 }
 
 func eraseAt(device *os.File, offset int64) error {
 	return writeAt(device, offset, bytes.NewReader(make([]byte, mebibyte)))
 }
 
-// prepare checks that the image fits, and clears a disk that is not ours of all that could be taken for a state.
-func prepare(ctx context.Context, t target, device *os.File, root layout.Extent) error {
-	if _, _, err := layout.PlaceState(device, t.size, root); err != nil {
-		return err
+func observeForErase(t target, device io.ReaderAt, root layout.Extent) (facts eraseFacts, err error) {
+	facts = eraseFacts{isOurs: t.isOurs(), diskSize: t.size, root: root}
+	if facts.states, err = layout.FindStates(device, t.size, root.Start); err != nil || !facts.isOurs {
+		return facts, err
 	}
-	for _, start := range layout.StateStarts(t.size, root.Start) {
-		isState, err := layout.HoldsState(device, start)
-		switch {
-		case err != nil:
-		case !t.isOurs:
-			err = eraseAt(device, start)
-		case isState && start < root.End()+mebibyte:
-			err = errors.New("this image's root would overwrite the node's state, so nothing was written; wipe the disk to install it")
-		}
-		if err != nil {
+	// Read apart from parsing, so that a read error is not taken for a torn config.
+	config := make([]byte, disklayout.ConfigPartitionSize)
+	if _, err := device.ReadAt(config, disklayout.ConfigStart); err != nil {
+		return facts, fmt.Errorf("read the node config: %w", err)
+	}
+	_, invalid := nodeconf.ReadEmbedded(bytes.NewReader(config))
+	facts.configIsValid = invalid == nil
+	return facts, nil
+}
+
+// erase carries out all of a plan but the config's part, which writeConfig does.
+func erase(ctx context.Context, device *os.File, plan erasePlan) error {
+	if plan.signatures {
+		// The signatures of RAID and LVM may be anywhere that wipefs knows of.
+		if err := host.Run(ctx, "wipefs", "--all", "--force", device.Name()); err != nil {
 			return err
 		}
 	}
-	if t.isOurs {
-		return nil
+	for _, offset := range plan.offsets {
+		if err := eraseAt(device, offset); err != nil {
+			return err
+		}
 	}
-	// The signatures of RAID and LVM may be anywhere that wipefs knows of.
-	return errors.Join(host.Run(ctx, "wipefs", "--all", "--force", t.device()), eraseAt(device, layout.UsableEnd(t.size)))
+	return nil
 }

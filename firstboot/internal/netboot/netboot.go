@@ -16,7 +16,6 @@ import (
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
-	"imgbuild/internal/contract/verity"
 )
 
 // memoryDir outlives the initramfs, as a live root must.
@@ -24,15 +23,17 @@ const memoryDir = "/run/imgbuild/netboot"
 
 // Outcome is how the boot goes on. With neither field set, it does so from the disk.
 type Outcome struct {
-	// LiveRoot is the file to run from, and Stamp what a config partition would hold.
+	// LiveRoot is the file to run from, and Embedded what a config partition would hold.
 	LiveRoot string
-	Stamp    nodeconf.Embedded
+	Embedded nodeconf.Embedded
 	// Restart is true after an install.
 	Restart bool
 }
 
 type machine struct {
 	cmdline.Boot
+	// root is prefixed to the paths of files that are read and written. Only tests set it.
+	root     string
 	progress *steps.Progress
 	source   source
 }
@@ -44,7 +45,7 @@ func Run(ctx context.Context, progress *steps.Progress, boot cmdline.Boot) (outc
 		return outcome, err
 	}
 	defer m.source.close()
-	stamp, err := m.readStamp(ctx)
+	embedded, err := m.readEmbedded(ctx)
 	if err != nil {
 		return outcome, err
 	}
@@ -52,12 +53,12 @@ func Run(ctx context.Context, progress *steps.Progress, boot cmdline.Boot) (outc
 		return outcome, err
 	}
 	if m.Live {
-		outcome = Outcome{LiveRoot: memoryDir + "/" + disklayout.RootFile, Stamp: stamp}
+		outcome = Outcome{LiveRoot: memoryDir + "/" + disklayout.RootFile, Embedded: embedded}
 		if err = m.fetchRoot(ctx); err == nil {
 			err = m.report(ctx, status.RunsLive, "")
 		}
 	} else {
-		outcome.Restart, err = m.install(ctx, stamp)
+		outcome.Restart, err = m.install(ctx, embedded)
 	}
 	if err != nil {
 		// The console has it either way, so the server is not waited for.
@@ -66,26 +67,26 @@ func Run(ctx context.Context, progress *steps.Progress, boot cmdline.Boot) (outc
 	return outcome, err
 }
 
-func (m *machine) readStamp(ctx context.Context) (stamp nodeconf.Embedded, err error) {
+func (m *machine) readEmbedded(ctx context.Context) (embedded nodeconf.Embedded, err error) {
 	if m.Source == cmdline.FromISO {
 		file, err := os.Open(isoDir + "/" + disklayout.EmbeddedFile)
 		if err != nil {
-			return stamp, err
+			return embedded, err
 		}
 		defer file.Close()
 		return nodeconf.ReadEmbedded(file)
 	}
 	if m.Config == "" {
-		return stamp, nil
+		return embedded, nil
 	}
 	err = m.progress.Await(ctx, "the node config", func(ctx context.Context) (err error) {
-		stamp.Config, err = get(ctx, m.Config)
+		embedded.Config, err = get(ctx, m.Config)
 		return err
 	})
-	if err == nil && !json.Valid(stamp.Config) {
+	if err == nil && !json.Valid(embedded.Config) {
 		err = errors.New("the node config is no Ignition JSON")
 	}
-	return stamp, err
+	return embedded, err
 }
 
 // report waits for the server, which would otherwise offer this machine an install again.
@@ -95,7 +96,11 @@ func (m *machine) report(ctx context.Context, stage status.Stage, detail string)
 
 func (m *machine) fetchRoot(ctx context.Context) error {
 	const headroom = 64 << 20
-	if free := host.Memory("MemAvailable"); free < m.HashOffset+headroom {
+	_, free, err := host.Memory()
+	if err != nil {
+		return err
+	}
+	if free < m.HashOffset+headroom {
 		return fmt.Errorf("the root takes %d MiB of memory, and %d are free", (m.HashOffset+headroom)>>20, free>>20)
 	}
 	if err := os.MkdirAll(memoryDir, 0o700); err != nil {
@@ -104,24 +109,28 @@ func (m *machine) fetchRoot(ctx context.Context) error {
 	if err := syscall.Mount("tmpfs", memoryDir, "tmpfs", 0, "size=100%,mode=0700"); err != nil {
 		return fmt.Errorf("mount %s: %w", memoryDir, err)
 	}
-	return m.fetchVerified(ctx, disklayout.RootFile, func(root *os.File) bool {
-		intact, _ := verity.Verify(root, m.HashOffset, m.RootHash) // one that is cut short is not
-		return intact
-	})
+	return m.fetchVerified(ctx, disklayout.RootFile, func(root *os.File) (bool, error) { return m.isRoot(root) })
 }
 
-// fetchVerified tries again after a bad copy, in case the network did it.
-func (m *machine) fetchVerified(ctx context.Context, name string, isIntact func(*os.File) bool) error {
+// fetchVerified tries again after a bad copy, in case the network corrupted it.
+func (m *machine) fetchVerified(ctx context.Context, name string, isIntact func(*os.File) (bool, error)) error {
 	const attempts = 2
 	for range attempts {
-		file, err := os.Create(memoryDir + "/" + name)
+		file, err := os.Create(m.root + memoryDir + "/" + name)
 		if err != nil {
 			return err
 		}
 		err = m.progress.Await(ctx, name, func(ctx context.Context) error { return m.source.appendTo(ctx, file, name) })
-		intact := err == nil && isIntact(file)
-		if err = errors.Join(err, file.Close()); err != nil || intact {
-			m.progress.Note(fmt.Sprintf("%s verified with %d MiB of memory in use", name, (host.Memory("MemTotal")-host.Memory("MemAvailable"))/layout.Mebibyte))
+		intact := false
+		if err == nil {
+			intact, err = isIntact(file)
+		}
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+		if intact {
+			total, free, err := host.Memory()
+			m.progress.Note(status.Note{Kind: status.NoteVerified, Name: name, MiB: (total - free) / layout.Mebibyte})
 			return err
 		}
 	}

@@ -1,6 +1,9 @@
 package netboot
 
 import (
+	"context"
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -10,9 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/status"
 	"imgbuild/internal/testkit"
 )
 
@@ -28,7 +35,9 @@ func TestChoiceOfDisk(t *testing.T) {
 		{}: "ambiguous", {MinGB: 481}: "ambiguous", {MinGB: 481, Wipe: true}: "ambiguous",
 		{Path: "/dev/missing"}: "none of", {Path: link, Serial: "S2"}: "none of", {Path: "/dev/zero", Wipe: true}: "holds etcd's data",
 	} {
-		chosen, err := choose(disks, choice)
+		resolved, err := resolvePath(choice)
+		require.NoError(t, err)
+		chosen, err := choose(disks, resolved)
 		if err != nil {
 			require.ErrorContains(t, err, want, choice)
 			require.False(t, slices.ContainsFunc(disks, func(d disk) bool { return d.name == want }), choice)
@@ -61,5 +70,39 @@ func TestDownloadGoesOnWhereItWasCut(t *testing.T) {
 		require.NoError(t, file.Close())
 		require.Equal(t, []string{"bytes=0-", "bytes=300000-"}, ranges)
 		require.True(t, whole == testkit.Read(t, file.Name()))
+	}
+}
+
+func TestNodeConfigIsFetchedAndAcknowledged(t *testing.T) {
+	reports := make(chan status.Report, 1)
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /config", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
+	routes.HandleFunc("GET /text", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") })
+	routes.HandleFunc("GET /expired", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGone) })
+	routes.HandleFunc("POST /report", func(w http.ResponseWriter, r *http.Request) {
+		var report status.Report
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&report))
+		reports <- report
+		w.WriteHeader(http.StatusNoContent)
+	})
+	server := httptest.NewServer(routes)
+	defer server.Close()
+	for path, want := range map[string]string{"/config": "", "/text": "no Ignition JSON", "/expired": "has expired"} {
+		_, err := nodetest.Run(t, func(ctx context.Context, progress *steps.Progress) error {
+			m := &machine{progress: progress}
+			m.Config, m.Report = server.URL+path, server.URL+"/report"
+			embedded, err := m.readEmbedded(ctx)
+			if err != nil {
+				return err
+			}
+			require.Equal(t, "{}", string(embedded.Config))
+			return m.report(ctx, status.Configured, "")
+		})
+		if want != "" {
+			require.ErrorContains(t, err, want)
+			continue
+		}
+		require.NoError(t, err)
+		require.Equal(t, status.Report{Stage: status.Configured}, <-reports)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"math"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -24,8 +23,8 @@ import (
 
 const (
 	isoDir = "/run/imgbuild/iso"
-	// longestSilence ends a request on a connection that has died, so that it is tried again.
-	longestSilence = time.Minute
+	// idleTimeout ends a request on a connection that has died, so that it is tried again.
+	idleTimeout = time.Minute
 )
 
 // source is the URL of a folder, or cmdline.FromISO.
@@ -44,6 +43,7 @@ func (s source) close() {
 	}
 }
 
+// isoLabel is empty for a drive that cannot be read, such as one without a disc. The caller then goes on waiting.
 func isoLabel(device string) string {
 	const labelAt, labelSize = 16*2048 + 40, 32
 	disc, err := os.Open(device)
@@ -57,16 +57,19 @@ func isoLabel(device string) string {
 }
 
 func mountISO(label string) error {
-	drives, _ := filepath.Glob("/sys/block/*") // the pattern is valid
+	drives, err := os.ReadDir("/sys/block")
+	if err != nil {
+		return err
+	}
 	for _, drive := range drives {
-		if device := "/dev/" + filepath.Base(drive); isoLabel(device) == label {
+		if device := "/dev/" + drive.Name(); isoLabel(device) == label {
 			return errors.Join(os.MkdirAll(isoDir, 0o700), syscall.Mount(device, isoDir, "iso9660", syscall.MS_RDONLY, ""))
 		}
 	}
 	return fmt.Errorf("no drive holds %s", label)
 }
 
-// appendTo goes on where an earlier try stopped.
+// appendTo downloads a file, resuming where an earlier try stopped.
 func (s source) appendTo(ctx context.Context, file *os.File, name string) error {
 	have, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
@@ -81,10 +84,10 @@ func (s source) appendTo(ctx context.Context, file *os.File, name string) error 
 		_, err = io.Copy(file, io.NewSectionReader(onDisc, have, math.MaxInt64-have))
 		return err
 	}
-	ctx, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	silence := time.AfterFunc(longestSilence, giveUp)
-	defer silence.Stop()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	idle := time.AfterFunc(idleTimeout, cancel)
+	defer idle.Stop()
 	response, err := send(ctx, http.MethodGet, string(s)+"/"+name, http.Header{"Range": {fmt.Sprintf("bytes=%d-", have)}}, nil)
 	if err != nil {
 		return err
@@ -100,7 +103,7 @@ func (s source) appendTo(ctx context.Context, file *os.File, name string) error 
 	default:
 		err = fmt.Errorf("%s answered %s", s, response.Status)
 	}
-	for ; err == nil; silence.Reset(longestSilence) {
+	for ; err == nil; idle.Reset(idleTimeout) {
 		_, err = io.CopyN(file, response.Body, 256<<10)
 	}
 	if err == io.EOF { //nolint:errorlint // a connection that was cut is another error
@@ -109,13 +112,13 @@ func (s source) appendTo(ctx context.Context, file *os.File, name string) error 
 	return err
 }
 
-var client = http.Client{Transport: &http.Transport{DisableCompression: true, ResponseHeaderTimeout: longestSilence}}
+var client = http.Client{Transport: &http.Transport{DisableCompression: true, ResponseHeaderTimeout: idleTimeout}}
 
 // send keeps the URL out of its error, since it may hold a token.
 func send(ctx context.Context, method, url string, header http.Header, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
-		return nil, steps.Final(errors.New("the kernel's command line has a malformed URL"))
+		return nil, steps.Permanent(errors.New("the kernel's command line has a malformed URL"))
 	}
 	request.Header = header
 	response, err := client.Do(request)
@@ -126,7 +129,7 @@ func send(ctx context.Context, method, url string, header http.Header, body []by
 }
 
 func get(ctx context.Context, url string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, longestSilence)
+	ctx, cancel := context.WithTimeout(ctx, idleTimeout)
 	defer cancel()
 	response, err := send(ctx, http.MethodGet, url, http.Header{}, nil)
 	if err != nil {
@@ -137,7 +140,7 @@ func get(ctx context.Context, url string) ([]byte, error) {
 	case http.StatusOK:
 		return io.ReadAll(io.LimitReader(response.Body, disklayout.ConfigPartitionSize))
 	case http.StatusGone:
-		return nil, steps.Final(errors.New("the node config's address has expired; boot from the network again"))
+		return nil, steps.Permanent(errors.New("the node config's address has expired; boot from the network again"))
 	}
 	return nil, fmt.Errorf("the server answered %s", response.Status)
 }

@@ -2,6 +2,8 @@
 package staticpods
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -30,12 +32,12 @@ func read(dir string, c components.Component) (pod corev1.Pod, err error) {
 // Activate gives the kubelet a component's pod, with the variables that its flags refer to.
 // The pod restarts only if it differs from the one that is active.
 func Activate(me identity.Node, component components.Component, variables ...corev1.EnvVar) error {
-	pod, err := read(paths.ControlPlaneDir, component)
+	pod, err := read(me.Root+paths.ControlPlaneDir, component)
 	if err != nil {
 		return err
 	}
-	// A cluster of one controller may grow. On a slow machine it would lose its own election.
-	staysAlone := me.IsAlone() || me.Settings.SlowMachine && len(me.Peers()) == 0
+	// An only controller still elects a leader, since its cluster may grow, unless it is so slow that its lease would lapse.
+	staysAlone := me.IsStandalone() || me.Settings.SlowMachine && len(me.Peers()) == 0
 	for _, container := range kube.Containers(&pod.Spec) {
 		container.Env = slices.Concat(container.Env, variables, []corev1.EnvVar{
 			{Name: components.NameVariable, Value: me.Name}, {Name: components.AddressVariable, Value: me.Address.String()},
@@ -49,24 +51,27 @@ func Activate(me identity.Node, component components.Component, variables ...cor
 	if err != nil {
 		return err
 	}
-	return host.Update(podFile(paths.StaticPodDir, component), data, 0o600)
+	return host.WriteIfChanged(podFile(me.Root+paths.StaticPodDir, component), data, 0o600)
 }
 
 // IsActive is true if the kubelet has the component's pod.
-func IsActive(component components.Component) bool {
-	return host.Exists(podFile(paths.StaticPodDir, component))
+func IsActive(me identity.Node, component components.Component) (bool, error) {
+	return host.Exists(podFile(me.Root+paths.StaticPodDir, component))
 }
 
 // HasVariable is true if the component is active with that setting.
-func HasVariable(component components.Component, variable corev1.EnvVar) bool {
-	pod, _ := read(paths.StaticPodDir, component) // one that is not active has no containers
-	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Contains(c.Env, variable) })
+func HasVariable(me identity.Node, component components.Component, variable corev1.EnvVar) (bool, error) {
+	pod, err := read(me.Root+paths.StaticPodDir, component)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Contains(c.Env, variable) }), err
 }
 
 // Deactivate has the kubelet stop the components.
-func Deactivate(components ...components.Component) error {
+func Deactivate(me identity.Node, components ...components.Component) error {
 	for _, component := range components {
-		if err := os.RemoveAll(podFile(paths.StaticPodDir, component)); err != nil {
+		if err := os.RemoveAll(podFile(me.Root+paths.StaticPodDir, component)); err != nil {
 			return err
 		}
 	}

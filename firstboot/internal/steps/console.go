@@ -1,28 +1,42 @@
 package steps
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"text/tabwriter"
 
 	"imgbuild/internal/contract/status"
 )
 
-// statusFile is under /run, so it covers this boot alone, initramfs included.
-const statusFile = "/run/imgbuild/steps"
+// transcriptFile holds this boot's console lines in full, for people to read. Programs read status.LogFile.
+const transcriptFile = "/run/imgbuild/steps"
 
-// Console reports through the kernel's log, which reaches every console and the journal.
-func Console(event status.Event) {
+// Console records an event, and prints it through the kernel's log, which reaches every console and the journal.
+func Console(event status.Event) { record("", event) }
+
+func record(root string, event status.Event) {
 	const (
 		visibleWhenQuiet = "<3>"
 		longestLine      = 900 // the kernel refuses a longer record
 	)
 	line := event.String()
-	appendLine("/dev/kmsg", visibleWhenQuiet+line[:min(len(line), longestLine)])
-	appendLine(statusFile, line)
+	text := func(line string) func(io.Writer) error {
+		return func(out io.Writer) error {
+			_, err := fmt.Fprintln(out, line)
+			return err
+		}
+	}
+	// The event comes first, so that whoever sees its line finds it in `imgbuild-node status`.
+	err := errors.Join(
+		appendTo(root+status.LogFile, func(log io.Writer) error { return status.WriteEvent(log, event) }),
+		appendTo(root+"/dev/kmsg", text(visibleWhenQuiet+line[:min(len(line), longestLine)])),
+		appendTo(root+transcriptFile, text(line)))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, line) // a broken log must not fail the boot
+	}
 }
 
 // Writer reports to someone who ran a command. A failure is left to the command's own message.
@@ -34,33 +48,31 @@ func Writer(out io.Writer) func(status.Event) {
 	}
 }
 
-// appendLine does not fail a boot for want of a log.
-func appendLine(name, line string) {
-	_ = os.MkdirAll(filepath.Dir(name), 0o755)
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, line)
-		return
+func appendTo(name string, write func(io.Writer) error) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
 	}
-	defer file.Close()
-	fmt.Fprintln(file, line)
-}
-
-// PrintStatus shows the latest word on each step of this boot.
-func PrintStatus(out io.Writer, expected []status.Step) error {
-	data, err := os.ReadFile(statusFile)
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	if err != nil {
 		return err
 	}
-	return writeStatus(out, expected, string(data))
+	return errors.Join(write(file), file.Close())
 }
 
-func writeStatus(out io.Writer, expected []status.Step, log string) error {
+// PrintStatus shows each step's latest event in a log.
+func PrintStatus(out io.Writer, logFile string, expected []status.Step) error {
+	log, err := os.Open(logFile)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	events, err := status.ReadEvents(log)
+	if err != nil {
+		return fmt.Errorf("%s: %w", logFile, err)
+	}
 	latest := map[status.Step]status.Event{}
-	for line := range strings.Lines(log) {
-		if event, is := status.ParseEvent(line); is {
-			latest[event.Step] = event
-		}
+	for _, event := range events {
+		latest[event.Step] = event
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, step := range expected {
@@ -68,7 +80,7 @@ func writeStatus(out io.Writer, expected []status.Step, log string) error {
 		if !begun {
 			event.State = "pending"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", step, event.State, event.Detail)
+		fmt.Fprintf(table, "%s\t%s\t%s\n", step, event.State, event.Detail())
 	}
 	return table.Flush()
 }

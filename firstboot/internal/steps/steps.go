@@ -1,10 +1,11 @@
-// Package steps runs the stages of a boot and reports them on the console.
+// Package steps runs the stages of a boot and reports them as events.
 package steps
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"imgbuild/internal/contract/status"
@@ -16,11 +17,11 @@ type Step struct {
 	Run  func(context.Context, *Progress) error
 }
 
-// Progress is a running step's voice.
+// Progress is how a running step reports.
 type Progress struct {
 	step   status.Step
 	report func(status.Event)
-	note   string
+	notes  []status.Note
 }
 
 // Run stops at the first step that fails.
@@ -31,27 +32,26 @@ func Run(ctx context.Context, report func(status.Event), steps ...Step) error {
 		report(status.Event{Step: step.Name, State: status.Started})
 		if err := step.Run(ctx, progress); err != nil {
 			if ctx.Err() == nil {
-				report(status.Event{Step: step.Name, State: status.Failed, Detail: err.Error()})
+				report(status.Event{Step: step.Name, State: status.Failed, Error: err.Error()})
 			}
 			return fmt.Errorf("%s: %w", step.Name, err)
 		}
-		detail := fmt.Sprintf("in %.1fs%s", time.Since(start).Seconds(), progress.note)
-		report(status.Event{Step: step.Name, State: status.Done, Detail: detail})
+		report(status.Event{Step: step.Name, State: status.Done, Elapsed: time.Since(start), Notes: progress.notes})
 	}
 	return nil
 }
 
-// Note adds to the step's closing line.
-func (p *Progress) Note(text string) { p.note += ", " + text }
+// Note adds to the event that ends the step.
+func (p *Progress) Note(note status.Note) { p.notes = append(p.notes, note) }
 
-type finalError struct{ error }
+type permanentError struct{ error }
 
-func (e finalError) Unwrap() error { return e.error }
+func (e permanentError) Unwrap() error { return e.error }
 
-// Final marks an error that waiting will not change.
-func Final(err error) error { return finalError{err} }
+// Permanent marks an error that waiting will not change.
+func Permanent(err error) error { return permanentError{err} }
 
-// Await tries until it succeeds or meets a Final error, saying now and then what it waits for and the last error.
+// Await tries until it succeeds or meets a Permanent error, saying now and then what it waits for and the last error.
 func (p *Progress) Await(ctx context.Context, what string, try func(context.Context) error) error {
 	const (
 		slowestPoll = 2 * time.Second
@@ -61,11 +61,11 @@ func (p *Progress) Await(ctx context.Context, what string, try func(context.Cont
 	nextReport := time.Now().Add(firstReport)
 	for pause := 25 * time.Millisecond; ; pause = min(2*pause, slowestPoll) {
 		err := try(ctx)
-		if _, final := errors.AsType[finalError](err); err == nil || final {
+		if _, permanent := errors.AsType[permanentError](err); err == nil || permanent {
 			return err
 		}
 		if time.Now().After(nextReport) {
-			p.report(status.Event{Step: p.step, State: status.Waiting, Detail: fmt.Sprintf("for %s: %v", what, err)})
+			p.report(status.Event{Step: p.step, State: status.Waiting, WaitingFor: what, Error: err.Error()})
 			nextReport = time.Now().Add(reportEvery)
 		}
 		select {
@@ -74,4 +74,13 @@ func (p *Progress) Await(ctx context.Context, what string, try func(context.Cont
 		case <-time.After(pause):
 		}
 	}
+}
+
+// AwaitDevice waits for a device node, or udev's link to one, and returns the node's own path.
+func (p *Progress) AwaitDevice(ctx context.Context, what, link string) (device string, err error) {
+	err = p.Await(ctx, what, func(context.Context) error {
+		device, err = filepath.EvalSymlinks(link)
+		return err
+	})
+	return device, err
 }

@@ -22,8 +22,23 @@ import (
 
 // Event is a step's console line, and how long after power-on it came.
 type Event struct {
-	status.Event
-	At time.Duration
+	Step   status.Step
+	State  status.State
+	Detail string
+	At     time.Duration
+}
+
+func (e Event) String() string { return status.Line(e.Step, e.State, e.Detail) }
+
+var eventLine = regexp.MustCompile(`imgbuild: ([a-z-]+): (started|waiting|done|failed)(.*)`)
+
+// parseEvent finds an event in a console line. The console is the one channel that every release's images report on.
+func parseEvent(line string, at time.Duration) (Event, bool) {
+	parts := eventLine.FindStringSubmatch(line)
+	if parts == nil {
+		return Event{}, false
+	}
+	return Event{status.Step(parts[1]), status.State(parts[2]), strings.TrimSpace(parts[3]), at}, true
 }
 
 // Boot is one run of a machine, from power-on to power-off.
@@ -51,15 +66,15 @@ func (m *Machine) PowerOn(ctx context.Context) (*Boot, error) {
 	b.doomed, b.doom = context.WithCancelCause(lasting)
 	cmd := tool.QEMU.Command(lasting, m.arguments()...)
 	if m.link != nil {
-		cable, err := m.link.plug(m.mac)
+		socket, err := m.link.plug(m.mac)
 		if err != nil {
 			return nil, err
 		}
-		defer cable.Close()
-		cmd.ExtraFiles = []*os.File{cable}
+		defer socket.Close()
+		cmd.ExtraFiles = []*os.File{socket}
 	}
-	var complaints bytes.Buffer
-	cmd.Stderr = &complaints
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
 	console, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err
@@ -72,7 +87,7 @@ func (m *Machine) PowerOn(ctx context.Context) (*Boot, error) {
 		defer close(b.exited)
 		b.watch(io.TeeReader(console, m.options.Console))
 		_ = cmd.Wait() // any exit is the end of the boot
-		b.doom(fmt.Errorf("the machine has stopped (%s) %s", cmd.ProcessState, strings.TrimSpace(complaints.String())))
+		b.doom(fmt.Errorf("the machine has stopped (%s) %s", cmd.ProcessState, strings.TrimSpace(stderr.String())))
 	}()
 	return b, nil
 }
@@ -94,23 +109,23 @@ var fatalLines = []struct {
 	{regexp.MustCompile(`You are in emergency mode|Freezing execution`), "systemd gave up"},
 }
 
-// emulatorSlip is a kernel's panic on a breakpoint that it has already removed. With several threads,
+// staleCodePanic is a kernel's panic on a breakpoint that it has already removed. With several threads,
 // QEMU now and then goes on running code that another processor has patched.
 const (
-	emulatorSlip = "Oops: int3"
-	mostSlips    = 2
+	staleCodePanic = "Oops: int3"
+	maxRestarts    = 2
 )
 
 func (b *Boot) watch(console io.Reader) {
 	poweredOn, lines := time.Now(), bufio.NewReader(console)
-	slips, restarting := 0, false
+	restarts, restarting := 0, false
 	for {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return
 		}
-		if !b.KVM && !restarting && slips < mostSlips && strings.Contains(line, emulatorSlip) {
-			slips, restarting = slips+1, true
+		if !b.KVM && !restarting && restarts < maxRestarts && strings.Contains(line, staleCodePanic) {
+			restarts, restarting = restarts+1, true
 			b.log.Printf("%sQEMU's emulated CPU ran stale code, which is no fault of the image; the machine restarts", b.label)
 		}
 		if restarting = restarting && !strings.Contains(line, "imgbuild: "); restarting {
@@ -121,8 +136,8 @@ func (b *Boot) watch(console io.Reader) {
 				b.doom(fmt.Errorf("%s: %s", fatal.meaning, strings.TrimSpace(found)))
 			}
 		}
-		if event, is := status.ParseEvent(line); is {
-			b.record(Event{event, time.Since(poweredOn)})
+		if event, is := parseEvent(line, time.Since(poweredOn)); is {
+			b.record(event)
 		}
 	}
 }
@@ -153,7 +168,7 @@ func (b *Boot) snapshot() ([]Event, <-chan struct{}) {
 	return slices.Clone(b.events), b.changed
 }
 
-// While returns a context that also ends, with the cause, when the boot is doomed.
+// While returns a context that also ends, with the cause, once the boot cannot succeed.
 func (b *Boot) While(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(b.doomed, func() { cancel(context.Cause(b.doomed)) })

@@ -4,6 +4,7 @@ package cmdline
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 
@@ -28,6 +29,15 @@ func (b Boot) Arguments() []string {
 		"imgbuild.image=" + b.ImageID, "imgbuild.root=" + b.RootUUID,
 		"roothash=" + b.RootHash, fmt.Sprintf("imgbuild.hashoffset=%d", b.HashOffset),
 	}
+}
+
+// Read parses the running kernel's command line.
+func Read() (Boot, error) {
+	commandLine, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return Boot{}, err
+	}
+	return ParseBoot(string(commandLine))
 }
 
 // ParseBoot reads a command line.

@@ -18,9 +18,9 @@ type Settings struct {
 	EtcdDisk string `json:"etcdDisk,omitempty"`
 }
 
-// ReadSettings reads paths.SettingsFile. A node need not have one.
-func ReadSettings() (settings Settings, err error) {
-	if err = configfile.Read(paths.SettingsFile, &settings, &settings.Version); errors.Is(err, fs.ErrNotExist) {
+// ReadSettings reads paths.SettingsFile below root. A node need not have one.
+func ReadSettings(root string) (settings Settings, err error) {
+	if err = configfile.Read(root+paths.SettingsFile, &settings, &settings.Version); errors.Is(err, fs.ErrNotExist) {
 		return settings, nil
 	}
 	return settings, err

@@ -3,9 +3,9 @@ package status
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Step is a stage of a boot.
@@ -36,6 +36,9 @@ const StepNetboot Step = "netboot"
 // StepAzureReady runs beside the others, on Azure only.
 const StepAzureReady Step = "azure-ready"
 
+// StepRestore is the one step of `imgbuild-node restore`, and no part of a boot.
+const StepRestore Step = "restore"
+
 // AddonSteps apply objects, in this order.
 var AddonSteps = []Step{StepAPIAccess, StepPodSecurity, StepKubeProxy, StepNetwork, StepDNS, StepManifests}
 
@@ -60,27 +63,38 @@ const (
 	Failed  State = "failed"
 )
 
-// Event is one line on the console.
+// Event says that a step has reached a state.
 type Event struct {
-	Step   Step   `json:"step"`
-	State  State  `json:"state"`
-	Detail string `json:"detail,omitempty"`
+	Step  Step  `json:"step"`
+	State State `json:"state"`
+	// Elapsed and Notes are set when the step is Done.
+	Elapsed time.Duration `json:"elapsedNanoseconds,omitempty"`
+	Notes   []Note        `json:"notes,omitempty"`
+	// WaitingFor is set while the step is Waiting.
+	WaitingFor string `json:"waitingFor,omitempty"`
+	// Error is why the step Failed, or the last error of one that is Waiting.
+	Error string `json:"error,omitempty"`
 }
 
-// IgnitionSkipped is in the detail of StepIgnition on every boot of an image but its first.
-const IgnitionSkipped = "already applied"
-
-func (e Event) String() string {
-	return strings.TrimSpace(fmt.Sprintf("imgbuild: %s: %s %s", e.Step, e.State, strings.Join(strings.Fields(e.Detail), " ")))
-}
-
-var eventLine = regexp.MustCompile(`imgbuild: ([a-z-]+): (started|waiting|done|failed)(.*)`)
-
-// ParseEvent finds an event in a console line.
-func ParseEvent(line string) (Event, bool) {
-	parts := eventLine.FindStringSubmatch(line)
-	if parts == nil {
-		return Event{}, false
+// Detail renders the fields that follow the state, on one line.
+func (e Event) Detail() string {
+	text := e.Error
+	switch e.State {
+	case Waiting:
+		text = fmt.Sprintf("for %s: %s", e.WaitingFor, e.Error)
+	case Done:
+		text = fmt.Sprintf("in %.1fs", e.Elapsed.Seconds())
+		for _, note := range e.Notes {
+			text += ", " + note.String()
+		}
 	}
-	return Event{Step(parts[1]), State(parts[2]), strings.TrimSpace(parts[3])}, true
+	return strings.Join(strings.Fields(text), " ")
+}
+
+// String renders the event as its console line.
+func (e Event) String() string { return Line(e.Step, e.State, e.Detail()) }
+
+// Line is the format of a console line. Users' scripts match it, so it must not change.
+func Line(step Step, state State, detail string) string {
+	return strings.TrimSpace(fmt.Sprintf("imgbuild: %s: %s %s", step, state, detail))
 }

@@ -3,7 +3,7 @@ package status
 // Stage is how far a machine has come with a network boot.
 type Stage string
 
-// The stages, in order. The first two are the server's word, and the rest the machine's.
+// The stages, in order. The server records the first two, and the machine reports the rest.
 const (
 	Offered    Stage = "offered"
 	Loading    Stage = "loading"

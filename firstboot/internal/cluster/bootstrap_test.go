@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
+)
+
+const configMaps = "/api/v1/namespaces/kube-system/configmaps/"
+
+// objectStore is the part of an API server that keeps objects by path. The tests in tests/native use a real one.
+type objectStore struct {
+	objects sync.Map // path to JSON, or to a status code
+	client  *kube.Client
+}
+
+func newObjectStore(t *testing.T) *objectStore {
+	t.Helper()
+	s := &objectStore{}
+	s.objects.Store("/api/v1", `{"resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true}, {"name": "nodes", "kind": "Node"}]}`)
+	s.objects.Store("/apis/apps/v1", `{"resources": [{"name": "daemonsets", "kind": "DaemonSet", "namespaced": true}]}`)
+	s.client = nodetest.APIServer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPatch {
+			assert.Equal(t, "application/apply-patch+yaml", r.Header.Get("Content-Type"))
+			assert.NotEmpty(t, r.URL.Query().Get("fieldManager"))
+			body, err := io.ReadAll(r.Body)
+			assert.NoError(t, err)
+			s.objects.Store(r.URL.Path, string(body))
+		}
+		switch stored, _ := s.objects.Load(r.URL.Path); stored := stored.(type) {
+		case string:
+			if r.Method == http.MethodDelete {
+				s.objects.Delete(r.URL.Path)
+			}
+			fmt.Fprint(w, stored)
+		case int:
+			w.WriteHeader(stored)
+		default:
+			w.WriteHeader(http.StatusNotFound)
+		}
+	}))
+	return s
+}
+
+// image is the bootstrap of one that ships these ConfigMaps as its manifests.
+func (s *objectStore) image(t *testing.T, hash string, names ...string) *bootstrap {
+	t.Helper()
+	b := &bootstrap{client: s.client, me: identity.Node{Root: t.TempDir(), Name: "one"}}
+	b.me.Cluster.Addons = clusterconf.AddonsVersion{Kubernetes: "v1.36.3", Hash: hash}
+	for _, step := range status.AddonSteps {
+		testkit.Write(t, b.me.Root, step.ObjectsFile(), "")
+	}
+	manifests := ""
+	for _, name := range names {
+		manifests += "---\n{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: " + name + "}}\n"
+	}
+	testkit.Write(t, b.me.Root, status.StepManifests.ObjectsFile(), manifests)
+	return b
+}
+
+// applyAddons returns the notes of the last step.
+func applyAddons(t *testing.T, b *bootstrap) (notes []string) {
+	t.Helper()
+	for _, step := range b.controllerSteps()[:len(status.AddonSteps)] {
+		var err error
+		notes, err = nodetest.Run(t, step.Run)
+		require.NoError(t, err)
+	}
+	return notes
+}
+
+func TestNewerImagePrunesAndOlderOneStandsBack(t *testing.T) {
+	s := newObjectStore(t)
+	require.Equal(t, []string{"4 applied"}, applyAddons(t, s.image(t, "a", "kept", "dropped", "adopted", "gone")))
+	s.objects.Store(configMaps+"adopted", `{"apiVersion": "v1", "kind": "ConfigMap"}`)
+	s.objects.Delete(configMaps + "gone")
+	require.Equal(t, []string{"1 applied", "removed ConfigMap kube-system/dropped"}, applyAddons(t, s.image(t, "b", "kept")))
+	require.Contains(t, applyAddons(t, s.image(t, "a", "dropped"))[0], "skipped")
+	for name, want := range map[string]bool{"kept": true, "adopted": true, "dropped": false} {
+		_, exists := s.objects.Load(configMaps + name)
+		require.Equal(t, want, exists, name)
+	}
+}
+
+func TestAPIErrorIsNotTakenForNotFound(t *testing.T) {
+	for _, failing := range []string{recordName, "dropped"} {
+		s := newObjectStore(t)
+		applyAddons(t, s.image(t, "a", "dropped"))
+		s.objects.Store(configMaps+failing, http.StatusInternalServerError)
+		before, _ := s.objects.Load(configMaps + recordName)
+		_, err := nodetest.Run(t, s.image(t, "b").prune)
+		require.True(t, apierrors.IsInternalError(err), err)
+		after, _ := s.objects.Load(configMaps + recordName)
+		require.Equal(t, before, after)
+	}
+}
+
+func TestOnlyWhatWasReportedInThisBootIsReady(t *testing.T) {
+	s := newObjectStore(t)
+	b := s.image(t, "a")
+	s.objects.Store("/api/v1/nodes/one", `{"status": {"nodeInfo": {"bootID": "old"}, "conditions": [{"type": "Ready", "status": "True"}]}}`)
+	bootID := testkit.Write(t, b.me.Root, "/proc/sys/kernel/random/boot_id", "old\n")
+	require.NoError(t, b.nodeReady(t.Context()))
+	testkit.Write(t, bootID, "", "new\n")
+	require.ErrorContains(t, b.nodeReady(t.Context()), "has not reported since this boot")
+	nodetest.Unreadable(t, bootID)
+	require.ErrorIs(t, b.nodeReady(t.Context()), syscall.ELOOP)
+
+	s.objects.Store("/apis/apps/v1/namespaces/kube-system/daemonsets/proxy",
+		`{"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"namespace": "kube-system"}, "spec": {"selector": {"matchLabels": {"app": "proxy"}}}}`)
+	workload := reference{APIVersion: "apps/v1", Kind: "DaemonSet", Namespace: "kube-system", Name: "proxy"}.object()
+	pod := func(ready string, started time.Time) string {
+		return fmt.Sprintf(`{"metadata": {"annotations": {"imgbuild/addon": "proxy"}}, "spec": {"nodeName": "one"}, "status": {
+			"conditions": [{"type": "Ready", "status": %q}], "containerStatuses": [{"state": {"running": {"startedAt": %q}}}]}}`, ready, started.Format(time.RFC3339))
+	}
+	for pods, want := range map[string]string{
+		"": "no pod", pod("False", time.Now()): "is not ready", pod("True", time.Unix(1, 0)): "has not started since this boot", pod("True", time.Now()): "",
+	} {
+		s.objects.Store("/api/v1/pods", `{"items": [`+pods+`]}`)
+		s.objects.Store("/api/v1/namespaces/kube-system/pods", `{"items": [`+pods+`]}`)
+		for _, err := range []error{b.workloadReady(t.Context(), workload), b.ownAddonsReady(t.Context())} {
+			if want == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, want)
+			}
+		}
+	}
+	require.ErrorContains(t, b.hasServingCertificate(t.Context()), "none was approved")
+	nodetest.Unreadable(t, b.me.Root+paths.KubeletServingCertificate)
+	require.ErrorIs(t, b.hasServingCertificate(t.Context()), syscall.ELOOP)
+}

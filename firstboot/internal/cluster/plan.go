@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+
+	"golang.org/x/mod/semver"
+
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/kube"
+)
+
+// supersedes is true if the record is of a newer image than the one with these addons. Builds
+// carry no date, so between equal versions the one that the cluster saw first is the older.
+func (r record) supersedes(addons clusterconf.AddonsVersion) bool {
+	if r.Version > recordVersion {
+		return true
+	}
+	if len(r.History) == 0 {
+		return false
+	}
+	current := r.History[len(r.History)-1]
+	order := cmp.Or(cmp.Compare(addons.Revision, current.Revision), semver.Compare(addons.Kubernetes, current.Kubernetes))
+	return order < 0 || addons != current && slices.Contains(r.History, addons)
+}
+
+// with returns the record with an image's version and objects added.
+func (r record) with(addons clusterconf.AddonsVersion, shipped []reference) record {
+	r.History, r.Objects = slices.Clone(r.History), slices.Clone(r.Objects)
+	if !slices.Contains(r.History, addons) {
+		r.History = append(r.History, addons)
+	}
+	for _, object := range shipped {
+		if !slices.Contains(r.Objects, object) {
+			r.Objects = append(r.Objects, object)
+		}
+	}
+	return r
+}
+
+// holdsUsersData lists kinds whose removal would take users' own objects or volumes with it.
+var holdsUsersData = []string{"Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"}
+
+// dropped lists the candidates for pruning, last applied first.
+func (r record) dropped(shipped []reference) (candidates []reference) {
+	for _, old := range slices.Backward(r.Objects) {
+		if !slices.Contains(shipped, old) && !slices.Contains(holdsUsersData, old.Kind) {
+			candidates = append(candidates, old)
+		}
+	}
+	return candidates
+}
+
+// mayPrune decides on the server's copy of a candidate. Without the annotation, a user has taken
+// the object over. With this image's, it is still shipped, under another API version or step.
+func mayPrune(live *kube.Object, addons clusterconf.AddonsVersion) bool {
+	appliedBy := live.GetAnnotations()[addonsAnnotation]
+	return appliedBy != "" && appliedBy != addons.Hash
+}

@@ -1,0 +1,215 @@
+package etcd
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
+)
+
+// dataFacts says which of etcd's files and pods exist on this controller.
+type dataFacts struct {
+	// hasLog is the write-ahead log. etcd creates it atomically, and takes it as the sign that it has data.
+	hasLog                               bool
+	hasMemberDir, hasDatabase, hasOrigin bool
+	// hasRestored is a snapshot that was restored here and is not yet in use. hasReset is resetFile.
+	hasRestored, hasReset       bool
+	etcdActive, apiServerActive bool
+}
+
+// restoreBegun is true from the start of a restore, on any controller, until Start has acted on it.
+func (f dataFacts) restoreBegun() bool { return f.hasRestored || f.hasReset }
+
+// state is blank only if nothing suggests data, since peers found a new cluster on that answer.
+func (f dataFacts) state() state {
+	switch {
+	case f.hasRestored:
+		return restoring
+	case f.etcdActive || f.hasMemberDir && (f.hasLog || f.hasOrigin) || f.hasReset:
+		return holding
+	}
+	return blank
+}
+
+// recoveryPlan is what must happen before etcd starts.
+type recoveryPlan struct{ stopControlPlane, useRestored, setDataAside bool }
+
+// planRecovery acts on a restore, and stops a control plane whose data has vanished under it.
+func planRecovery(f dataFacts) recoveryPlan {
+	return recoveryPlan{
+		stopControlPlane: f.restoreBegun() || !f.hasLog && f.apiServerActive,
+		useRestored:      f.hasRestored,
+		setDataAside:     f.hasReset && !f.hasRestored,
+	}
+}
+
+type originPlan int
+
+const (
+	ignoreOrigin originPlan = iota
+	verifyOrigin
+	deleteOrigin
+)
+
+// planOrigin deletes the origin file only once the data that it describes is wholly gone.
+func planOrigin(f dataFacts) (originPlan, error) {
+	switch {
+	case !f.hasOrigin:
+		return ignoreOrigin, nil
+	case f.hasLog:
+		return verifyOrigin, nil
+	case f.hasDatabase:
+		return ignoreOrigin, fmt.Errorf("%s has lost its log; move the folder away to rejoin, or restore a snapshot", memberDir)
+	}
+	return deleteOrigin, nil
+}
+
+// foundingFacts is what a controller without data knows of the others.
+type foundingFacts struct {
+	self        nodeconf.Controller
+	controllers []nodeconf.Controller
+	peers       answers
+}
+
+type foundingAction int
+
+const (
+	waitForPeers foundingAction = iota
+	waitForFounder
+	joinCluster
+	foundCluster
+)
+
+type foundingPlan struct {
+	action foundingAction
+	// holders are the peers to join through, and reason is why to wait.
+	holders answers
+	reason  error
+}
+
+// planFounding lets only the first listed controller found, and only when all say that they are blank, so founders never race.
+func planFounding(f foundingFacts) foundingPlan {
+	if restorers := f.peers.in(restoring); len(restorers) > 0 {
+		return foundingPlan{reason: restorers.allBlank()}
+	}
+	if holders := f.peers.in(holding); len(holders) > 0 {
+		return foundingPlan{action: joinCluster, holders: holders}
+	}
+	if err := f.peers.allBlank(); err != nil {
+		return foundingPlan{reason: fmt.Errorf("this controller is blank, and founds nothing unless all are: %w", err)}
+	}
+	for _, peer := range f.peers {
+		if !slices.Equal(peer.Controllers, f.controllers) {
+			return foundingPlan{reason: fmt.Errorf("%s lists the controllers %v, and this one %v; give all the same", peer.from.Name, peer.Controllers, f.controllers)}
+		}
+	}
+	if len(f.peers) > 0 && f.controllers[0] != f.self {
+		return foundingPlan{action: waitForFounder, reason: fmt.Errorf("all are blank, and %s is to found the cluster", f.controllers[0].Name)}
+	}
+	return foundingPlan{action: foundCluster}
+}
+
+// joinPlan is carried out in the order of its fields.
+type joinPlan struct {
+	remove  *etcdserverpb.Member
+	blocked error
+	add     bool
+}
+
+func isMemberOf(self nodeconf.Controller, member *etcdserverpb.Member) bool {
+	return member.Name == self.Name || slices.Contains(member.PeerURLs, peerURL(self))
+}
+
+// planJoin replaces this controller's old member with a learner. A learner that was added and never started is reused.
+func planJoin(self nodeconf.Controller, members []*etcdserverpb.Member) (plan joinPlan) {
+	if i := slices.IndexFunc(members, func(member *etcdserverpb.Member) bool { return isMemberOf(self, member) }); i >= 0 {
+		if members[i].Name == "" && members[i].IsLearner {
+			return plan
+		}
+		plan.remove = members[i]
+	}
+	for _, member := range members {
+		if member.IsLearner && !isMemberOf(self, member) {
+			plan.blocked = fmt.Errorf("the controller at %s is still a learner, and etcd takes one at a time", member.PeerURLs[0])
+			return plan
+		}
+	}
+	plan.add = true
+	return plan
+}
+
+// initialCluster lists the members for etcd's flag of that name.
+func initialCluster(self nodeconf.Controller, members []*etcdserverpb.Member) []string {
+	entries := []string{entry(self)}
+	for _, member := range members {
+		if !isMemberOf(self, member) {
+			entries = append(entries, member.Name+"="+member.PeerURLs[0])
+		}
+	}
+	return entries
+}
+
+// diskFacts is what the disk named for etcd holds.
+type diskFacts struct {
+	filesystem host.Ext4
+	// ownUUID is the one that this cluster gives the file system.
+	ownUUID uuid.UUID
+	// signatures and contents are those of package host.
+	signatures, contents string
+	// formatInterrupted is true if an earlier boot found the disk blank and began to format it.
+	formatInterrupted bool
+}
+
+func (f diskFacts) isOurs() bool {
+	return f.filesystem.Label == disklayout.EtcdLabel && f.filesystem.UUID == f.ownUUID
+}
+
+type diskPlan int
+
+const (
+	checkDisk diskPlan = iota
+	formatDisk
+)
+
+// planDisk formats a blank disk, keeps one of this cluster, and refuses any other.
+func planDisk(f diskFacts) (diskPlan, error) {
+	other := f.signatures
+	switch {
+	case f.isOurs():
+		return checkDisk, nil
+	case f.filesystem.Label == disklayout.EtcdLabel:
+		other = "etcd's, from a cluster with other secrets"
+	case other == "" && !f.formatInterrupted:
+		other = f.contents
+	}
+	if other != "" {
+		return checkDisk, fmt.Errorf("it holds other data (%s) and was left untouched; name another disk, or fill this one with zeros", other)
+	}
+	return formatDisk, nil
+}
+
+// expiredSnapshots picks the files to delete from a sorted list. It picks only
+// names that Snapshot gives, and never the one just taken, whatever the clock has done.
+func expiredSnapshots(names []string, justTaken string, keep clusterconf.Retention) (expired []string) {
+	newer, days := 0, map[string]bool{}
+	for _, name := range slices.Backward(names) {
+		taken, err := time.Parse(snapshotLayout, name)
+		if err != nil {
+			continue
+		}
+		day := taken.Format(time.DateOnly)
+		wanted := newer < keep.Latest || !days[day] && len(days) < keep.Days || name == justTaken
+		newer, days[day] = newer+1, true
+		if !wanted {
+			expired = append(expired, name)
+		}
+	}
+	return expired
+}

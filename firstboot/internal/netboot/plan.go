@@ -1,0 +1,101 @@
+package netboot
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"imgbuild/firstboot/internal/layout"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/cmdline"
+)
+
+// choose picks the one disk that fits. choice.Path must have had its links resolved.
+func choose(disks []disk, choice cmdline.DiskChoice) (disk, error) {
+	fitting := slices.DeleteFunc(slices.Clone(disks), func(d disk) bool {
+		size := int(d.size / gigabyte)
+		return d.holdsEtcd || choice.Path != "" && d.device() != choice.Path || choice.Serial != "" && !strings.EqualFold(d.serial, choice.Serial) ||
+			size < choice.MinGB || choice.MaxGB != 0 && size > choice.MaxGB
+	})
+	switch len(fitting) {
+	case 0:
+		return disk{}, fmt.Errorf("none of %v fits the spec's install, or it holds etcd's data", disks)
+	case 1:
+		return fitting[0], nil
+	}
+	return disk{}, steps.Permanent(fmt.Errorf("the choice of disk is ambiguous, so nothing was written: %v all fit; narrow the spec's install by path, serial or size", fitting))
+}
+
+// target is the chosen disk, and what is on it.
+type target struct {
+	disk
+	sectorSize int64
+	// labels are those of its partitions.
+	labels []string
+	// contents names its data. It is observed only if the disk is not ours and may not be wiped.
+	contents string
+	// holdsImage is true if this very image is on it, complete and intact.
+	holdsImage bool
+}
+
+// isOurs is true if an imgbuild image, and nothing else, was written to the disk.
+func (t target) isOurs() bool {
+	return len(t.labels) > 0 && !slices.ContainsFunc(t.labels, func(label string) bool { return !strings.HasPrefix(label, "imgbuild-") })
+}
+
+type installPlan int
+
+const (
+	// writeConfigOnly lets the boot go on from the disk, so a server that offers every boot an install causes no loop.
+	writeConfigOnly installPlan = iota
+	writeWholeImage
+)
+
+// planInstall overwrites only a disk that is blank or ours, unless the spec allows a wipe.
+func planInstall(t target, wipe bool) (plan installPlan, err error) {
+	switch {
+	case t.sectorSize != layout.Sector:
+		return plan, fmt.Errorf("%s has sectors of %d bytes, and the image needs 512", t.disk, t.sectorSize)
+	case t.holdsEtcd:
+		return plan, fmt.Errorf("%s holds etcd's data and was left untouched; choose another disk", t.disk)
+	case !t.isOurs() && !wipe && t.contents != "":
+		return plan, fmt.Errorf("%s holds other data (%s) and was left untouched; choose another disk, or set `wipe: true` under install", t.disk, t.contents)
+	case t.isOurs() && t.holdsImage:
+		return writeConfigOnly, nil
+	}
+	return writeWholeImage, nil
+}
+
+// eraseFacts describes a disk just before the image is written to it.
+type eraseFacts struct {
+	isOurs   bool
+	diskSize int64
+	// root is where the new root goes, and states is the result of layout.FindStates.
+	root   layout.Extent
+	states []int64
+	// configIsValid is false if the config partition's place holds a torn node config, or other data.
+	configIsValid bool
+}
+
+type erasePlan struct {
+	// offsets each start a mebibyte to fill with zeros.
+	offsets    []int64
+	signatures bool
+	config     bool
+}
+
+// planErase checks that the image fits. A disk of ours keeps its state and node config,
+// and any other is cleared of all that could be taken for them.
+func planErase(f eraseFacts) (erasePlan, error) {
+	if _, err := layout.PlaceState(f.diskSize, f.root, f.states); err != nil {
+		return erasePlan{}, err
+	}
+	if !f.isOurs {
+		return erasePlan{offsets: append(layout.StateStarts(f.diskSize, f.root.Start), layout.UsableEnd(f.diskSize)), signatures: true, config: true}, nil
+	}
+	if slices.ContainsFunc(f.states, func(start int64) bool { return start < f.root.End()+mebibyte }) {
+		return erasePlan{}, errors.New("this image's root would overwrite the node's state, so nothing was written; wipe the disk to install it")
+	}
+	return erasePlan{config: !f.configIsValid}, nil
+}

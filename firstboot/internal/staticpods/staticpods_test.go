@@ -1,0 +1,33 @@
+package staticpods
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/testkit"
+)
+
+func TestPodIsActiveWithItsVariablesUntilDeactivated(t *testing.T) {
+	me := identity.Node{Root: t.TempDir(), Name: "one"}
+	testkit.Write(t, me.Root, podFile(paths.ControlPlaneDir, components.Scheduler), "spec: {containers: [{name: a}]}")
+	expect := func(wantActive bool, elects string) {
+		active, err := IsActive(me, components.Scheduler)
+		require.NoError(t, err)
+		has, err := HasVariable(me, components.Scheduler, corev1.EnvVar{Name: components.ElectVariable, Value: elects})
+		require.NoError(t, err)
+		require.Equal(t, []bool{wantActive, wantActive}, []bool{active, has})
+	}
+	require.NoError(t, Activate(me, components.Scheduler))
+	expect(true, "false")
+	me.Membership.Role = nodeconf.ControllerRole
+	require.NoError(t, Activate(me, components.Scheduler))
+	expect(true, "true")
+	require.NoError(t, Deactivate(me, components.ControlPlane...))
+	expect(false, "true")
+}

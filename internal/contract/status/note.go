@@ -1,0 +1,90 @@
+package status
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// NoteKind is something that a step did or found.
+type NoteKind string
+
+// The kinds of note. Those that use fields of Note name them.
+const (
+	NoteVerified         NoteKind = "verified"          // Name of the file, MiB of memory in use
+	NoteInstalled        NoteKind = "installed"         // Name of the disk
+	NoteAlreadyInstalled NoteKind = "already-installed" // Name of the disk
+	NoteInMemory         NoteKind = "in-memory"
+	NoteGrown            NoteKind = "grown"
+	NoteAdopted          NoteKind = "adopted"
+	NoteFormatted        NoteKind = "formatted"
+	NoteSize             NoteKind = "size"     // MiB
+	NotePlatform         NoteKind = "platform" // Name
+	NoteAlreadyApplied   NoteKind = "already-applied"
+	NoteNode             NoteKind = "node" // Name, Address
+	NoteNoDisk           NoteKind = "no-disk"
+	NoteKept             NoteKind = "kept"
+	NoteFounded          NoteKind = "founded"
+	NoteMemberRemoved    NoteKind = "member-removed"
+	NoteJoined           NoteKind = "joined"
+	NoteResumed          NoteKind = "resumed"
+	NoteSetAside         NoteKind = "set-aside"
+	NoteSnapshot         NoteKind = "snapshot" // Count of keys, Revision
+	NoteRestored         NoteKind = "restored"
+	NoteSuperseded       NoteKind = "superseded"
+	NoteApplied          NoteKind = "applied" // Count of objects
+	NotePruned           NoteKind = "pruned"  // Name of the object
+)
+
+// Note is part of the event that ends a step.
+type Note struct {
+	Kind     NoteKind   `json:"kind"`
+	Name     string     `json:"name,omitempty"`
+	Address  netip.Addr `json:"address,omitzero"`
+	Count    int        `json:"count,omitempty"`
+	MiB      int64      `json:"mib,omitempty"`
+	Revision int64      `json:"revision,omitempty"`
+}
+
+// IgnitionSkipped is how the console shows NoteAlreadyApplied, on every boot of an image but its first.
+const IgnitionSkipped = "already applied"
+
+// String renders the note for the console.
+func (n Note) String() string {
+	switch n.Kind {
+	case NoteVerified:
+		return fmt.Sprintf("%s verified with %d MiB of memory in use", n.Name, n.MiB)
+	case NoteInstalled:
+		return "installed to " + n.Name
+	case NoteAlreadyInstalled:
+		return "already on " + n.Name
+	case NoteInMemory:
+		return "in memory"
+	case NoteAdopted:
+		return "kept from an earlier image"
+	case NoteSize:
+		return fmt.Sprintf("%d MiB", n.MiB)
+	case NotePlatform:
+		return "platform " + n.Name
+	case NoteAlreadyApplied:
+		return IgnitionSkipped
+	case NoteNode:
+		return fmt.Sprintf("%s at %s", n.Name, n.Address)
+	case NoteNoDisk:
+		return "none is named"
+	case NoteMemberRemoved:
+		return "old member removed"
+	case NoteJoined:
+		return "joined as a learner"
+	case NoteSetAside:
+		return "data set aside for a restore"
+	case NoteSnapshot:
+		return fmt.Sprintf("%d keys from revision %d", n.Count, n.Revision)
+	case NoteSuperseded:
+		return "skipped: the cluster has a newer image's addons; to apply these, build with a higher `revision`"
+	case NoteApplied:
+		return fmt.Sprintf("%d applied", n.Count)
+	case NotePruned:
+		return "removed " + n.Name
+	}
+	return string(n.Kind) // the rest are one word
+}
