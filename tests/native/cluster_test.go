@@ -96,7 +96,7 @@ func (c cluster) startBootstrap() (kill func()) {
 }
 
 func (c cluster) awaitStep(step status.Step, state status.State) (log string) {
-	line := status.Event{Step: step, State: state}.String()
+	line := status.Line(step, state, "")
 	require.Eventually(c.t, func() bool {
 		data, _ := os.ReadFile(steplog)
 		log = string(data)
