@@ -60,7 +60,7 @@ func (m *Member) clientConfig(address netip.Addr) clientv3.Config {
 	}
 }
 
-// with makes a few requests of the member at an address.
+// with calls use with a client of the member at an address, under one time-out.
 func (m *Member) with(ctx context.Context, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
 	// The client would wait out its deadline, and not say why.
 	if err := listening(ctx, address, endpoints.EtcdClientPort); err != nil {

@@ -130,7 +130,7 @@ func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []stri
 	return errors.Join(os.Rename(m.Root+stagingDir+"/data/member", m.Root+stagingDir+"/member"), os.WriteFile(m.Root+stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
 }
 
-// revisionBump passes every revision that a watcher may have seen. A fixed step would
+// revisionBump moves the revision past every one that a watcher may have seen. A fixed step would
 // not, on a second restore from the same snapshot, so it also goes by the clock.
 func revisionBump(revision int64, now time.Time) uint64 {
 	const leastBump, mostWritesPerSecond = 1_000_000_000, 100_000

@@ -32,7 +32,7 @@ func Output(ctx context.Context, program string, args ...string) (string, error)
 	return text, nil
 }
 
-// ExitCode is that of the program behind err, or -1.
+// ExitCode returns the exit code in an error from Run or Output, or -1 if there is none.
 func ExitCode(err error) int {
 	if exit, is := errors.AsType[*exec.ExitError](err); is {
 		return exit.ExitCode()

@@ -50,8 +50,8 @@ func chooseAddress(cluster clusterconf.Cluster, addresses []netip.Addr) (netip.A
 	return addresses[chosen], nil
 }
 
-// OwnAddresses starts with that of the default route. A closed network may have
-// none, and then those of the hardware interfaces serve.
+// OwnAddresses lists the IPv4 addresses of the uplinks, starting with that of
+// the default route if there is one. An air-gapped network may have none.
 func OwnAddresses() (found []netip.Addr, err error) {
 	if ip, err := utilnet.ChooseHostInterface(); err == nil && ip.To4() != nil {
 		found = append(found, netip.AddrFrom4([4]byte(ip.To4())))

@@ -36,7 +36,8 @@ func Run(ctx context.Context, report func(status.Event), steps ...Step) error {
 			}
 			return fmt.Errorf("%s: %w", step.Name, err)
 		}
-		report(status.Event{Step: step.Name, State: status.Done, Elapsed: time.Since(start), Notes: progress.notes})
+		elapsed := max(time.Since(start), time.Nanosecond) // zero means unset, and a coarse clock can give it
+		report(status.Event{Step: step.Name, State: status.Done, Elapsed: elapsed, Notes: progress.notes})
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ const EtcdLabel = "imgbuild-etcd"
 // StateLabel names the state partition and its file system.
 const StateLabel = "imgbuild-state"
 
-// MinStateSize is the least that a node can work with.
+// MinStateSize is the smallest state partition that a node accepts.
 const MinStateSize = 2 << 30
 
 // RootSlot is the room kept for each of two roots. It takes few values, so that

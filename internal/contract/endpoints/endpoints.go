@@ -19,7 +19,7 @@ const (
 // Loopback is where a node reaches its own programs.
 var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// URL is that of a port with TLS.
+// URL returns the https URL of an address and port.
 func URL(address netip.Addr, port uint16) string {
 	return "https://" + netip.AddrPortFrom(address, port).String()
 }

@@ -22,7 +22,7 @@ import (
 
 const fieldManager = "imgbuild"
 
-// Client reaches one cluster.
+// Client talks to one cluster's API server.
 type Client struct {
 	raw     *rest.RESTClient
 	dynamic *dynamic.DynamicClient
@@ -39,7 +39,7 @@ func Connect(kubeconfig []byte, options ...func(*rest.Config)) (*Client, error) 
 	return connect(config, options...)
 }
 
-// ConnectFile reads a kubeconfig that may name other files, and takes up their changes.
+// ConnectFile reads a kubeconfig that may name other files, and reloads them when they change.
 func ConnectFile(kubeconfig string) (*Client, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
@@ -177,7 +177,7 @@ func (c *Client) Read(ctx context.Context, o *Object) (live *Object, err error) 
 	return live, err
 }
 
-// Delete removes the very object that Read returned and, in the background, what it owns.
+// Delete removes the object that Read returned, unless it was replaced since, and, in the background, what it owns.
 func (c *Client) Delete(ctx context.Context, o *Object) error {
 	return c.with(ctx, o, "delete", func(r dynamic.ResourceInterface) error {
 		return r.Delete(ctx, o.GetName(), metav1.DeleteOptions{

@@ -5,7 +5,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Kubeconfig writes one with a single context, all of whose parts have the name.
+// Kubeconfig returns a kubeconfig whose only cluster, user and context are all called name.
 func Kubeconfig(name string, cluster api.Cluster, user api.AuthInfo) ([]byte, error) {
 	return clientcmd.Write(api.Config{
 		Clusters:       map[string]*api.Cluster{name: &cluster},

@@ -11,7 +11,7 @@ import (
 const SigningRequests = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 
 // MarkNode sets a node's labels and annotations, and drops those that the last such call set and this does not.
-// A call without annotations is kept apart from one with them, since a controller and the node each make one.
+// A worker's call, which has annotations, uses its own field manager, so that it and a controller's do not undo each other.
 func (c *Client) MarkNode(ctx context.Context, name string, labels, annotations map[string]string) error {
 	node := &Object{}
 	node.SetAPIVersion("v1")

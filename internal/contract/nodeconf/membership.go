@@ -65,7 +65,7 @@ func (t JoinToken) Bearer() string { return t.ID + "." + t.Secret }
 // JoinGroup is the group of whoever holds the join token.
 const JoinGroup = "system:bootstrappers:imgbuild"
 
-// What workers say of themselves on their Node.
+// The label and the annotation that a worker sets on its own Node.
 const (
 	PoolLabel = "imgbuild/pool"
 	// KeyAnnotation ties the node's name to its key for as long as the Node exists.

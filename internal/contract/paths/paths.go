@@ -5,7 +5,7 @@ package paths
 const (
 	Agent        = "/usr/bin/imgbuild-node"
 	CNIPluginDir = "/usr/lib/cni"
-	// LayerDir is containerd's layer cache, and ImageArchive what names its layers.
+	// LayerDir is containerd's layer cache, and ImageArchive holds the manifests that refer to its layers.
 	LayerDir     = "/usr/lib/imgbuild/layers"
 	ImageArchive = "/usr/lib/imgbuild/images.tar"
 	RootDevice   = "/dev/mapper/root"
@@ -14,7 +14,7 @@ const (
 // BaseConfig is the embedded Ignition config, in the initramfs.
 const BaseConfig = "/usr/lib/ignition/base.d/10-imgbuild.ign"
 
-// Laid down by Ignition.
+// Written by Ignition.
 const (
 	ClusterFile    = "/etc/imgbuild/cluster.json"
 	SettingsFile   = "/etc/imgbuild/node.json"
@@ -35,7 +35,7 @@ const (
 	SecretsDir = StateDir + "/pki"
 	// KeysDir holds the keys that the node made itself. Everything beside it is derived and can be deleted.
 	KeysDir = SecretsDir + "/keys"
-	// KubeletServingCertificate is where a worker's kubelet keeps the one that it was given.
+	// KubeletServingCertificate is where a worker's kubelet keeps the serving certificate that the cluster signed.
 	KubeletServingCertificate = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 	// VolumePluginDir stands in for the default under the read-only /usr.
 	VolumePluginDir = "/var/lib/kubelet/volumeplugins"

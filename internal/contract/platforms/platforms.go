@@ -12,7 +12,7 @@ const (
 	Metal Platform = "metal"
 )
 
-// All lists them all.
+// All lists every platform.
 var All = []Platform{QEMU, AWS, Azure, Metal}
 
 // Dir holds one empty file, named after this boot's platform, for units' conditions.

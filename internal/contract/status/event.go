@@ -76,13 +76,13 @@ type Event struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Detail renders the fields that follow the state, on one line.
+// Detail renders the fields that follow the state, on one line. It is empty if none is set.
 func (e Event) Detail() string {
 	text := e.Error
-	switch e.State {
-	case Waiting:
+	switch {
+	case e.WaitingFor != "":
 		text = fmt.Sprintf("for %s: %s", e.WaitingFor, e.Error)
-	case Done:
+	case e.Elapsed > 0:
 		text = fmt.Sprintf("in %.1fs", e.Elapsed.Seconds())
 		for _, note := range e.Notes {
 			text += ", " + note.String()

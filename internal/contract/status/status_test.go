@@ -18,6 +18,7 @@ var consoleLines = []struct {
 	{Event{Step: StepRoot, State: Started}, "root: started"},
 	{Event{Step: StepRoot, State: Waiting, WaitingFor: "the boot disk", Error: "not\n\tthere"}, "root: waiting for the boot disk: not there"},
 	{Event{Step: StepState, State: Failed, Error: "too  small\n"}, "state: failed too small"},
+	{Event{Step: StepRoot, State: Done}, "root: done"},
 	{done(StepRoot), "root: done in 1.3s"},
 	{done(StepNetboot, Note{Kind: NoteVerified, Name: "root.img", MiB: 512}, Note{Kind: NoteInstalled, Name: "/dev/vda"}),
 		"netboot: done in 1.3s, root.img verified with 512 MiB of memory in use, installed to /dev/vda"},

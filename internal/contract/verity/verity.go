@@ -13,7 +13,7 @@ import (
 	"slices"
 )
 
-// BlockSize is that of both data and hash blocks.
+// BlockSize is the size of both data and hash blocks.
 const BlockSize = 4096
 
 type superblock struct {
@@ -52,7 +52,7 @@ func Tree(data io.Reader, size int64) (tree []byte, rootHash string, err error) 
 	return append(header(size, level), tree...), hex.EncodeToString(level), nil
 }
 
-// RootHash is that of a tree which Tree returned.
+// RootHash computes the root hash of a tree that Tree returned.
 func RootHash(tree []byte) string {
 	return hex.EncodeToString(appendHash(nil, tree[BlockSize:2*BlockSize]))
 }
