@@ -18,4 +18,11 @@ func newMirror(t *testing.T) *upstream.Mirror {
 	return upstream.New(t, upstream.StandIns(t))
 }
 
+// extraPackages is the one list that tests add to the OS, since each different list costs an installation of
+// Debian and a compressed root. ssl-cert makes a private key, snakeOilKey, when it is installed.
+const (
+	extraPackages = "[ssl-cert, tree]"
+	snakeOilKey   = "/etc/ssl/private/ssl-cert-snakeoil.key"
+)
+
 const flannelSpec = testkit.SpecHead + "network: {provider: flannel}\n"

@@ -63,7 +63,8 @@ func TestDiffNamesWhatChanged(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, app.AppendImage(testkit.Image(t, "amd64", testkit.Tar(t, testkit.File("app", "app")))))
 	p.Write(t, "site.bu", strings.NewReplacer("one", "two", ", {path: /etc/dropped}", "").Replace(site))
-	p.Write(t, "imgbuild.yaml", spec+"os: {packages: [tree], kernelArguments: [nosmt]}\nimages: [{name: example.test/app:1, from: app}]\n")
+	p.Write(t, "imgbuild.yaml", spec+"os: {packages: "+extraPackages+", kernelArguments: [nosmt]}\nallowSecrets: ["+snakeOilKey+"]\n"+
+		"images: [{name: example.test/app:1, from: app}]\n")
 	p.Succeed(t, "lock")
 	p.Succeed(t, "build")
 	d := harness.Decode[images.Difference](t, p.Succeed(t, "diff", "old/demo.raw", "out/demo.raw", "--json"))

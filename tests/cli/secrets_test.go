@@ -219,8 +219,11 @@ func TestBuildRefusesKeysAndIdentitiesUnlessThatFileIsAllowed(t *testing.T) {
 	mirror := newMirror(t)
 	mirror.Registry.Push(t, "quay.io/app:1", testkit.Image(t, "amd64",
 		testkit.Tar(t, testkit.File("test.key", string(key))), testkit.Tar(t, testkit.File(".wh.test.key", ""))))
-	spec := flannelSpec + "butane: [site.bu]\nimages: [quay.io/app:1]\nos: {packages: [ssl-cert]}\n" + mirror.Spec()
-	p := harness.NewProject(t, spec)
+	spec := flannelSpec + "butane: [site.bu]\nimages: [quay.io/app:1]\nos: {packages: " + extraPackages + "}\n" + mirror.Spec()
+	// The lock that other tests start from stays that of the plain spec.
+	p := harness.NewProject(t, flannelSpec+mirror.Spec())
+	p.Lock(t)
+	p.Write(t, "imgbuild.yaml", spec)
 	p.Write(t, "key", string(key))
 	p.Write(t, "site.bu", `variant: fcos
 version: 1.6.0
@@ -243,8 +246,8 @@ storage:
 	}
 	refusedUntil("/etc/app.key, /etc/machine-id", "validate", "/etc/app.key holds a private key", "rsa_key holds an SSH host key", "machine-id holds a machine id")
 	refusedUntil("/etc/ssh/ssh_host_rsa_key", "validate", "rsa_key holds an SSH host key")
-	p.Lock(t)
-	refusedUntil("/etc/ssl/private/ssl-cert-snakeoil.key, /test.key", "build", "/etc/ssl/private/ssl-cert-snakeoil.key holds a private key")
+	p.Succeed(t, "lock")
+	refusedUntil(snakeOilKey+", /test.key", "build", snakeOilKey+" holds a private key")
 	refusedUntil("{image: 'quay.io/app:1', path: /test.key}", "build", "/test.key in quay.io/app:1 holds a private key")
 	require.NoDirExists(t, p.Path("out"))
 	p.Succeed(t, "build")
