@@ -3,15 +3,18 @@
 package native
 
 import (
+	"net/http"
 	"os"
-	"slices"
+	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/components"
@@ -21,121 +24,193 @@ import (
 	"imgbuild/internal/testkit"
 )
 
-const withFlannel = "network: {provider: flannel}\n"
-
-func TestEveryNetworkOn136(t *testing.T) { tryEveryNetwork(t, kubernetes136) }
-
-func TestEveryNetworkOn124(t *testing.T) { tryEveryNetwork(t, kubernetes124(t)) }
-
-func TestAddonNeedsThePolicyStep(t *testing.T) {
-	for provider, daemonSet := range map[string]string{"flannel": "flannel", "calico": "calico-node"} {
-		t.Run(provider, func(t *testing.T) {
-			r := kubernetes124(t)
-			inSandbox(t, r, func() {
-				s := testkit.Spec(t, t.TempDir(), r.with("network: {provider: "+provider+"}"))
-				c, pods := start(t, s), "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app="+daemonSet
-				testkit.Write(t, status.StepPodSecurity.ObjectsFile(), "", "")
-				kill := c.startBootstrap()
-				c.awaitStep(status.StepReady, status.Waiting)
-				c.eventually(func(t *assert.CollectT) {
-					events := c.text("/api/v1/events?fieldSelector=reason=FailedCreate,involvedObject.name=" + daemonSet)
-					assert.Contains(t, events, "PodSecurityPolicy: no providers available")
-				})
-				require.NotContains(t, c.text(pods), `"uid"`)
-				kill()
-
-				install(t, s)
-				c.bootstrap()
-				require.Contains(t, c.text(pods), `"kubernetes.io/psp":"imgbuild-privileged"`)
-			})
-		})
-	}
+// The subtests share one cluster, since starting it is most of the cost. The first needs it empty.
+func TestAddonsOn136(t *testing.T) {
+	inSandbox(t, kubernetes136, func() {
+		dir := t.TempDir()
+		testkit.Write(t, dir, "m.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: first}}\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}")
+		c := start(t, testkit.Spec(t, dir, kubernetes136.with("manifests: [m.yaml]")))
+		c.run("a killed bootstrap resumes", checkKilledBootstrapResumes)
+		c.run("every network is accepted", func(c cluster) { checkEveryNetwork(c, kubernetes136) })
+		c.run("a newer image updates the addons, and an older one does not undo it", checkUpdateAndDowngrade)
+	})
 }
 
-// The catalog refuses this pair, and this is why.
-func TestKubernetes124RefusesCalico332(t *testing.T) {
+func TestAddonsOn124(t *testing.T) {
 	r := kubernetes124(t)
 	inSandbox(t, r, func() {
 		c := start(t, testkit.Spec(t, t.TempDir(), r.with(withFlannel)))
-		c.bootstrap()
-		objects, err := kube.Decode([]byte(testkit.Read(t, testkit.CalicoManifests(t), "v3.32.1/calico-vxlan.yaml")))
-		require.NoError(t, err)
-		for _, object := range objects {
-			if err = c.Apply(t.Context(), object); err != nil {
-				break
-			}
-		}
-		require.ErrorContains(t, err, "apply CustomResourceDefinition")
-		t.Log(err)
+		c.run("flannel needs the policy step", func(c cluster) { checkNeedsPolicies(c, r, "flannel", "flannel") })
+		c.run("Calico needs the policy step", func(c cluster) {
+			c.deletePolicies()
+			checkNeedsPolicies(c, r, "calico", "calico-node")
+		})
+		c.run("every network is accepted", func(c cluster) { checkEveryNetwork(c, r) })
+		c.run("Calico 3.32 is refused", checkCalico332Refused)
 	})
 }
 
-func TestKilledBootstrapResumes(t *testing.T) {
-	inSandbox(t, kubernetes136, func() {
-		dir := t.TempDir()
-		testkit.Write(t, dir, "m.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}")
-		c := start(t, testkit.Spec(t, dir, kubernetes136.with("manifests: [m.yaml]")))
-		for _, step := range status.Steps[slices.Index(status.Steps, status.StepAPIAccess):] {
-			kill := c.startBootstrap()
-			c.awaitStep(step, status.Started)
-			kill()
-			lines := strings.Split(strings.TrimSpace(testkit.Read(t, steplog)), "\n")
-			t.Logf("killed at: %s", lines[len(lines)-1])
+// run is a subtest. A failure ends the test, since later subtests build on this one.
+func (c cluster) run(name string, subtest func(cluster)) {
+	if !c.t.Run(name, func(t *testing.T) { subtest(cluster{c.Client, t}) }) {
+		c.t.FailNow()
+	}
+}
+
+// kill wants the process to have been running still.
+func kill(t *testing.T, cmd *exec.Cmd) {
+	t.Helper()
+	require.NoError(t, cmd.Process.Kill())
+	require.EqualError(t, cmd.Wait(), "signal: killed")
+}
+
+func objectsOf(t *testing.T, step status.Step) []*kube.Object {
+	t.Helper()
+	objects, err := kube.Decode([]byte(testkit.Read(t, step.ObjectsFile())))
+	require.NoError(t, err)
+	require.NotEmpty(t, objects)
+	return objects
+}
+
+const noPolicies = "PodSecurityPolicy: no providers available"
+
+// deletePolicies returns once admission has noticed that no PodSecurityPolicy is left.
+func (c cluster) deletePolicies() {
+	for _, o := range objectsOf(c.t, status.StepPodSecurity) {
+		if o.GetKind() == "PodSecurityPolicy" {
+			live, err := c.Read(c.t.Context(), o)
+			require.NoError(c.t, err)
+			require.NoError(c.t, c.Delete(c.t.Context(), live))
 		}
-		c.bootstrap()
-		for _, step := range status.AddonSteps {
-			objects, err := kube.Decode([]byte(testkit.Read(t, step.ObjectsFile())))
-			require.NoError(t, err)
-			require.NotEmpty(t, objects)
-			for _, object := range objects {
-				_, err := c.Read(t.Context(), object)
-				require.NoError(t, err)
-			}
-		}
+	}
+	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a:1"}}}}
+	c.eventually(func(t *assert.CollectT) {
+		_, err := kube.Send(c.t.Context(), c.Client, http.MethodPost, "/api/v1/namespaces/default/pods?dryRun=All", pod)
+		assert.ErrorContains(t, err, noPolicies)
 	})
 }
 
-func TestNewerImageUpdatesAddonsAndOlderOneDoesNotUndoIt(t *testing.T) {
-	inSandbox(t, kubernetes136, func() {
-		dir := t.TempDir()
-		configMap := func(name, namespace string) string {
-			return "{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + ", namespace: '" + namespace + "'}}\n---\n"
-		}
-		testkit.Write(t, dir, "old.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: site}}\n---\n"+
-			configMap("dropped", "site")+configMap("taken-over", "site")+configMap("respelt", ""))
-		testkit.Write(t, dir, "new.yaml", configMap("respelt", "default"))
-		older := kubernetes136.with(withFlannel + "manifests: [old.yaml]\n")
-		newer := (kubernetes136 + ", dns: {upstreams: [192.0.2.53]}").with("network: {provider: canal}\nmanifests: [new.yaml]\n")
-		c := start(t, testkit.Spec(t, dir, older))
-		c.bootstrap()
-		takenOver, err := c.Read(t.Context(), object(t, configMap("taken-over", "site")))
-		require.NoError(t, err)
-		require.NoError(t, c.Delete(t.Context(), takenOver))
-		for _, name := range []string{"taken-over", "users-own"} {
-			require.NoError(t, c.Create(t.Context(), object(t, configMap(name, "site"))))
-		}
-
-		requireNewer := func() {
-			require.Contains(t, c.text("/api/v1/namespaces/kube-system/configmaps/coredns"), "forward . 192.0.2.53")
-			for _, gone := range []string{"/api/v1/namespaces/site/configmaps/dropped", "/apis/apps/v1/namespaces/kube-system/daemonsets/flannel"} {
-				_, err := c.Raw(t.Context(), gone)
-				require.True(t, apierrors.IsNotFound(err), gone)
-			}
-			for _, kept := range []string{"site", "site/configmaps/users-own", "site/configmaps/taken-over", "default/configmaps/respelt"} {
-				require.NotContains(t, c.text("/api/v1/namespaces/"+kept), "deletionTimestamp")
-			}
-		}
-		install(t, testkit.Spec(t, dir, newer))
-		require.Contains(t, c.bootstrap(), "removed DaemonSet kube-system/flannel")
-		requireNewer()
-
-		install(t, testkit.Spec(t, dir, older))
-		require.Contains(t, c.bootstrap(), "skipped: the cluster has a newer image's addons")
-		requireNewer()
-
-		install(t, testkit.Spec(t, dir, older+"revision: 1"))
-		require.Contains(t, c.bootstrap(), "removed DaemonSet kube-system/canal")
+func checkNeedsPolicies(c cluster, r release, provider, daemonSet string) {
+	t, pods := c.t, "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app="+daemonSet
+	// The extra manifest keeps later subtests' images from looking like these, and so like older ones.
+	dir := t.TempDir()
+	testkit.Write(t, dir, "m.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+provider+"}}")
+	s := testkit.Spec(t, dir, r.with("network: {provider: "+provider+"}\nmanifests: [m.yaml]"))
+	install(t, s)
+	testkit.Write(t, status.StepPodSecurity.ObjectsFile(), "", "")
+	agent := c.startBootstrap()
+	c.awaitStep(status.StepReady, status.Waiting)
+	c.eventually(func(t *assert.CollectT) {
+		assert.Contains(t, c.text("/api/v1/events?fieldSelector=reason=FailedCreate,involvedObject.name="+daemonSet), noPolicies)
 	})
+	require.NotContains(t, c.text(pods), `"uid"`)
+	kill(t, agent)
+
+	install(t, s)
+	c.bootstrap()
+	require.Contains(t, c.text(pods), `"kubernetes.io/psp":"imgbuild-privileged"`)
+}
+
+// The catalog refuses Calico 3.32 on Kubernetes 1.24, and this is why.
+func checkCalico332Refused(c cluster) {
+	objects, err := kube.Decode([]byte(testkit.Read(c.t, testkit.CalicoManifests(c.t), "v3.32.1/calico-vxlan.yaml")))
+	require.NoError(c.t, err)
+	for _, object := range objects {
+		if err = c.Apply(c.t.Context(), object); err != nil {
+			break
+		}
+	}
+	require.ErrorContains(c.t, err, "apply CustomResourceDefinition")
+	require.True(c.t, apierrors.IsInvalid(err), err)
+}
+
+// isApplied goes by the agent's annotation, since the API server makes some objects by itself.
+func (c cluster) isApplied(o *kube.Object) bool {
+	live, err := c.Read(c.t.Context(), o)
+	if apierrors.IsNotFound(err) {
+		return false
+	}
+	require.NoError(c.t, err)
+	return live.GetAnnotations()["imgbuild/addons"] != ""
+}
+
+// Each step is killed as it writes its last object, and the last step as it labels the node.
+func checkKilledBootstrapResumes(c cluster) {
+	t, proxy := c.t, newGatedProxy(c.t)
+	killAt := func(step status.Step, write *kube.Object) {
+		held := proxy.hold(write)
+		agent := c.startBootstrap()
+		select {
+		case <-held:
+		case <-time.After(waitTimeout):
+			t.Fatalf("the agent never wrote %s", kube.Describe(write))
+		}
+		kill(t, agent)
+		log := testkit.Read(t, statusLog)
+		require.Contains(t, log, status.Line(step, status.Started, ""))
+		require.NotContains(t, log, status.Line(step, status.Done, ""))
+	}
+	for _, step := range status.AddonSteps {
+		objects := objectsOf(t, step)
+		last := len(objects) - 1
+		killAt(step, objects[last])
+		for i, o := range objects {
+			require.Equal(t, i < last, c.isApplied(o), kube.Describe(o))
+		}
+	}
+	const node = "/api/v1/nodes/" + nodeName
+	killAt(status.StepReady, object(t, "{apiVersion: v1, kind: Node, metadata: {name: "+nodeName+"}}"))
+	require.NotContains(t, c.text(node), components.ControlPlaneRole)
+
+	proxy.open()
+	c.bootstrap()
+	require.Contains(t, c.text(node), components.ControlPlaneRole)
+	for _, step := range status.AddonSteps {
+		for _, o := range objectsOf(t, step) {
+			require.True(t, c.isApplied(o), kube.Describe(o))
+		}
+	}
+}
+
+func checkUpdateAndDowngrade(c cluster) {
+	t, dir := c.t, c.t.TempDir()
+	configMap := func(name, namespace string) string {
+		return "{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + ", namespace: '" + namespace + "'}}\n---\n"
+	}
+	testkit.Write(t, dir, "old.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: site}}\n---\n"+
+		configMap("dropped", "site")+configMap("taken-over", "site")+configMap("respelt", ""))
+	testkit.Write(t, dir, "new.yaml", configMap("respelt", "default"))
+	older := kubernetes136.with(withFlannel + "manifests: [old.yaml]\n")
+	newer := (kubernetes136 + ", dns: {upstreams: [192.0.2.53]}").with("network: {provider: canal}\nmanifests: [new.yaml]\n")
+	install(t, testkit.Spec(t, dir, older))
+	c.bootstrap()
+	takenOver, err := c.Read(t.Context(), object(t, configMap("taken-over", "site")))
+	require.NoError(t, err)
+	require.NoError(t, c.Delete(t.Context(), takenOver))
+	for _, name := range []string{"taken-over", "users-own"} {
+		require.NoError(t, c.Create(t.Context(), object(t, configMap(name, "site"))))
+	}
+
+	requireNewer := func() {
+		require.Contains(t, c.text("/api/v1/namespaces/kube-system/configmaps/coredns"), "forward . 192.0.2.53")
+		for _, gone := range []string{"/api/v1/namespaces/site/configmaps/dropped", "/apis/apps/v1/namespaces/kube-system/daemonsets/flannel"} {
+			_, err := c.Raw(t.Context(), gone)
+			require.True(t, apierrors.IsNotFound(err), gone)
+		}
+		for _, kept := range []string{"site", "site/configmaps/users-own", "site/configmaps/taken-over", "default/configmaps/respelt"} {
+			require.NotContains(t, c.text("/api/v1/namespaces/"+kept), "deletionTimestamp")
+		}
+	}
+	install(t, testkit.Spec(t, dir, newer))
+	require.Contains(t, c.bootstrap(), "removed DaemonSet kube-system/flannel")
+	requireNewer()
+
+	install(t, testkit.Spec(t, dir, older))
+	require.Contains(t, c.bootstrap(), "skipped: the cluster has a newer image's addons")
+	requireNewer()
+
+	install(t, testkit.Spec(t, dir, older+"revision: 1"))
+	require.Contains(t, c.bootstrap(), "removed DaemonSet kube-system/canal")
 }
 
 func TestEverySettingIsAccepted(t *testing.T) {

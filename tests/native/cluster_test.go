@@ -17,6 +17,7 @@ import (
 
 	"imgbuild/butane"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/status"
@@ -24,10 +25,11 @@ import (
 )
 
 const (
-	nodeName  = "one"
-	patience  = 5 * time.Minute
-	pollEvery = 200 * time.Millisecond
-	steplog   = "/run/imgbuild/steps"
+	nodeName        = "one"
+	waitTimeout     = 5 * time.Minute
+	pollInterval    = 200 * time.Millisecond
+	logPollInterval = 25 * time.Millisecond
+	statusLog       = "/run/imgbuild/steps"
 )
 
 type cluster struct {
@@ -73,10 +75,10 @@ func start(t *testing.T, s *spec.Spec) cluster {
 	require.NoError(t, err)
 	c := cluster{client, t}
 	go runAgent(t.Context(), "api-proxy") //nolint:errcheck // its log is shown if the test fails
-	startControlPlane(t.Context())
+	startControlPlane(t.Context(), components.ControlPlane)
 	t.Cleanup(func() {
 		if t.Failed() {
-			out, _ := exec.CommandContext(context.Background(), "sh", "-c", "tail -n 15 /run/*.log "+steplog).CombinedOutput()
+			out, _ := exec.CommandContext(context.Background(), "sh", "-c", "tail -n 15 /run/*.log "+statusLog).CombinedOutput()
 			t.Logf("%s", out)
 		}
 	})
@@ -84,36 +86,35 @@ func start(t *testing.T, s *spec.Spec) cluster {
 	return c
 }
 
-// startBootstrap returns a function that kills it.
-func (c cluster) startBootstrap() (kill func()) {
-	testkit.Write(c.t, steplog, "", "")
+// startBootstrap empties the status log first, so that it shows this run alone.
+func (c cluster) startBootstrap() *exec.Cmd {
+	testkit.Write(c.t, statusLog, "", "")
 	cmd := exec.CommandContext(c.t.Context(), program(paths.Agent), "bootstrap")
 	require.NoError(c.t, cmd.Start())
-	return func() {
-		_ = cmd.Process.Kill() // it may have finished
-		_ = cmd.Wait()
-	}
+	return cmd
 }
 
 func (c cluster) awaitStep(step status.Step, state status.State) (log string) {
 	line := status.Line(step, state, "")
 	require.Eventually(c.t, func() bool {
-		data, _ := os.ReadFile(steplog)
+		data, _ := os.ReadFile(statusLog)
 		log = string(data)
 		return strings.Contains(log, line)
-	}, patience, time.Millisecond, "never came: %s", line)
+	}, waitTimeout, logPollInterval, "the agent never reported: %s", line)
 	return log
 }
 
 // bootstrap runs every step and returns what the console showed.
 func (c cluster) bootstrap() string {
-	defer c.startBootstrap()()
-	return c.awaitStep(status.StepReady, status.Done)
+	agent := c.startBootstrap()
+	log := c.awaitStep(status.StepReady, status.Done)
+	require.NoError(c.t, agent.Wait())
+	return log
 }
 
 func (c cluster) eventually(check func(*assert.CollectT)) {
 	c.t.Helper()
-	require.EventuallyWithT(c.t, check, patience, pollEvery)
+	require.EventuallyWithT(c.t, check, waitTimeout, pollInterval)
 }
 
 func (c cluster) text(path string) string {

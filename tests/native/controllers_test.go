@@ -41,6 +41,9 @@ func (c cluster) has(name string) (found bool) {
 func TestThreeControllersFormOneClusterInAnyOrder(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {
 		s, clusters := newSite(t), map[string]bool{}
+		for _, m := range s.controllers {
+			m.etcdOnly = true
+		}
 		for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
 			for _, i := range order {
 				for _, m := range s.controllers {
@@ -59,7 +62,7 @@ func TestThreeControllersFormOneClusterInAnyOrder(t *testing.T) {
 	})
 }
 
-// One cluster goes through each accident in turn.
+// One cluster goes through each failure in turn.
 func TestClusterOutlivesItsControllers(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {
 		s := newSite(t)
@@ -116,7 +119,7 @@ func checkTwoWipedFoundNothing(s *site) {
 	t.Log("two are wiped while the survivor is off")
 	require.Eventually(t, func() bool {
 		return strings.Contains(testkit.Read(t, survivor.dir, paths.EtcdDir, "member/snap/db"), "after-snapshot")
-	}, patience, pollEvery)
+	}, waitTimeout, pollInterval)
 	survivor.cutPower()
 	wiped[0].wipe()
 	wiped[1].wipe()

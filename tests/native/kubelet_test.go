@@ -33,9 +33,9 @@ import (
 	"imgbuild/internal/contract/pki"
 )
 
-// kubelet stands in for the real one, which cannot run containers here. It runs
-// the static pods' commands, and with the node's own credentials registers the
-// node and reports its pods as running. As in a real cluster, the node is Ready
+// kubelet stands in for the real one, which cannot run containers here. With the
+// node's own credentials it registers the node and reports its pods as
+// running. As in a real cluster, the node is Ready
 // only once a network addon's pod has been admitted.
 type kubelet struct {
 	name, address, version string
@@ -45,11 +45,12 @@ type kubelet struct {
 	}
 	nodes, pods    dynamic.NamespaceableResourceInterface
 	servingRequest string
+	// reported is the node status that the API server last took.
+	reported string
 }
 
-// runKubelet is for after the agent has prepared the node.
+// runKubelet needs the credentials that `prepare` issues.
 func runKubelet(ctx context.Context) {
-	go runStaticPods(ctx)
 	for k := new(kubelet); ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
 		if err := k.report(ctx); err != nil {
 			_ = os.WriteFile("/run/kubelet.log", []byte(err.Error()+"\n"), 0o644) // shown if the test fails
@@ -79,6 +80,7 @@ func (k *kubelet) report(ctx context.Context) error {
 		return k.connect()
 	}
 	if _, err := k.nodes.Get(ctx, k.name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		k.reported = ""
 		return k.register(ctx)
 	}
 	ready, err := k.reportPods(ctx)
@@ -89,11 +91,17 @@ func (k *kubelet) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	status := fmt.Appendf(nil, `{"status": {"nodeInfo": {"bootID": %q, "kubeletVersion": %q}, "capacity": {"cpu": "8", "memory": "8Gi", "pods": "110"},
+	status := fmt.Sprintf(`{"status": {"nodeInfo": {"bootID": %q, "kubeletVersion": %q}, "capacity": {"cpu": "8", "memory": "8Gi", "pods": "110"},
 		"addresses": [{"type": "InternalIP", "address": %q}], "conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}]}}`,
 		strings.TrimSpace(string(bootID)), k.version, k.address, ready, time.Now().UTC().Truncate(5*time.Second).Format(time.RFC3339))
-	if _, err := k.nodes.Patch(ctx, k.name, types.MergePatchType, status, metav1.PatchOptions{}, "status"); err != nil || !k.config.ServerTLSBootstrap {
-		return err
+	if status != k.reported {
+		if _, err := k.nodes.Patch(ctx, k.name, types.MergePatchType, []byte(status), metav1.PatchOptions{}, "status"); err != nil {
+			return err
+		}
+		k.reported = status
+	}
+	if !k.config.ServerTLSBootstrap {
+		return nil
 	}
 	return k.collectServingCertificate(ctx)
 }
@@ -147,7 +155,7 @@ func (k *kubelet) collectServingCertificate(ctx context.Context) error {
 		return err
 	}
 	if k.servingRequest == "" {
-		k.servingRequest, err = askFor(ctx, client, certificatesv1.KubeletServingSignerName, k.name, k.name, k.address)
+		k.servingRequest, err = requestCertificate(ctx, client, certificatesv1.KubeletServingSignerName, k.name, k.name, k.address)
 		return err
 	}
 	answer, err := kube.Get[certificatesv1.CertificateSigningRequest](ctx, client, kube.SigningRequests+"/"+k.servingRequest)
@@ -157,8 +165,8 @@ func (k *kubelet) collectServingCertificate(ctx context.Context) error {
 	return errors.Join(os.MkdirAll("/var/lib/kubelet/pki", 0o755), os.WriteFile(paths.KubeletServingCertificate, answer.Status.Certificate, 0o600))
 }
 
-// askFor sends a request as a kubelet does, with a new key, and returns its name.
-func askFor(ctx context.Context, client *kube.Client, signer, nodeName string, hosts ...string) (string, error) {
+// requestCertificate sends a request as a kubelet does, with a new key, and returns its name.
+func requestCertificate(ctx context.Context, client *kube.Client, signer, nodeName string, hosts ...string) (string, error) {
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + nodeName, Organization: []string{components.NodesGroup}}}
 	usage := certificatesv1.UsageClientAuth
 	for _, host := range hosts {

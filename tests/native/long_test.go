@@ -2,6 +2,14 @@
 
 package native
 
-import "testing"
+import (
+	"testing"
 
-func TestEveryNetworkOn137(t *testing.T) { tryEveryNetwork(t, kubernetes137) }
+	"imgbuild/internal/testkit"
+)
+
+func TestUpgrade_EveryNetworkOn137(t *testing.T) {
+	inSandbox(t, kubernetes137, func() {
+		checkEveryNetwork(start(t, testkit.Spec(t, t.TempDir(), kubernetes137.with(withFlannel))), kubernetes137)
+	})
+}

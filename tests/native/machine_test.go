@@ -25,7 +25,7 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// machineVariable makes the test binary a machine's first process. It names the folder with the machine's files.
+// machineVariable makes the test binary a machine's init process. It names the folder with the machine's files.
 const machineVariable = "IMGBUILD_TEST_NATIVE_MACHINE"
 
 // machine is a node in namespaces of its own, on the sandbox's bridge. Its files outlast a power cut.
@@ -33,6 +33,8 @@ type machine struct {
 	t                  *testing.T
 	name, address, dir string
 	process            *exec.Cmd
+	// etcdOnly leaves out the other static pods, for a test that ends before they are needed.
+	etcdOnly bool
 }
 
 func (m *machine) path(file string) string { return filepath.Join(m.dir, file) }
@@ -40,12 +42,12 @@ func (m *machine) path(file string) string { return filepath.Join(m.dir, file) }
 func (m *machine) powerOn() {
 	m.t.Helper()
 	require.NoError(m.t, os.RemoveAll(m.path("/run")))
-	testkit.Write(m.t, m.dir, steplog, "")
+	testkit.Write(m.t, m.dir, statusLog, "")
 	require.NoError(m.t, os.MkdirAll(m.path("/var/lib/etcd"), 0o700))
-	m.process = exec.CommandContext(m.t.Context(), os.Args[0], m.name)
+	m.process = exec.CommandContext(m.t.Context(), os.Args[0], m.name, strconv.FormatBool(m.etcdOnly))
 	m.process.Env, m.process.Stderr = append(os.Environ(), machineVariable+"="+m.dir), os.Stderr
 	m.process.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS}
-	wired, err := m.process.StdinPipe()
+	networkReady, err := m.process.StdinPipe()
 	require.NoError(m.t, err)
 	require.NoError(m.t, m.process.Start())
 
@@ -53,7 +55,7 @@ func (m *machine) powerOn() {
 	for _, command := range []string{"link set lo up", "address add " + m.address + "/24 dev eth0", "link set eth0 up", "route add default via " + gateway} {
 		testkit.Outside(m.t, "nsenter", append([]string{"--net", "--target", m.pid(), "ip"}, strings.Fields(command)...)...)
 	}
-	require.NoError(m.t, wired.Close())
+	require.NoError(m.t, networkReady.Close())
 }
 
 // mac stays the same from boot to boot, as a real port's does.
@@ -61,7 +63,7 @@ func (m *machine) mac() string { return "02:00:00:00:01:" + m.address[len(m.addr
 
 func (m *machine) pid() string { return strconv.Itoa(m.process.Process.Pid) }
 
-// cutPower pulls the cable first, so that no peer gets a reset.
+// cutPower deletes the link first, so that no peer gets a TCP reset.
 func (m *machine) cutPower() {
 	m.t.Helper()
 	if m.process == nil {
@@ -73,26 +75,26 @@ func (m *machine) cutPower() {
 	m.process = nil
 }
 
-// wipe is a new disk with the same image and node config.
+// wipe gives the machine an empty disk, with the same image and node config.
 func (m *machine) wipe() {
 	m.t.Helper()
 	m.cutPower()
 	require.NoError(m.t, errors.Join(os.RemoveAll(m.path("/var")), os.RemoveAll(m.path(paths.StaticPodDir))))
 }
 
-func (m *machine) console() string { return testkit.Read(m.t, m.dir, steplog) }
+func (m *machine) console() string { return testkit.Read(m.t, m.dir, statusLog) }
 
 // await returns the console once it shows the text.
 func (m *machine) await(text string) string {
 	m.t.Helper()
-	require.Eventually(m.t, func() bool { return strings.Contains(m.console(), text) }, patience, 20*time.Millisecond, "%s never said: %s", m.name, text)
+	require.Eventually(m.t, func() bool { return strings.Contains(m.console(), text) }, waitTimeout, logPollInterval, "%s never reported: %s", m.name, text)
 	return m.console()
 }
 
 // agent runs a command on the machine as an operator would, and returns its standard output.
 func (m *machine) agent(input io.Reader, args ...string) (string, error) {
 	var stderr bytes.Buffer
-	ctx, cancel := context.WithTimeout(m.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(m.t.Context(), waitTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--mount", "--net", "--uts", "--target", m.pid(), program(paths.Agent)}, args...)...)
 	cmd.Stdin, cmd.Stderr = input, &stderr
@@ -110,11 +112,11 @@ func (m *machine) succeed(args ...string) string {
 	return out
 }
 
-// bootMachine is the first process: it does what systemd does with the units.
-func bootMachine(dir, name string) error {
+// bootMachine is the machine's init process: it starts the agent's commands in the order of their systemd units.
+func bootMachine(dir, name string, etcdOnly bool) error {
 	ctx := context.Background()
-	_, wiredErr := io.ReadAll(os.Stdin)
-	err := errors.Join(wiredErr, syscall.Sethostname([]byte(name)), syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""))
+	_, networkErr := io.ReadAll(os.Stdin)
+	err := errors.Join(networkErr, syscall.Sethostname([]byte(name)), syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""))
 	for _, own := range []string{"/etc", "/run", "/var/lib"} {
 		err = errors.Join(err, syscall.Mount(dir+own, own, "", syscall.MS_BIND, ""))
 	}
@@ -122,9 +124,13 @@ func bootMachine(dir, name string) error {
 		return err
 	}
 	go runAgent(ctx, "api-proxy") //nolint:errcheck // its log is shown if the test fails
+	pods := components.ControlPlane
+	if etcdOnly {
+		pods = []components.Component{components.Etcd}
+	}
 	if runAgent(ctx, "prepare") == nil {
-		startControlPlane(ctx)
-		for console := []byte(nil); isController() && !bytes.Contains(console, []byte("api-server: done")); console, _ = os.ReadFile(steplog) {
+		startControlPlane(ctx, pods)
+		for console := []byte(nil); isController() && !bytes.Contains(console, []byte("api-server: done")); console, _ = os.ReadFile(statusLog) {
 			time.Sleep(100 * time.Millisecond)
 		}
 		_ = runAgent(ctx, "bootstrap") // a failure is on the console

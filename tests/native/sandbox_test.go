@@ -5,9 +5,12 @@
 package native
 
 import (
+	"flag"
 	"log"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"sync"
 	"syscall"
 	"testing"
@@ -49,12 +52,11 @@ func (r release) with(rest string) string {
 }
 
 // inSandbox calls body in namespaces where the node's own paths and ports are free to use.
-// A cluster mostly waits, so another runs beside it.
 func inSandbox(t *testing.T, r release, body func()) {
 	t.Helper()
 	t.Parallel()
 	harness.Closed(t, func() string { return programs(t, r) }, func() {
-		furnish(t)
+		setUpSandbox(t)
 		body()
 	})
 }
@@ -62,11 +64,17 @@ func inSandbox(t *testing.T, r release, body func()) {
 var (
 	unpacked  = map[release]string{}
 	unpacking sync.Mutex
+	// lastLock saves the next release from resolving Debian and the Go modules again.
+	lastLock string
 )
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(machineVariable); dir != "" {
-		log.Fatal(bootMachine(dir, os.Args[1]))
+		log.Fatal(bootMachine(dir, os.Args[1], os.Args[2] == "true"))
+	}
+	// A cluster waits much of the time, so one more runs than there are cores. -parallel still overrides this.
+	if err := flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+1)); err != nil {
+		log.Fatal(err)
 	}
 	code := harness.Main(m)
 	for _, dir := range unpacked {
@@ -75,7 +83,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// programs unpacks the very agent, etcd and Kubernetes that an image of the release would hold.
+// programs unpacks the same agent, etcd and Kubernetes that an image of the release would hold.
 func programs(t *testing.T, r release) string {
 	t.Helper()
 	unpacking.Lock()
@@ -84,6 +92,9 @@ func programs(t *testing.T, r release) string {
 		return unpacked[r]
 	}
 	s := testkit.Spec(t, t.TempDir(), r.with("network: {provider: none}"))
+	if lastLock != "" {
+		testkit.Write(t, s.LockFile(), "", lastLock)
+	}
 	cacheDir, err := cache.Dir()
 	require.NoError(t, err)
 	session, err := artifacts.NewSession(s, artifacts.Refresh, testkit.Store(t, cacheDir), progress.New(t.Output()))
@@ -92,6 +103,7 @@ func programs(t *testing.T, r release) string {
 	require.NoError(t, err)
 	plan, err := session.Pin(t.Context(), config.Images)
 	require.NoError(t, err)
+	lastLock = testkit.Read(t, s.LockFile())
 	set, err := plan.Fetch(t.Context())
 	require.NoError(t, err)
 
@@ -112,7 +124,7 @@ func programs(t *testing.T, r release) string {
 
 func program(path string) string { return filepath.Join(harness.Prepared(), path) }
 
-func furnish(t *testing.T) {
+func setUpSandbox(t *testing.T) {
 	t.Helper()
 	// A bridge keeps the address that it was given, whichever ports come and go.
 	harness.IP(t, "link add "+bridge+" address 02:00:00:00:00:07 type bridge", "link add spare type veth peer nowhere",

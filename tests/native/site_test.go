@@ -104,7 +104,7 @@ func (s *site) requireOneCluster() (seen etcdMembers) {
 		var err error
 		table, err = s.controllers[0].agent(nil, "etcd")
 		assert.NoError(t, err)
-	}, patience, pollEvery)
+	}, waitTimeout, pollInterval)
 	rows := regexp.MustCompile(`(?m)^(cp\d) +(?:leader|follower) +(\w+) +(\w+)`).FindAllStringSubmatch(table, -1)
 	require.Len(s.t, rows, 3, table)
 	seen = etcdMembers{rows[0][3], map[string]string{}}

@@ -20,8 +20,8 @@ import (
 )
 
 // runStaticPods does as the kubelet: it starts each pod, again whenever that exits, and stops it when its file changes.
-func runStaticPods(ctx context.Context) {
-	for _, component := range components.ControlPlane {
+func runStaticPods(ctx context.Context, pods []components.Component) {
+	for _, component := range pods {
 		go func() {
 			for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
 				if err := runPod(ctx, string(component)); err != nil && !os.IsNotExist(err) {
@@ -60,6 +60,8 @@ func runPod(ctx context.Context, name string) error {
 	for _, argument := range container.Command[1:] {
 		cmd.Args = append(cmd.Args, strings.NewReplacer(variables...).Replace(argument))
 	}
+	// Many control planes share few cores, so they trade memory for less garbage collection.
+	cmd.Env = append(os.Environ(), "GOGC=400", "GOMEMLIMIT=700MiB")
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
 	if err := runLogged(cmd, name); ctx.Err() == nil {
 		return err
@@ -83,7 +85,9 @@ func runAgent(ctx context.Context, command string) error {
 }
 
 // startControlPlane starts, in their order, what the units start between `prepare` and `bootstrap`.
-func startControlPlane(ctx context.Context) {
+// Of the static pods that the agent activates, only those listed run.
+func startControlPlane(ctx context.Context, pods []components.Component) {
+	runStaticPods(ctx, pods)
 	go runKubelet(ctx)
 	if isController() {
 		go runAgent(ctx, "control") //nolint:errcheck // its log is shown if the test fails

@@ -93,7 +93,7 @@ func checkDenials(s *site, worker *machine) {
 		{joiner, client, "general-1", nil, "Denied another machine is the node general-1"},
 		{joiner, client, "cp2", nil, `Denied a worker cannot be called "cp2"`},
 	} {
-		name, err := askFor(s.t.Context(), c.from.Client, c.signer, c.name, c.hosts...)
+		name, err := requestCertificate(s.t.Context(), c.from.Client, c.signer, c.name, c.hosts...)
 		require.NoError(s.t, err)
 		var answer certificatesv1.CertificateSigningRequest
 		c.from.eventually(func(t *assert.CollectT) {
@@ -118,8 +118,8 @@ func checkNames(s *site, named, pooled *machine) {
 	pooled.await("ready: done")
 }
 
-// age replaces a machine's certificates with the same ones as issued so many days ago.
-func age(s *site, m *machine, days int, files ...string) {
+// backdate replaces a machine's certificates with the same ones as issued so many days ago.
+func backdate(s *site, m *machine, days int, files ...string) {
 	keys := s.secrets().Keys
 	for _, file := range files {
 		current, err := pki.Parse([]byte(testkit.Read(s.t, m.dir, file)))
@@ -143,13 +143,13 @@ func requireServed(t *testing.T, m *machine, port string, daysLeft float64) {
 	t.Helper()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		var served *x509.Certificate
-		look := &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(c tls.ConnectionState) error { served = c.PeerCertificates[0]; return nil }}
-		if conn, err := (&tls.Dialer{Config: look}).DialContext(m.t.Context(), "tcp", m.address+":"+port); err == nil {
+		inspect := &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(c tls.ConnectionState) error { served = c.PeerCertificates[0]; return nil }}
+		if conn, err := (&tls.Dialer{Config: inspect}).DialContext(m.t.Context(), "tcp", m.address+":"+port); err == nil {
 			conn.Close()
 		}
 		require.NotNil(t, served)
 		assert.InDelta(t, daysLeft, time.Until(served.NotAfter).Hours()/24, 1)
-	}, patience, pollEvery, "port %s", port)
+	}, waitTimeout, pollInterval, "port %s", port)
 }
 
 func checkRenewal(s *site, worker *machine) {
@@ -168,8 +168,8 @@ func checkRenewal(s *site, worker *machine) {
 	}
 
 	t.Log("certificates near their expiry are renewed by the timer's command, with nothing restarted")
-	age(s, cp3, 360, files...)
-	age(s, worker, 360, client)
+	backdate(s, cp3, 360, files...)
+	backdate(s, worker, 360, client)
 	requireAllServed(5)
 	cp3.succeed("renew")
 	worker.succeed("renew")
@@ -179,8 +179,8 @@ func checkRenewal(s *site, worker *machine) {
 	t.Log("certificates that expired while the machines were off are renewed at boot")
 	cp3.cutPower()
 	worker.cutPower()
-	age(s, cp3, 600, files...)
-	age(s, worker, 600, client)
+	backdate(s, cp3, 600, files...)
+	backdate(s, worker, 600, client)
 	powerOn(cp3, worker)
 	awaitAll("ready: done", cp3, worker)
 	requireAllServed(365)
@@ -204,7 +204,7 @@ func checkTokenReplacement(s *site, joined *machine) {
 	stale.cutPower()
 	fresh.cutPower()
 	for _, m := range s.all {
-		logs := testkit.Outside(t, "sh", "-c", `cat "$0"/run/*.log "$0"`+steplog, m.dir)
+		logs := testkit.Outside(t, "sh", "-c", `cat "$0"/run/*.log "$0"`+statusLog, m.dir)
 		for what, secret := range s.secrets().SearchStrings() {
 			require.False(t, strings.Contains(logs, secret), "%s is in the logs of %s", what, m.name)
 		}
@@ -237,17 +237,17 @@ func checkFailover(s *site, worker *machine) {
 	t.Log("one client on a worker goes on writing when the controller that it was using loses power")
 	client := s.as(func(c *rest.Config) { c.Host, c.Dial = endpoints.ProxiedAPI, dialFrom(worker) })
 	client.write("before")
-	inUse := client.answeredBy()
+	inUse := client.serverAddress()
 	i := slices.IndexFunc(s.controllers, func(m *machine) bool { return m.address == inUse })
 	require.NotEqual(t, -1, i, inUse)
 	s.controllers[i].cutPower()
 	client.write("after")
 	require.True(t, client.has("before"))
-	require.NotEqual(t, inUse, client.answeredBy())
+	require.NotEqual(t, inUse, client.serverAddress())
 }
 
-// answeredBy is the address of the API server at the far end of the client's connection.
-func (c cluster) answeredBy() (address string) {
+// serverAddress is the address of the API server at the far end of the client's connection.
+func (c cluster) serverAddress() (address string) {
 	c.t.Helper()
 	c.eventually(func(t *assert.CollectT) {
 		api, err := kube.Get[metav1.APIVersions](c.t.Context(), c.Client, "/api")
