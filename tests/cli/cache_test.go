@@ -1,21 +1,25 @@
 package cli
 
 import (
-	"bufio"
+	"bytes"
+	"errors"
 	"fmt"
-	"math/rand/v2"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/testkit"
@@ -24,12 +28,12 @@ import (
 
 const everyFormat = "--format=raw,qcow2,vhd,pxe,iso"
 
-// elsewhere is another user's machine, in another part of the world, with no network and an empty cache.
-type elsewhere struct{ harness.Project }
+// offlineHost is another user's machine, with another time zone, locale and umask, no network and an empty cache.
+type offlineHost struct{ harness.Project }
 
-func newElsewhere(t *testing.T, from harness.Project) elsewhere {
+func newOfflineHost(t *testing.T, from harness.Project) offlineHost {
 	t.Helper()
-	e := elsewhere{harness.Project{Dir: t.TempDir()}}
+	e := offlineHost{harness.Project{Dir: t.TempDir()}}
 	for _, name := range []string{"imgbuild.yaml", "imgbuild.lock", "own.key", "own.crt"} {
 		e.Write(t, name, from.Read(t, name))
 	}
@@ -38,7 +42,7 @@ func newElsewhere(t *testing.T, from harness.Project) elsewhere {
 }
 
 // command gets a temporary folder and processes that end with it, so that killing it leaves nothing on this host.
-func (e elsewhere) command(t *testing.T, args ...string) *exec.Cmd {
+func (e offlineHost) command(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
 	namespaces := []string{"--net", "--mount", "--pid", "--kill-child", "--mount-proc"}
 	if os.Geteuid() != 0 {
@@ -48,31 +52,118 @@ func (e elsewhere) command(t *testing.T, args ...string) *exec.Cmd {
 	return e.Command(t, "unshare", append(append(namespaces, "sh", "-c", script, harness.Binary), args...)...)
 }
 
-func (e elsewhere) run(t *testing.T, args ...string) string {
+func (e offlineHost) run(t *testing.T, args ...string) string {
 	t.Helper()
 	said, err := e.command(t, args...).CombinedOutput()
 	require.NoError(t, err, "%s", said)
 	return string(said)
 }
 
-// killAfter lets a build get as far as a line of its progress, and then some way further.
-func (e elsewhere) killAfter(t *testing.T, line string, further time.Duration) {
+// killAt kills a build in the middle of a step, as that opens a file. The kernel holds up whoever
+// opens a file that another process has a lease on, so the build cannot get past that point.
+func (e offlineHost) killAt(t *testing.T, step, file string) (progress string) {
 	t.Helper()
-	require.NoError(t, os.RemoveAll(e.Path("out/SHA256SUMS"))) // in case the last one got to its end
-	cmd := e.command(t, "build", everyFormat)
-	stderr, err := cmd.StderrPipe()
+	gate, err := os.Open(file)
 	require.NoError(t, err)
+	defer gate.Close()
+	_, err = unix.FcntlInt(gate.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
+	require.NoError(t, err)
+
+	var stderr strings.Builder
+	cmd, exited := e.command(t, "build", everyFormat), make(chan error, 1)
+	cmd.Stderr = &stderr
 	require.NoError(t, cmd.Start())
-	said := ""
-	for lines := bufio.NewScanner(stderr); !strings.Contains(said, line) && lines.Scan(); {
-		said += lines.Text() + "\n"
+	go func() { exited <- cmd.Wait() }()
+	for lease := unix.F_WRLCK; lease == unix.F_WRLCK; {
+		select {
+		case err := <-exited:
+			t.Fatalf("the build ended (%v) before %q opened %s:\n%s", err, step, file, &stderr)
+		case <-time.After(10 * time.Millisecond):
+			lease, err = unix.FcntlInt(gate.Fd(), unix.F_GETLEASE, 0) // it changes once someone waits
+			require.NoError(t, err)
+		}
 	}
-	require.Contains(t, said, line)
-	time.Sleep(further)
-	t.Logf("killed %s after %q: %v, %v", further, line, cmd.Process.Kill(), cmd.Wait())
+	require.NoError(t, cmd.Process.Kill())
+	require.EqualError(t, <-exited, "signal: killed")
+	require.Contains(t, stderr.String(), step+" ...")
+	require.NotContains(t, stderr.String(), step+": done")
+	require.NoFileExists(t, e.Path("out/SHA256SUMS"))
+	return stderr.String()
 }
 
-func damage(t *testing.T, file string) {
+// pinned returns the cache's copy of a package or download in the lock.
+func (e offlineHost) pinned(t *testing.T, name string) string {
+	t.Helper()
+	pin := regexp.MustCompile(`- ` + name + ` \S+ sha256:(\w+)`).FindStringSubmatch(e.Read(t, "imgbuild.lock"))
+	require.NotNil(t, pin, name)
+	return e.Path("cache/v1/blobs/" + pin[1])
+}
+
+// largestBlob returns the largest entry of the cache whose first bytes match.
+func (e offlineHost) largestBlob(t *testing.T, matches func(head []byte) bool) (found string) {
+	t.Helper()
+	files, err := filepath.Glob(e.Path("cache/v1/blobs/*"))
+	require.NoError(t, err)
+	size := int64(0)
+	for _, name := range files {
+		file, err := os.Open(name)
+		require.NoError(t, err)
+		info, statErr := file.Stat()
+		head, readErr := io.ReadAll(io.LimitReader(file, 4096))
+		require.NoError(t, errors.Join(statErr, readErr, file.Close()))
+		if info.Size() > size && matches(head) {
+			found, size = name, info.Size()
+		}
+	}
+	require.NotEmpty(t, found)
+	return found
+}
+
+func isEROFS(head []byte) bool {
+	const superblock, magic = 1024, "\xe2\xe1\xf5\xe0"
+	return len(head) > superblock && bytes.HasPrefix(head[superblock:], []byte(magic))
+}
+
+// forget removes a step's result and the record of it. It returns the file with the result's stat info,
+// which a build writes after it has stored the result and before it records the step as done.
+func (e offlineHost) forget(t *testing.T, blob string) (statInfo string) {
+	t.Helper()
+	records, err := filepath.Glob(e.Path("cache/v1/steps/*"))
+	require.NoError(t, err)
+	for _, record := range records {
+		if strings.HasSuffix(testkit.Read(t, record), filepath.Base(blob)) {
+			require.NoError(t, os.Remove(record))
+		}
+	}
+	require.NoError(t, os.Remove(blob))
+	return e.Path("cache/v1/seals/" + filepath.Base(blob))
+}
+
+// killEveryStep kills one build in each long step, and then lets one finish. Each file is
+// first opened by its step, given what the builds before have left in the cache.
+func (e offlineHost) killEveryStep(t *testing.T, image string, layer v1.Hash, initramfs string) {
+	t.Helper()
+	var interrupted []string
+	dropFinished := func(progress string) {
+		interrupted = slices.DeleteFunc(interrupted, func(step string) bool { return strings.Contains(progress, step+": done") })
+	}
+	kill := func(step, file string) {
+		dropFinished(e.killAt(t, step, file))
+		interrupted = append(interrupted, step)
+	}
+	kill("Debian packages", e.pinned(t, "openssh-server"))
+	kill("convert layer 1 of "+image, e.Path("cache/v1/blobs/"+layer.Hex))
+	kill("compress the system", e.pinned(t, "kubelet"))
+	kill("write the root", e.largestBlob(t, isEROFS)) // a converted layer
+	kill("write out", e.pinned(t, "ipxe"))
+	require.FileExists(t, e.Path("out/.imgbuild-staging/demo.vhd"))
+	kill("pack the initramfs", e.forget(t, e.largestBlob(t, func(head []byte) bool { return strings.HasPrefix(initramfs, string(head)) })))
+	kill("write out", e.largestBlob(t, isEROFS)) // the root
+	dropFinished(e.run(t, "build", everyFormat))
+	require.Empty(t, interrupted, "these were taken for finished")
+}
+
+func corrupt(t *testing.T, file string) {
 	t.Helper()
 	require.NoError(t, os.Chmod(file, 0o644))
 	opened, err := os.OpenFile(file, os.O_WRONLY, 0)
@@ -82,53 +173,48 @@ func damage(t *testing.T, file string) {
 	require.NoError(t, opened.Close())
 }
 
-func largest(t *testing.T, pattern string) (found string) {
+// pushImage serves an image of one layer, and returns its name and that layer's digest.
+func pushImage(t *testing.T) (name string, layer v1.Hash) {
 	t.Helper()
-	files, err := filepath.Glob(pattern)
+	registry, image := testkit.NewRegistry(t), testkit.Image(t, "amd64", testkit.Tar(t, testkit.File("app", "app")))
+	registry.Push(t, "team/app:1", image)
+	manifest, err := image.Manifest()
 	require.NoError(t, err)
-	size := int64(0)
-	for _, file := range files {
-		if info, err := os.Stat(file); err == nil && info.Size() > size {
-			found, size = file, info.Size()
-		}
-	}
-	return found
+	return registry.Host + "/team/app:1", manifest.Layers[0].Digest
 }
 
 func TestOneLockGivesTheSameBytes(t *testing.T) {
 	t.Parallel()
 	p := harness.NewProject(t, "")
-	p.Write(t, "imgbuild.yaml", flannelSpec+testkit.SigningKey(t, p.Dir, "own")+newMirror(t).Spec())
+	image, layer := pushImage(t)
+	p.Write(t, "imgbuild.yaml", flannelSpec+"images: ['"+image+"']\n"+testkit.SigningKey(t, p.Dir, "own")+newMirror(t).Spec())
 	p.Lock(t)
 	p.Succeed(t, "build", everyFormat)
 	p.Succeed(t, "cache", "export", "inputs")
-	want, other := p.Read(t, "out/SHA256SUMS"), newElsewhere(t, p)
+	want, other := p.Read(t, "out/SHA256SUMS"), newOfflineHost(t, p)
 	requireSame := func(t *testing.T, dir string) {
 		t.Helper()
 		require.Equal(t, want, other.Read(t, dir+"/SHA256SUMS"))
 		require.Zero(t, other.Exec(t, "sh", "-c", `cd "$0" && sha256sum --check SHA256SUMS`, dir).Code)
 	}
 
-	t.Run("elsewhere, offline, and killed at random points", func(t *testing.T) {
+	t.Run("on another host, offline, and killed in each step", func(t *testing.T) {
 		other.run(t, "cache", "import", p.Path("inputs"))
-		for _, line := range []string{"Debian packages", "convert layer", "pack the initramfs", "compress the system", "write the root", "write out", "write out"} {
-			other.killAfter(t, line, rand.N(1500*time.Millisecond))
-		}
-		other.run(t, "build", everyFormat)
+		other.killEveryStep(t, image, layer, p.Read(t, "out/pxe/initramfs.img"))
 		requireSame(t, "out")
 		require.Equal(t, "SHA256SUMS demo.iso demo.qcow2 demo.raw demo.spdx.json demo.vhd manifest.json pxe\n", other.Exec(t, "sh", "-c", "echo $(LC_ALL=C ls -A out)").Stdout)
 	})
 
 	t.Run("nothing is done twice, unless the output was touched", func(t *testing.T) {
 		require.Equal(t, "out is up to date\n", p.Exec(t, harness.Binary, "build", everyFormat).Stderr)
-		damage(t, p.Path("out/demo.vhd"))
+		corrupt(t, p.Path("out/demo.vhd"))
 		require.Contains(t, p.Exec(t, harness.Binary, "build", everyFormat).Stderr, "write out: done")
 		require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code)
 	})
 
 	t.Run("a damaged entry is replaced, by one of two builds at once on one core each", func(t *testing.T) {
-		damage(t, largest(t, other.Path("cache/v1/blobs/*")))
-		single := elsewhere{harness.Project{Dir: other.Dir, Env: append(other.Env, "GOMAXPROCS=1")}}
+		corrupt(t, other.largestBlob(t, func([]byte) bool { return true }))
+		single := offlineHost{harness.Project{Dir: other.Dir, Env: append(other.Env, "GOMAXPROCS=1")}}
 		var said [2][]byte
 		var builds sync.WaitGroup
 		for i := range said {
