@@ -1,0 +1,22 @@
+package early
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/testkit"
+)
+
+func TestReleasedStateVersion(t *testing.T) {
+	const released, version = "../../../tests/released/testdata/c281764/node/var", "lib/imgbuild/version"
+	m := &machine{root: t.TempDir()}
+	require.NoError(t, os.CopyFS(m.root+stateMount, os.DirFS(released)))
+	require.NoError(t, m.checkStateVersion())
+	require.Equal(t, testkit.Read(t, released, version), testkit.Read(t, m.root, stateMount, version))
+
+	// This shows that the file was read, and not taken for missing.
+	testkit.Write(t, m.root+stateMount, version, "99\n")
+	require.ErrorContains(t, m.checkStateVersion(), "a newer image wrote")
+}

@@ -1,0 +1,52 @@
+package released
+
+import (
+	"crypto/x509"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/pki"
+	"imgbuild/tests/internal/harness"
+)
+
+// nodeConfigs has the arguments of `imgbuild config` for each file in configs.
+var nodeConfigs = map[string]string{
+	"controller.ign":      "cp1",
+	"controller-dhcp.ign": "cp3",
+	"worker.ign":          "db1", // its key is derived from the cluster CA's
+	"pool.ign":            "--pool general",
+	"pointer.ign":         "cp1 --pointer s3://site/cp1.ign",
+	"merged.ign":          "db1 --merge private.bu",
+}
+
+// The bytes matter, since a pointer config holds their hash.
+func TestSecretsGiveTheSameNodeConfigs(t *testing.T) {
+	p := newProject(t)
+	for name, args := range nodeConfigs {
+		require.Equal(t, fixture(t, "configs/"+name), p.Succeed(t, strings.Fields("config "+args)...), name)
+	}
+}
+
+func TestSecretsIssueAKubeconfigForTheReleasedCluster(t *testing.T) {
+	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(newProject(t).Succeed(t, "kubeconfig")))
+	require.NoError(t, err)
+	require.Equal(t, "https://k8s.site.test:8443", config.Host)
+	authority := decodeWhole[secrets.Secrets](t, "project/secrets/secrets.json").Keys.Cluster
+	require.Equal(t, authority.CertificatePEM(), config.CAData)
+	admin, err := pki.ParseCertificate(config.CertData)
+	require.NoError(t, err)
+	require.NoError(t, admin.CheckSignatureFrom(authority.Certificate))
+	require.Contains(t, admin.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+}
+
+func TestReplacingTheTokenKeepsTheKeys(t *testing.T) {
+	p := newProject(t)
+	p.Succeed(t, "secrets", "replace-token", "--offline")
+	rewritten := p.Read(t, "secrets/secrets.json")
+	requireKept(t, fixture(t, "project/secrets/secrets.json"), rewritten, ".joinToken.id", ".joinToken.secret", ".joinToken.generation")
+	require.Equal(t, 2, harness.Decode[secrets.Secrets](t, rewritten).Token.Generation)
+}

@@ -1,0 +1,45 @@
+package released
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"imgbuild/internal/config/spec"
+	"imgbuild/tests/internal/harness"
+)
+
+func TestSpecsMeanTheSame(t *testing.T) {
+	p := newProject(t)
+	p.Succeed(t, "validate")
+	p.Succeed(t, "validate", "-f", fixturePath("starter/imgbuild.yaml"))
+
+	loaded, problems := spec.Load(p.Path("imgbuild.yaml"))
+	require.Empty(t, problems)
+	withDefaults, err := yaml.Marshal(loaded)
+	require.NoError(t, err)
+	requireKept(t, fixture(t, "results/loaded-spec.yaml"), string(withDefaults))
+}
+
+// This covers the keys that the fixtures do not use.
+func TestSpecTakesEveryReleasedKey(t *testing.T) {
+	keysOf := func(schema string) []string {
+		return slices.DeleteFunc(slices.Collect(maps.Keys(leaves(t, schema))), func(path string) bool { return !strings.HasSuffix(path, ".type") })
+	}
+	released := keysOf(fixture(t, "results/schema.json"))
+	require.Contains(t, released, ".properties.network.properties.crossSubnet.type")
+	require.Subset(t, keysOf(newProject(t).Succeed(t, "schema")), released)
+}
+
+// With no network, `lock` can only succeed by taking every pin from the released lock.
+func TestLockStillPinsEveryInput(t *testing.T) {
+	p := newProject(t)
+	result := p.Exec(t, "unshare", "--user", "--map-root-user", "--net", harness.Binary, "lock")
+	require.Zero(t, result.Code, result.Stderr)
+	requireKept(t, fixture(t, "project/imgbuild.lock"), p.Read(t, "imgbuild.lock"),
+		".host.imgbuild", ".host.mmdebstrap", ".host.qemu-img") // `lock` writes down this host's
+}
