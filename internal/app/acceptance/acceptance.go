@@ -37,6 +37,8 @@ type suite struct {
 	cluster    *kube.Client
 	kubeconfig []byte
 	probes     map[string]string // addresses, by pod name
+	// firstContainers holds the probe pods' container ids from before the power cut, by pod name.
+	firstContainers map[string]string
 	// firstBootID is the kernel's id for the boot in which Ignition ran.
 	firstBootID string
 }
@@ -77,14 +79,19 @@ func (s *suite) checks() []check {
 		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
 	}
 	if s.image.PodSecurityPolicy {
-		checks = append(checks, check{"policies-first", "the pod security policies are older than the addons", s.policiesFirst, false})
+		checks = append(checks, check{"policies-first", "the pod security policies were created before the addons", s.policiesFirst, false})
 	}
-	return append(checks,
+	checks = append(checks,
 		check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false},
 		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, false},
+		check{"health-probes", "every system pod's startup and liveness probes succeed", s.healthProbesPass, false},
 		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, true},
 		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, false},
 		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, false})
+	if s.image.Network.UsesCalico() {
+		checks = append(checks, check{"policy-again", "after the power cut the pods reach each other, and a NetworkPolicy still denies", s.policyOutlastsPowerCut, false})
+	}
+	return checks
 }
 
 // Run tests an image and writes the report. An error means that there is no verdict.

@@ -2,12 +2,10 @@ package acceptance
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -74,6 +72,8 @@ func (s *suite) probePod(name string) *corev1.Pod {
 	return pod
 }
 
+func probeAddress(pod corev1.Pod) string { return fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort) }
+
 func (s *suite) awaitPod(ctx context.Context, namespace, name string) (pod corev1.Pod, err error) {
 	err = s.eventually(ctx, func(ctx context.Context) error {
 		if pod, err = kube.Get[corev1.Pod](ctx, s.cluster, "/api/v1/namespaces/"+namespace+"/pods/"+name); err != nil {
@@ -97,13 +97,13 @@ func (s *suite) startProbePods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.probes = map[string]string{}
+	s.probes, s.firstContainers = map[string]string{}, map[string]string{}
 	for _, name := range []string{server, client} {
 		pod, err := s.awaitPod(ctx, probeNamespace, name)
 		if err != nil {
 			return err
 		}
-		s.probes[name] = fmt.Sprintf("%s:%d", pod.Status.PodIP, probePort)
+		s.probes[name], s.firstContainers[name] = probeAddress(pod), containerID(pod)
 	}
 	// The API server gets logs from the kubelet, whose certificate it verifies.
 	return s.eventually(ctx, func(ctx context.Context) error {
@@ -119,14 +119,16 @@ func (s *suite) fetch(ctx context.Context, from, address string) (string, error)
 	return s.exec(ctx, from, "/agent", "probe", "get", "http://"+address+"/")
 }
 
+func (s *suite) answers(ctx context.Context, from, address, want string) error {
+	answer, err := s.fetch(ctx, from, address)
+	if err == nil && answer != want {
+		return fmt.Errorf("%s answered %q, not %q", address, answer, want)
+	}
+	return err
+}
+
 func (s *suite) reaches(ctx context.Context, from, address, want string) error {
-	return s.eventually(ctx, func(ctx context.Context) error {
-		answer, err := s.fetch(ctx, from, address)
-		if err == nil && answer != want {
-			return fmt.Errorf("%s answered %q, not %q", address, answer, want)
-		}
-		return err
-	})
+	return s.eventually(ctx, func(ctx context.Context) error { return s.answers(ctx, from, address, want) })
 }
 
 func (s *suite) podToPod(ctx context.Context) error {
@@ -146,51 +148,4 @@ func (s *suite) throughService(ctx context.Context) error {
 
 func (s *suite) byName(ctx context.Context) error {
 	return s.reaches(ctx, client, fmt.Sprintf("%s.%s.svc.%s", server, probeNamespace, s.image.Domain), server)
-}
-
-// onlyFrom admits to the server the pod with the name, and no other.
-func onlyFrom(name string) *networkingv1.NetworkPolicy {
-	return &networkingv1.NetworkPolicy{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy"},
-		ObjectMeta: metav1.ObjectMeta{Name: server, Namespace: probeNamespace},
-		Spec: networkingv1.NetworkPolicySpec{
-			PodSelector: metav1.LabelSelector{MatchLabels: labelled(server)},
-			Ingress: []networkingv1.NetworkPolicyIngressRule{{
-				From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{MatchLabels: labelled(name)}}},
-			}},
-		},
-	}
-}
-
-// networkPolicy allows again at the end, which shows that the silence was the policy's doing.
-func (s *suite) networkPolicy(ctx context.Context) error {
-	allow := func() error {
-		if err := s.apply(ctx, onlyFrom(client)); err != nil {
-			return err
-		}
-		return s.reaches(ctx, client, s.probes[server], server)
-	}
-	if err := allow(); err != nil {
-		return fmt.Errorf("while allowed: %w", err)
-	}
-	if err := s.apply(ctx, onlyFrom("nobody")); err != nil {
-		return err
-	}
-	err := s.eventually(ctx, func(ctx context.Context) error {
-		_, err := s.fetch(ctx, client, s.probes[server])
-		switch {
-		case err == nil:
-			return errors.New("the client still reaches the server")
-		case strings.Contains(err.Error(), "Client.Timeout"):
-			return nil
-		}
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("while denied: %w", err)
-	}
-	if err := allow(); err != nil {
-		return fmt.Errorf("while allowed again: %w", err)
-	}
-	return nil
 }

@@ -59,25 +59,3 @@ func (s *suite) podSecurity(ctx context.Context) error {
 	_, err = s.awaitPod(ctx, ordinaryNamespace, "plain")
 	return err
 }
-
-func (s *suite) policiesFirst(ctx context.Context) error {
-	daemonSets, err := kube.Get[metav1.PartialObjectMetadataList](ctx, s.cluster, "/apis/apps/v1/namespaces/kube-system/daemonsets")
-	if err != nil {
-		return err
-	}
-	if len(daemonSets.Items) == 0 {
-		return errors.New("kube-system has no DaemonSet")
-	}
-	for _, name := range []string{"imgbuild-privileged", "imgbuild-restricted"} {
-		policy, err := kube.Get[metav1.PartialObjectMetadata](ctx, s.cluster, "/apis/policy/v1beta1/podsecuritypolicies/"+name)
-		if err != nil {
-			return err
-		}
-		for _, addon := range daemonSets.Items {
-			if addon.CreationTimestamp.Before(&policy.CreationTimestamp) {
-				return fmt.Errorf("the DaemonSet %s is older than the policy %s", addon.Name, name)
-			}
-		}
-	}
-	return nil
-}

@@ -125,6 +125,15 @@ func (b *Boot) Run(ctx context.Context, command string) (string, error) {
 	return string(out), nil
 }
 
+// Dial opens a TCP connection from the node itself, as `ssh -L` does.
+func (b *Boot) Dial(ctx context.Context, address string) (net.Conn, error) {
+	client, err := b.login(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return client.DialContext(ctx, "tcp", address)
+}
+
 // Kubeconfig fetches the admin's from the node, and points it at the forwarded port.
 func (b *Boot) Kubeconfig(ctx context.Context) ([]byte, error) {
 	text, err := b.Run(ctx, "cat "+paths.AdminKubeconfig)
