@@ -1,15 +1,18 @@
-.PHONY: dist build demo lint test test-qemu test-long bench
+.PHONY: dist build demo vet lint test test-qemu test-long bench
 
-# Tests wait on conditions, so these limits only end a run that hangs. -count=1 because
-# the test cache cannot see what the installed command reads.
-BOOT_TESTS = go test -count=1 -p 1 -v -artifacts -outputdir bin -timeout 3h
+# Tests wait on conditions, so their limits only end a run that hangs. -count=1 because the test
+# cache cannot see what the installed command reads, and -vet=off because `make lint` does that.
+GO_TEST = go test -count=1 -vet=off
+BOOT_TESTS = $(GO_TEST) -p 1 -v -artifacts -outputdir bin -timeout 3h
+# A long test is called Test<Group>_<What>.
+GROUPS = $(sort $(shell sed -n 's/^func Test\([[:alnum:]]*\)_.*/\L\1/p' tests/native/*_test.go tests/qemu/*_test.go))
 
 # With the flags that programs for the node get, the linters, the tests and the builds in them compile each package once.
-lint test test-qemu test-long: export CGO_ENABLED = 0
-lint test test-qemu test-long: export GOFLAGS += -trimpath -gcflags=all=-dwarf=false
+vet lint test test-qemu test-long: export CGO_ENABLED = 0
+vet lint test test-qemu test-long: export GOFLAGS += -trimpath -gcflags=all=-dwarf=false
 # The linters go first and so do most of the compiling, a fifth of which would be garbage collection.
-lint: export GOGC ?= 400
-lint: export GOMEMLIMIT ?= 4GiB
+vet lint: export GOGC ?= 400
+vet lint: export GOMEMLIMIT ?= 4GiB
 
 build:
 	go build -o bin/imgbuild ./cmd/imgbuild
@@ -28,22 +31,27 @@ demo:
 	GOTOOLCHAIN=auto bin/imgbuild build -f examples/quickstart/imgbuild.yaml -o out
 	bin/imgbuild test out/quickstart.raw
 
-lint:
+vet:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go vet -tags qemu,long,lint ./...
+
+lint: vet
 	golangci-lint run
-	go test -count=1 -timeout 1h -tags lint -run TestProgramsPassTheLinter ./artifacts/internal/gobuild
+	$(GO_TEST) -timeout 1h -tags lint -run TestProgramsPassTheLinter ./artifacts/internal/gobuild
 
 test:
-	go test -count=1 -timeout 1h ./...
+	$(GO_TEST) -timeout 1h ./...
 
 test-qemu:
 	mkdir -p bin
 	$(BOOT_TESTS) -tags qemu ./tests/native ./tests/qemu
 
+# Without GROUP, every group in turn.
+GROUP = $(GROUPS)
 test-long:
+	$(if $(filter-out $(GROUPS),$(GROUP)),$(error there is no group $(filter-out $(GROUPS),$(GROUP)); the groups are: $(GROUPS)))
 	mkdir -p bin
-	$(BOOT_TESTS) -tags long ./tests/native ./tests/qemu
+	for group in $(or $(GROUP),$(GROUPS)); do $(BOOT_TESTS) -tags long -run "(?i)^Test$${group}_" ./tests/native ./tests/qemu || exit; done
 
 BENCH = .
 ROUNDS = 3

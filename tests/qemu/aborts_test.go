@@ -18,7 +18,7 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-func TestAlteredRootFails(t *testing.T) {
+func TestRefusals_AlteredRootFails(t *testing.T) {
 	t.Parallel()
 	p := build(t, example(t, "quickstart"))
 	image := harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", quickstartImage))
@@ -35,7 +35,7 @@ func TestAlteredRootFails(t *testing.T) {
 	require.Contains(t, p.Read(t, quickstartImage+".test-report/journal.log"), "is corrupted")
 }
 
-func TestNoProcessOutlivesTheCommand(t *testing.T) {
+func TestRefusals_NoProcessOutlivesTheCommand(t *testing.T) {
 	t.Parallel()
 	p := build(t, example(t, "quickstart"))
 	for _, c := range []struct {

@@ -5,6 +5,7 @@ package qemu
 import (
 	"cmp"
 	"context"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -25,23 +26,33 @@ import (
 
 const patience = 20 * time.Minute
 
+// newMachine has one processor, since long tests run side by side, one on each of the host's.
 func newMachine(t *testing.T, file string, options vm.Options) *vm.Machine {
 	t.Helper()
 	image, err := images.Inspect(t.Context(), file)
 	require.NoError(t, err)
 	console, err := os.CreateTemp(t.ArtifactDir(), "console-*.log")
 	require.NoError(t, err)
-	options.CPUs, options.MemoryMiB, options.Console = cmp.Or(options.CPUs, 2), cmp.Or(options.MemoryMiB, 4096), console
+	options.CPUs, options.MemoryMiB, options.Console = 1, cmp.Or(options.MemoryMiB, 4096), console
 	machine, err := vm.New(t.Context(), image, options, progress.New(t.Output()))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, machine.Close(), console.Close()) })
 	return machine
 }
 
-// oneCPU is for parallel tests. A boot that stops before Kubernetes has little use for a second one.
-func oneCPU(options vm.Options) vm.Options {
-	options.CPUs = 1
-	return options
+// requirePass runs `imgbuild test` with the arguments, on an image in out, and returns the folder of its reports.
+func requirePass(t *testing.T, p harness.Project, arguments []string, extraChecks ...string) string {
+	t.Helper()
+	reports := t.ArtifactDir()
+	cmd := p.Command(t, harness.Binary, append([]string{"test", "--report", reports, "--timeout=30m"}, arguments...)...)
+	// Shown as it comes, since the run takes many minutes.
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, io.MultiWriter(&stderr, t.Output())
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		require.NoError(t, err)
+	}
+	requireReport(t, p, harness.Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}, reports, extraChecks...)
+	return reports
 }
 
 func blankDisk(t *testing.T, p harness.Project, name string, size int64) string {

@@ -33,14 +33,7 @@ func build(t *testing.T, spec string) harness.Project {
 
 var everyCheck = []string{
 	"boot", "root-verified", "root-read-only", "control-plane", "node-ready", "pods-start", "pod-to-pod", "service", "dns",
-	"pod-security", "images-baked", "power-cut", "ignition-once", "ready-again",
-}
-
-// requirePass runs `imgbuild test` on an image in out.
-func requirePass(t *testing.T, p harness.Project, image string, extra ...string) {
-	t.Helper()
-	reports := t.ArtifactDir()
-	requireReport(t, p, p.Exec(t, harness.Binary, "test", image, "--report", reports, "--timeout", "30m"), reports, extra...)
+	"pod-security", "images-baked", "health-probes", "power-cut", "ignition-once", "ready-again",
 }
 
 // requireReport wants exactly the usual checks and the extra ones passed, on the image in out.

@@ -47,7 +47,8 @@ os:
 `
 
 // One machine, three boots: a first one, one on a larger disk, and one of a rebuilt image.
-func TestNodeBeforeKubernetes(t *testing.T) {
+func TestNode_BeforeKubernetes(t *testing.T) {
+	t.Parallel()
 	p := harness.NewProject(t, example(t, "quickstart")+
 		siteSettings)
 	authority, err := pki.NewAuthority("site", time.Now())

@@ -17,7 +17,7 @@ import (
 )
 
 // Its user data is a pointer to its node config.
-func TestAMIBootsAsOnAWS(t *testing.T) {
+func TestCloud_AMIBootsAsOnAWS(t *testing.T) {
 	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
 		cloud := fakecloud.NewAWS(t)
@@ -28,7 +28,7 @@ func TestAMIBootsAsOnAWS(t *testing.T) {
 		volume := cloud.Disk(cloud.Snapshots[cloud.Images[ids["eu-west-1"]].Snapshot], info.Size())
 		testkit.Outside(t, "cmp", volume, p.Path(quickstartImage))
 
-		machine := newMachine(t, volume, oneCPU(asAWS()))
+		machine := newMachine(t, volume, asAWS())
 		guest := &fakecloud.Guest{Name: "ip-10-0-2-15.eu-west-1.compute.internal", Objects: map[string][]byte{"/bucket/node.ign": nodeConfigOf(t, machine)}}
 		guest.UserData, err = nodeconfig.Pointer(guest.Objects["/bucket/node.ign"], "http://"+fakecloud.MetadataAddress+"/bucket/node.ign")
 		require.NoError(t, err)
@@ -51,7 +51,7 @@ func TestAMIBootsAsOnAWS(t *testing.T) {
 	})
 }
 
-func TestGalleryImageBootsAsOnAzure(t *testing.T) {
+func TestCloud_GalleryImageBootsAsOnAzure(t *testing.T) {
 	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
 		cloud := fakecloud.NewAzure(t)
@@ -61,8 +61,8 @@ func TestGalleryImageBootsAsOnAzure(t *testing.T) {
 		vhd := cloud.Versions["/galleries/nodes/images/quickstart/versions/1.0.0"].VHD
 		require.Contains(t, testkit.Outside(t, "qemu-img", "compare", "-F", "vpc", p.Path(quickstartImage), vhd), "Images are identical")
 
-		machine := newMachine(t, vhd, oneCPU(asAzure("-device", "nvme,serial=a", "-device", "nvme-ns,drive=data,nsid=5",
-			"-drive", "if=none,id=data,format=raw,file="+blankDisk(t, harness.Project{Dir: t.TempDir()}, "data.raw", 1<<30))))
+		machine := newMachine(t, vhd, asAzure("-device", "nvme,serial=a", "-device", "nvme-ns,drive=data,nsid=5",
+			"-drive", "if=none,id=data,format=raw,file="+blankDisk(t, harness.Project{Dir: t.TempDir()}, "data.raw", 1<<30)))
 		guest := &fakecloud.Guest{Name: "Pool_3", UserData: nodeConfigOf(t, machine)}
 		guest.ServeAzure(t)
 		boot := bootToShell(t, machine)

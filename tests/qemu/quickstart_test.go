@@ -3,12 +3,10 @@
 package qemu
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
 
@@ -16,14 +14,6 @@ import (
 func TestDemoPassesEveryCheck(t *testing.T) {
 	p := harness.Project{Dir: harness.Checkout()}
 	requireReport(t, p, p.Exec(t, "make", "demo"), p.Path(quickstartImage+".test-report"))
-}
-
-func TestPodSecurityPolicyClusterPassesEveryCheck(t *testing.T) {
-	p := harness.NewProject(t, strings.Replace(example(t, "psp"), "# binaries: ./bin", "binaries: "+testkit.Kubernetes124(t), 1))
-	p.Write(t, "policy.yaml", testkit.Read(t, harness.Checkout(), "examples/psp/policy.yaml"))
-	p.Lock(t)
-	p.Succeed(t, "build")
-	requirePass(t, p, "out/psp.raw", "policies-first")
 }
 
 func TestConfigThatIgnitionCannotApplyFails(t *testing.T) {

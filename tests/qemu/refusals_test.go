@@ -17,7 +17,8 @@ import (
 	"imgbuild/internal/testkit"
 )
 
-func TestEtcdStartsOnNoForeignOrMissingDisk(t *testing.T) {
+func TestRefusals_EtcdStartsOnNoForeignOrMissingDisk(t *testing.T) {
+	t.Parallel()
 	p := build(t, example(t, "quickstart")+"etcd: {disk: /dev/disk/by-id/virtio-data0}\n")
 	var disks []string
 	for _, name := range []string{"ext4", "other-cluster", "partitioned", "noise"} {
@@ -51,7 +52,8 @@ func TestEtcdStartsOnNoForeignOrMissingDisk(t *testing.T) {
 	require.Equal(t, before, hashes())
 }
 
-func TestClusterImageWaitsForANodeConfigAndTakesAnEmbeddedOne(t *testing.T) {
+func TestRefusals_ClusterImageWaitsForANodeConfigAndTakesAnEmbeddedOne(t *testing.T) {
+	t.Parallel()
 	p := build(t, example(t, "ha"))
 	machine := newMachine(t, p.Path("out/ha.raw"), vm.Options{})
 	boot := powerOn(t, machine)

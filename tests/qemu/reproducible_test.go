@@ -12,7 +12,8 @@ import (
 )
 
 // Only Go's own cache is shared: the second build downloads, installs and links everything again.
-func TestTwoBuildsFromOneLockAreTheSame(t *testing.T) {
+func TestNode_TwoBuildsFromOneLockAreTheSame(t *testing.T) {
+	t.Parallel()
 	first := build(t, example(t, "quickstart"))
 	second := harness.NewProject(t, example(t, "quickstart"))
 	second.Write(t, "imgbuild.lock", first.Read(t, "imgbuild.lock"))

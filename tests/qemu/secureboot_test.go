@@ -15,7 +15,8 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-func TestSecureBootTakesOnlyTheSignedKernelImage(t *testing.T) {
+func TestRefusals_SecureBootTakesOnlyTheSignedKernelImage(t *testing.T) {
+	t.Parallel()
 	p := harness.NewProject(t, "")
 	p.Write(t, "imgbuild.yaml", example(t, "quickstart")+testkit.SigningKey(t, p.Dir, "own"))
 	p.Lock(t)
@@ -31,5 +32,5 @@ func TestSecureBootTakesOnlyTheSignedKernelImage(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, file.Close())
 	require.Contains(t, p.Succeed(t, "inspect", "--json", quickstartImage), "panic=31")
-	require.Contains(t, p.Fail(t, 1, "test", quickstartImage), "Secure Boot refused the kernel image")
+	require.Contains(t, p.Fail(t, 1, "test", quickstartImage, "--cpus=1"), "Secure Boot refused the kernel image")
 }

@@ -44,7 +44,8 @@ type survivor struct {
 	acknowledged []string
 }
 
-func newSurvivor(t *testing.T) *survivor {
+// newSurvivor builds the first image with the given imgbuild. Later ones are today's.
+func newSurvivor(t *testing.T, imgbuild string) *survivor {
 	t.Helper()
 	s := &survivor{Project: harness.NewProject(t, example(t, "quickstart")+fmt.Sprintf(survivorSettings, "1.36", "changing.bu, dropped.bu"))}
 	for _, name := range []string{"unused", "unpinned"} {
@@ -54,8 +55,11 @@ func newSurvivor(t *testing.T) *survivor {
 	}
 	s.Write(t, "changing.bu", fmt.Sprintf(changingFile, "first"))
 	s.Write(t, "dropped.bu", "variant: fcos\nversion: 1.6.0\nstorage: {files: [{path: /etc/site/dropped}]}")
-	s.Lock(t)
-	s.Succeed(t, "build")
+	if imgbuild == harness.Binary {
+		s.Lock(t) // quicker than the build's own resolving
+	}
+	built := s.Exec(t, imgbuild, "build")
+	require.Zero(t, built.Code, built.Stderr)
 	s.machine = newMachine(t, s.Path(quickstartImage), vm.Options{Disks: []string{blankDisk(t, s.Project, "etcd.raw", 2<<30), blankDisk(t, s.Project, "mine.raw", 1<<30)}})
 	return s
 }
@@ -135,8 +139,9 @@ func (s *survivor) reimage(t *testing.T, version string, until status.Step) shel
 	return boot
 }
 
-func TestNodeOutlivesPowerCutsAndAReimage(t *testing.T) {
-	s := newSurvivor(t)
+func TestSurvival_NodeOutlivesPowerCutsAndAReimage(t *testing.T) {
+	t.Parallel()
+	s := newSurvivor(t, harness.Binary)
 	s.cutDuringIgnition(t)
 
 	boot := powerOn(t, s.machine)

@@ -24,7 +24,8 @@ import (
 )
 
 // The second install comes by UEFI HTTP boot, and loses power half-way.
-func TestReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
+func TestMetal_ReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
+	t.Parallel()
 	inRack(t, func() string { return buildRack(t, "", "pxe", "1") }, func(p harness.Project, card []string) {
 		server, byPXE := p.Serve(t, "--interface", lan.Interface), testkit.Write(t, t.TempDir(), "pxe", "y")
 		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: withoutROM(card,
@@ -64,7 +65,8 @@ func consoleOf(t *testing.T) string {
 	return testkit.Outside(t, "sh", "-c", `cat "$0"/console-*.log`, t.ArtifactDir())
 }
 
-func TestLiveControllerBootsUnderBIOS(t *testing.T) {
+func TestMetal_LiveControllerBootsUnderBIOS(t *testing.T) {
+	t.Parallel()
 	inRack(t, func() string { return buildRack(t, "live: true, etcdDisk: /dev/disk/by-id/virtio-data0", "pxe") }, func(p harness.Project, card []string) {
 		p.Serve(t, "--interface", lan.Interface)
 		machine := blankMachine(t, p, vm.Options{
@@ -82,7 +84,8 @@ func TestLiveControllerBootsUnderBIOS(t *testing.T) {
 }
 
 // The disc stays in the drive and first in the boot order, so the second boot is from it too.
-func TestISOInstallsUnderSecureBootWithNoServer(t *testing.T) {
+func TestMetal_ISOInstallsUnderSecureBootWithNoServer(t *testing.T) {
+	t.Parallel()
 	p := harness.Project{Dir: buildRack(t, "", "raw")}
 	p.Write(t, "imgbuild.yaml", p.Read(t, "imgbuild.yaml")+testkit.SigningKey(t, p.Dir, "own"))
 	p.Succeed(t, "build", "--format", "raw,iso")
@@ -98,7 +101,8 @@ func TestISOInstallsUnderSecureBootWithNoServer(t *testing.T) {
 }
 
 // The files come from a plain web server, and the machine's own iPXE is told of it by DHCP.
-func TestAlteredRootAndForeignDiskAreRefused(t *testing.T) {
+func TestMetal_AlteredRootAndForeignDiskAreRefused(t *testing.T) {
+	t.Parallel()
 	harness.Closed(t, func() string { return buildRack(t, "", "pxe") }, func() {
 		p := harness.Project{Dir: harness.Prepared()}
 		lan.Create(t)

@@ -14,7 +14,8 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-func TestAWSWithALaunchKeyAndNoUserData(t *testing.T) {
+func TestCloud_AWSWithALaunchKeyAndNoUserData(t *testing.T) {
+	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
 		machine := newMachine(t, p.Path(quickstartImage), asAWS())
 		(&fakecloud.Guest{Name: "alone", SSHKey: machine.LogInAs("core")}).ServeAWS(t)
@@ -24,7 +25,8 @@ func TestAWSWithALaunchKeyAndNoUserData(t *testing.T) {
 	})
 }
 
-func TestAzureWithCustomDataAndALaunchKey(t *testing.T) {
+func TestCloud_AzureWithCustomDataAndALaunchKey(t *testing.T) {
+	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
 		dir := t.TempDir()
 		testkit.Write(t, dir, "disc/ovf-env.xml", "<Environment/>")
@@ -40,7 +42,8 @@ func TestAzureWithCustomDataAndALaunchKey(t *testing.T) {
 }
 
 // The pod gets through once the guard is gone, which shows that the guard was what stopped it.
-func TestPodsCannotReachTheMetadataService(t *testing.T) {
+func TestCloud_PodsCannotReachTheMetadataService(t *testing.T) {
+	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
 		machine := newMachine(t, p.Path(quickstartImage), asAWS())
 		(&fakecloud.Guest{Name: "worker-1", UserData: nodeConfigOf(t, machine), Objects: map[string][]byte{"/reached": []byte("reached")}}).ServeAWS(t)

@@ -1,0 +1,76 @@
+//go:build long
+
+package qemu
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+var (
+	calicoChecks        = []string{"network-policy", "policy-again"}
+	twoNodeCalicoChecks = slices.Concat(calicoChecks, workerChecks)
+)
+
+// calicoMirrors is the part of a spec that leads to a release's manifests and images.
+func calicoMirrors(t *testing.T, version string) string {
+	t.Helper()
+	images := testkit.Setting(t, "IMGBUILD_TEST_CALICO_IMAGES", "Calico's images (quay.io, a mirror of it, or an OCI layout)")
+	return fmt.Sprintf(`mirrors:
+  - {from: quay.io, to: %[1]q}
+  - {from: docker.io, to: %[1]q}
+  - {from: "https://raw.githubusercontent.com/projectcalico/calico/%s/manifests", to: %q}
+`, images, version, testkit.CalicoManifests(t)+"/"+version)
+}
+
+// buildCalico builds examples/calico, with its provider replaced by the given lines.
+func buildCalico(t *testing.T, network string) harness.Project {
+	t.Helper()
+	return build(t, strings.Replace(example(t, "calico"), "  provider: calico\n", network, 1)+calicoMirrors(t, "v3.32.1"))
+}
+
+// routesOnConsole has a node print each route that it gains.
+const routesOnConsole = `variant: fcos
+version: 1.6.0
+systemd:
+  units:
+    - name: routes.service
+      enabled: true
+      contents: |
+        [Service]
+        ExecStart=ip -4 monitor route
+        StandardOutput=journal+console
+
+        [Install]
+        WantedBy=multi-user.target
+`
+
+// requireRoutedPass also wants BIRD's route to the worker's pods through the device, before and after the power cut.
+func requireRoutedPass(t *testing.T, encapsulation, device string) {
+	t.Helper()
+	p := buildCalico(t, "  encapsulation: "+encapsulation+"\n")
+	p.Write(t, "routes.bu", routesOnConsole)
+	reports := requirePass(t, p, []string{"out/calico.raw", "--workers=1", "--config=routes.bu"}, twoNodeCalicoChecks...)
+	boots := strings.Split(testkit.Read(t, reports, "console.log"), "imgbuild: root: done")[1:]
+	require.GreaterOrEqual(t, len(boots), 2)
+	for _, console := range boots[len(boots)-2:] {
+		require.Regexp(t, `: 10\.\S+/26 via 198\.18\.0\.11 dev `+device+` proto bird`, console)
+	}
+}
+
+func TestIPIP_CarriesPacketsAndHoldsAPolicy(t *testing.T) { requireRoutedPass(t, "ipip", "tunl0") }
+
+func TestUnencapsulated_CarriesPacketsAndHoldsAPolicy(t *testing.T) {
+	requireRoutedPass(t, "none", `en\w+`)
+}
+
+func TestCanal_PassesEveryCheck(t *testing.T) {
+	requirePass(t, buildCalico(t, "  provider: canal\n"), []string{"out/calico.raw", "--cpus=1"}, calicoChecks...)
+}

@@ -1,0 +1,57 @@
+//go:build long
+
+package qemu
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+const releasedCommit = "c2817643910399698f1b11e566f3f180b71dda8a"
+
+// installReleased compiles the released command from the checkout's history.
+func installReleased(t *testing.T) string {
+	t.Helper()
+	checkout, source := harness.Project{Dir: harness.Checkout()}, harness.Project{Dir: t.TempDir()}
+	if result := checkout.Exec(t, "git", "archive", "--output", source.Path("source.tar"), releasedCommit); result.Code != 0 {
+		testkit.Lack(t, "the commit %s in the checkout's history: %s", releasedCommit, result.Stderr)
+	}
+	testkit.Outside(t, "tar", "--extract", "--file", source.Path("source.tar"), "--directory", source.Dir)
+	command := filepath.Join(t.TempDir(), "imgbuild")
+	testkit.Outside(t, "go", "build", "-C", source.Dir, "-o", command, "./cmd/imgbuild")
+	return command
+}
+
+// One machine runs the released image, then today's, and then today's with the next Kubernetes.
+func TestUpgrade_KeepsTheReleasedImagesDataAndCannotBeUndone(t *testing.T) {
+	t.Parallel()
+	const identity = "cat /etc/machine-id /var/lib/imgbuild/pki/kubelet/ca.crt /var/mnt/mine/seed; kubectl get nodes --output=jsonpath={..metadata.uid}"
+	s := newSurvivor(t, installReleased(t))
+	boot := powerOn(t, s.machine)
+	boot.await(t, status.StepReady, status.Done)
+	boot.awaitSuccess(t, "true")
+	before := boot.run(t, identity)
+	s.cutDuringWrites(t, boot)
+
+	boot = s.reimage(t, "1.36", status.StepReady)
+	require.Equal(t, before, boot.run(t, identity))
+	boot.CutPower()
+
+	boot = s.reimage(t, "1.37", status.StepReady)
+	require.Regexp(t, ` Ready .* v1\.37\.`, boot.run(t, "kubectl get nodes"))
+	boot.CutPower()
+
+	writeOver(t, s.machine, s.Path(quickstartImage))
+	powerOn(t, s.machine).awaitText(t, "is from Kubernetes v1.37, which cannot go back to v1.36")
+}
+
+func TestUpgrade_Kubernetes137PassesEveryCheck(t *testing.T) {
+	t.Parallel()
+	requirePass(t, build(t, example(t, "quickstart")+"kubernetes: {version: '1.37'}\n"), []string{quickstartImage, "--cpus=1"})
+}
