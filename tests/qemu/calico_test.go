@@ -4,6 +4,7 @@ package qemu
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -19,15 +20,21 @@ var (
 	twoNodeCalicoChecks = slices.Concat(calicoChecks, workerChecks)
 )
 
-// calicoMirrors is the part of a spec that leads to a release's manifests and images.
+// calicoImageMirrors are entries of `mirrors` for both registries: Calico 3.25's manifests name docker.io, and 3.32's quay.io.
+func calicoImageMirrors(t *testing.T) string {
+	t.Helper()
+	to := testkit.Setting(t, "IMGBUILD_TEST_CALICO_IMAGES", "Calico's images (quay.io, a mirror of it, or an OCI layout)")
+	if !filepath.IsAbs(to) {
+		to += "/calico"
+	}
+	return fmt.Sprintf("  - {from: quay.io/calico, to: %q}\n  - {from: docker.io/calico, to: %[1]q}\n", to)
+}
+
+// calicoMirrors is the part of a spec that leads to a release's images and manifests.
 func calicoMirrors(t *testing.T, version string) string {
 	t.Helper()
-	images := testkit.Setting(t, "IMGBUILD_TEST_CALICO_IMAGES", "Calico's images (quay.io, a mirror of it, or an OCI layout)")
-	return fmt.Sprintf(`mirrors:
-  - {from: quay.io, to: %[1]q}
-  - {from: docker.io, to: %[1]q}
-  - {from: "https://raw.githubusercontent.com/projectcalico/calico/%s/manifests", to: %q}
-`, images, version, testkit.CalicoManifests(t)+"/"+version)
+	return "mirrors:\n" + calicoImageMirrors(t) +
+		fmt.Sprintf("  - {from: 'https://raw.githubusercontent.com/projectcalico/calico/%s/manifests', to: %q}\n", version, testkit.CalicoManifests(t)+"/"+version)
 }
 
 // buildCalico builds examples/calico, with its provider replaced by the given lines.
