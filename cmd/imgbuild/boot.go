@@ -29,15 +29,15 @@ type machineFlags struct {
 func (m *machineFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
 	flags.IntVar(&m.workers, "workers", 0, "how many workers to boot beside the controller")
-	flags.IntVar(&m.CPUs, "cpus", 2, "each machine's processors")
+	flags.IntVar(&m.CPUs, "cpus", 0, "each machine's processors (default 2, or 1 where the host is too small to emulate that many)")
 	flags.IntVar(&m.MemoryMiB, "memory", 4096, "each machine's memory, in MiB")
 	flags.StringVar(&m.configFile, "config", "", "an Ignition config to give each node")
 	flags.StringArrayVar(&m.Disks, "disk", nil, "a raw file to attach to the controller as /dev/disk/by-id/virtio-data0, then data1; it is written to")
 	flags.DurationVar(&m.timeout, "timeout", 20*time.Minute, "how long to wait for a boot or a check")
 }
 
-func (m *machineFlags) load(ctx context.Context, file string) (*images.Inspection, error) {
-	if m.CPUs < 1 || m.MemoryMiB < 1024 {
+func (m *machineFlags) load(command *cobra.Command, file string) (*images.Inspection, error) {
+	if m.CPUs < 1 && command.Flags().Changed("cpus") || m.MemoryMiB < 1024 {
 		return nil, fault.Inputf("a node needs --cpus 1 and --memory 1024 or more")
 	}
 	if m.workers < 0 || m.workers > vm.MaxWorkers {
@@ -57,7 +57,7 @@ func (m *machineFlags) load(ctx context.Context, file string) (*images.Inspectio
 			return nil, fault.Inputf("--disk: %v; make one with `truncate -s 10G`", err)
 		}
 	}
-	return images.Inspect(ctx, file)
+	return images.Inspect(command.Context(), file)
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -67,7 +67,7 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run IMAGE", Short: "Boot a throwaway cluster and print its kubeconfig's path, until Ctrl-C", Args: cobra.ExactArgs(1),
 		Example: "  imgbuild run out/node.raw\n  kubectl --kubeconfig PATH get nodes   # in another terminal",
 		RunE: func(command *cobra.Command, args []string) error {
-			image, err := flags.load(command.Context(), args[0])
+			image, err := flags.load(command, args[0])
 			if err != nil {
 				return err
 			}
@@ -131,7 +131,7 @@ func (a *app) testCommand() *cobra.Command {
 		Use: "test IMAGE", Short: "Boot the image offline, check the cluster and write a report", Args: cobra.ExactArgs(1),
 		Example: "  imgbuild test out/node.raw",
 		RunE: func(command *cobra.Command, args []string) error {
-			image, err := flags.load(command.Context(), args[0])
+			image, err := flags.load(command, args[0])
 			if err != nil {
 				return err
 			}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +41,11 @@ func NewCluster(ctx context.Context, image *images.Inspection, options Options, 
 		return nil, err
 	}
 	c, nodes := &Cluster{}, localNodes(workers)
+	if options.CPUs == 0 {
+		if options.CPUs = host.cpusEach(len(nodes), runtime.GOMAXPROCS(0)); options.CPUs < usualCPUs {
+			log.Printf("each machine gets one processor, since this host is too small to emulate more; --cpus overrides that")
+		}
+	}
 	if image.MultiNode || workers > 0 {
 		if c.Secrets, _, err = secrets.New(image.Name, time.Now()); err != nil {
 			return nil, err

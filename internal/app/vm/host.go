@@ -35,6 +35,17 @@ func examineHost(ctx context.Context, log *progress.Log) (h host, err error) {
 	return h, nil
 }
 
+const usualCPUs = 2
+
+// cpusEach is the processors for each of some machines. An emulated processor is busy even in an idle
+// cluster, and one that waits for a core keeps its siblings spinning on the locks that it holds.
+func (h host) cpusEach(machines, cores int) int {
+	if h.KVM || machines*usualCPUs <= cores {
+		return usualCPUs
+	}
+	return 1
+}
+
 // Firmware is a UEFI build and the template of its variable store.
 type Firmware struct {
 	Code, Variables string

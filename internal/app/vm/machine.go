@@ -30,7 +30,9 @@ const (
 
 // Options describes a machine.
 type Options struct {
-	CPUs, MemoryMiB int
+	// CPUs may be 0 for a Cluster, which then takes what suits the host.
+	CPUs      int
+	MemoryMiB int
 	// NodeConfig is Ignition JSON to apply along with the way in.
 	NodeConfig []byte
 	// Disks are raw files, written in place, with the serial numbers data0, data1 and so on.

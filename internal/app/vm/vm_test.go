@@ -17,6 +17,17 @@ func TestGuestHasNoWayOutUnlessAsked(t *testing.T) {
 	require.NotContains(t, arguments(Options{Online: true}), "restrict")
 }
 
+func TestEmulatedMachinesShareASmallHost(t *testing.T) {
+	for _, c := range []struct {
+		kvm                   bool
+		machines, cores, want int
+	}{
+		{false, 1, 1, 1}, {false, 1, 2, 2}, {false, 2, 2, 1}, {false, 2, 4, 2}, {false, 3, 2, 1}, {false, 1, 64, 2}, {true, 3, 2, 2},
+	} {
+		require.Equal(t, c.want, host{KVM: c.kvm}.cpusEach(c.machines, c.cores), "%+v", c)
+	}
+}
+
 func TestBootThatDoesNotFinishIsExplained(t *testing.T) {
 	for console, want := range map[string]string{
 		"": "stuck before the initramfs",
