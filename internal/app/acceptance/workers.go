@@ -117,8 +117,8 @@ func (s *suite) secretsUnlogged(ctx context.Context) error {
 }
 
 // findSecret also finds one within base64, wherever the encoding began.
-func findSecret(text string, telltales map[string]string) (what string) {
-	for what, secret := range telltales {
+func findSecret(text string, searchStrings map[string]string) (what string) {
+	for what, secret := range searchStrings {
 		forms := []string{secret}
 		for skipped := range 3 {
 			rest := secret[skipped:]

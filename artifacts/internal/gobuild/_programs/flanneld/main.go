@@ -1,5 +1,5 @@
 // Flanneld runs flannel's VXLAN back end with leases kept in Kubernetes and
-// rules kept in nftables. The makers' own main package also links every cloud
+// rules kept in nftables. Upstream's own main package also links every cloud
 // back end. The flags here are a subset of theirs, so one manifest runs both.
 package main
 
