@@ -153,8 +153,8 @@ func (e offlineHost) killEveryStep(t *testing.T, image string, layer v1.Hash, in
 	}
 	kill("Debian packages", e.pinned(t, "openssh-server"))
 	kill("convert layer 1 of "+image, e.Path("cache/v1/blobs/"+layer.Hex))
-	kill("compress the system", e.pinned(t, "kubelet"))
 	kill("write the root", e.largestBlob(t, isEROFS)) // a converted layer
+	kill("compress the system", e.forget(t, e.largestBlob(t, isEROFS)))
 	kill("write out", e.pinned(t, "ipxe"))
 	require.FileExists(t, e.Path("out/.imgbuild-staging/demo.vhd"))
 	kill("pack the initramfs", e.forget(t, e.largestBlob(t, func(head []byte) bool { return strings.HasPrefix(initramfs, string(head)) })))

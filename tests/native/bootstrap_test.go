@@ -121,7 +121,7 @@ func checkCalico332Refused(c cluster) {
 		}
 	}
 	require.ErrorContains(c.t, err, "apply CustomResourceDefinition")
-	require.True(c.t, apierrors.IsInvalid(err), err)
+	require.ErrorContains(c.t, err, "field not declared in schema")
 }
 
 // isApplied goes by the agent's annotation, since the API server makes some objects by itself.
