@@ -153,12 +153,16 @@ func (e offlineHost) killEveryStep(t *testing.T, image string, layer v1.Hash, in
 	}
 	kill("Debian packages", e.pinned(t, "openssh-server"))
 	kill("convert layer 1 of "+image, e.Path("cache/v1/blobs/"+layer.Hex))
-	kill("write the root", e.largestBlob(t, isEROFS)) // a converted layer
-	kill("compress the system", e.forget(t, e.largestBlob(t, isEROFS)))
 	kill("write out", e.pinned(t, "ipxe"))
 	require.FileExists(t, e.Path("out/.imgbuild-staging/demo.vhd"))
 	kill("pack the initramfs", e.forget(t, e.largestBlob(t, func(head []byte) bool { return strings.HasPrefix(initramfs, string(head)) })))
 	kill("write out", e.largestBlob(t, isEROFS)) // the root
+	// By size, the file systems are the root, the compressed system, and then the converted layers.
+	e.forget(t, e.largestBlob(t, isEROFS))
+	systemStatInfo := e.forget(t, e.largestBlob(t, isEROFS))
+	convertedLayer := e.largestBlob(t, isEROFS)
+	kill("compress the system", systemStatInfo)
+	kill("write the root", convertedLayer)
 	dropFinished(e.run(t, "build", everyFormat))
 	require.Empty(t, interrupted, "these were taken for finished")
 }
