@@ -15,6 +15,8 @@ import (
 // between processes empties QEMU's caches, so the guest is told to make few.
 var emulationFiles = []struct{ path, text string }{
 	{"/etc/systemd/system.conf.d/emulated.conf", "[Manager]\nTimerSlackNSec=4ms\nDefaultEnvironment=GOMAXPROCS=1 GOGC=400\n"},
+	// On a busy host, udev alone can take more than systemd's usual 90 seconds to announce a disk or the console.
+	{"/etc/systemd/system.conf.d/emulated-timeouts.conf", "[Manager]\nDefaultDeviceTimeoutSec=10min\nDefaultTimeoutStartSec=10min\n"},
 	{"/etc/tmpfiles.d/emulated.conf", "w- /sys/kernel/debug/sched/features - - - - NO_WAKEUP_PREEMPTION\n" +
 		"w- /sys/kernel/debug/sched/base_slice_ns - - - - 12000000\n"},
 }

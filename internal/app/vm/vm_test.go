@@ -28,6 +28,14 @@ func TestEmulatedMachinesShareASmallHost(t *testing.T) {
 	}
 }
 
+func TestOnlyEmulatedMachinesGetLongerTimeouts(t *testing.T) {
+	for _, kvm := range []bool{false, true} {
+		config, err := (&Machine{host: host{KVM: kvm}}).nodeConfig("ssh-ed25519 AAAA")
+		require.NoError(t, err)
+		require.Equal(t, !kvm, strings.Contains(string(config), "/etc/systemd/system.conf.d/emulated-timeouts.conf"))
+	}
+}
+
 func TestBootThatDoesNotFinishIsExplained(t *testing.T) {
 	for console, want := range map[string]string{
 		"": "stuck before the initramfs",
