@@ -30,17 +30,11 @@ func calicoImageMirrors(t *testing.T) string {
 	return fmt.Sprintf("  - {from: quay.io/calico, to: %q}\n  - {from: docker.io/calico, to: %[1]q}\n", to)
 }
 
-// calicoMirrors is the part of a spec that leads to a release's images and manifests.
-func calicoMirrors(t *testing.T, version string) string {
-	t.Helper()
-	return "mirrors:\n" + calicoImageMirrors(t) +
-		fmt.Sprintf("  - {from: 'https://raw.githubusercontent.com/projectcalico/calico/%s/manifests', to: %q}\n", version, testkit.CalicoManifests(t)+"/"+version)
-}
-
 // buildCalico builds examples/calico, with its provider replaced by the given lines.
 func buildCalico(t *testing.T, network string) harness.Project {
 	t.Helper()
-	return build(t, strings.Replace(example(t, "calico"), "  provider: calico\n", network, 1)+calicoMirrors(t, "v3.32.1"))
+	manifests := fmt.Sprintf("  - {from: 'https://raw.githubusercontent.com/projectcalico/calico/v3.32.1/manifests', to: %q}\n", testkit.CalicoManifests(t)+"/v3.32.1")
+	return build(t, strings.Replace(example(t, "calico"), "  provider: calico\n", network, 1)+"mirrors:\n"+calicoImageMirrors(t)+manifests)
 }
 
 // routesOnConsole has a node print each route that it gains.

@@ -18,6 +18,13 @@ func TestDefault_PassesEveryCheckWithAWorker(t *testing.T) {
 	p := harness.NewProject(t, "")
 	require.NoError(t, os.Remove(p.Path("imgbuild.yaml")))
 	p.Succeed(t, "init")
+	buildFromMirror(t, p)
+	requirePass(t, p, []string{"out/node.raw", "--workers=1"}, twoNodeCalicoChecks...)
+}
+
+// buildFromMirror adds `mirrors` to a spec with `sources: release` and Calico, and builds it.
+func buildFromMirror(t *testing.T, p harness.Project) {
+	t.Helper()
 	s, problems := spec.Load(p.Path("imgbuild.yaml"))
 	require.Empty(t, problems)
 
@@ -27,6 +34,4 @@ func TestDefault_PassesEveryCheckWithAWorker(t *testing.T) {
 	p.Write(t, "imgbuild.yaml", p.Read(t, "imgbuild.yaml")+mirror.Spec()+calico)
 	p.Succeed(t, "build")
 	mirror.Close()
-
-	requirePass(t, p, []string{"out/node.raw", "--workers=1"}, twoNodeCalicoChecks...)
 }
