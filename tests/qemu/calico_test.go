@@ -5,6 +5,7 @@ package qemu
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -53,6 +54,8 @@ systemd:
         WantedBy=multi-user.target
 `
 
+var routeToWorker = regexp.MustCompile(`: 10\.\S+/26 via 198\.18\.0\.11 dev (\S+) proto bird`)
+
 // requireRoutedPass also wants BIRD's route to the worker's pods through the device, before and after the power cut.
 func requireRoutedPass(t *testing.T, encapsulation, device string) {
 	t.Helper()
@@ -62,7 +65,10 @@ func requireRoutedPass(t *testing.T, encapsulation, device string) {
 	boots := strings.Split(testkit.Read(t, reports, "console.log"), "imgbuild: root: done")[1:]
 	require.GreaterOrEqual(t, len(boots), 2)
 	for _, console := range boots[len(boots)-2:] {
-		require.Regexp(t, `: 10\.\S+/26 via 198\.18\.0\.11 dev `+device+` proto bird`, console)
+		// The last one counts: with IPIP too, the route is plain until BIRD has the pool's settings.
+		routes := routeToWorker.FindAllStringSubmatch(console, -1)
+		require.NotEmpty(t, routes)
+		require.Regexp(t, "^"+device+"$", routes[len(routes)-1][1])
 	}
 }
 
