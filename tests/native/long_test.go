@@ -8,7 +8,7 @@ import (
 	"imgbuild/internal/testkit"
 )
 
-func TestUpgrade_EveryNetworkOn137(t *testing.T) {
+func TestNewest_EveryNetworkOn137(t *testing.T) {
 	inSandbox(t, kubernetes137, func() {
 		checkEveryNetwork(start(t, testkit.Spec(t, t.TempDir(), kubernetes137.with(withFlannel))), kubernetes137)
 	})

@@ -79,5 +79,5 @@ func TestUnencapsulated_CarriesPacketsAndHoldsAPolicy(t *testing.T) {
 }
 
 func TestCanal_PassesEveryCheck(t *testing.T) {
-	requirePass(t, buildCalico(t, "  provider: canal\n"), []string{"out/calico.raw", "--cpus=1"}, calicoChecks...)
+	requirePass(t, buildCalico(t, "  provider: canal\n"), []string{"out/calico.raw"}, calicoChecks...)
 }

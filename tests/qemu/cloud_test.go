@@ -43,9 +43,10 @@ func TestCloud_AzureWithCustomDataAndALaunchKey(t *testing.T) {
 
 // The pod gets through once the guard is gone, which shows that the guard was what stopped it.
 func TestCloud_PodsCannotReachTheMetadataService(t *testing.T) {
-	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
-		machine := newMachine(t, p.Path(quickstartImage), asAWS())
+		options := asAWS()
+		options.CPUs = clusterCPUs
+		machine := newMachine(t, p.Path(quickstartImage), options)
 		(&fakecloud.Guest{Name: "worker-1", UserData: nodeConfigOf(t, machine), Objects: map[string][]byte{"/reached": []byte("reached")}}).ServeAWS(t)
 		boot := powerOn(t, machine)
 		boot.await(t, status.StepReady, status.Done)

@@ -26,14 +26,18 @@ import (
 
 const patience = 20 * time.Minute
 
-// newMachine has one processor, since long tests run side by side, one on each of the host's.
+// clusterCPUs is for a test that waits for Kubernetes, and so is not parallel. An idle cluster takes most of one
+// emulated processor, so two clusters side by side take longer than one after the other.
+const clusterCPUs = 2
+
+// newMachine has one processor by default, so that two short boots can run side by side.
 func newMachine(t *testing.T, file string, options vm.Options) *vm.Machine {
 	t.Helper()
 	image, err := images.Inspect(t.Context(), file)
 	require.NoError(t, err)
 	console, err := os.CreateTemp(t.ArtifactDir(), "console-*.log")
 	require.NoError(t, err)
-	options.CPUs, options.MemoryMiB, options.Console = 1, cmp.Or(options.MemoryMiB, 4096), console
+	options.CPUs, options.MemoryMiB, options.Console = cmp.Or(options.CPUs, 1), cmp.Or(options.MemoryMiB, 4096), console
 	machine, err := vm.New(t.Context(), image, options, progress.New(t.Output()))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, machine.Close(), console.Close()) })

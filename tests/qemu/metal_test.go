@@ -25,10 +25,9 @@ import (
 
 // The second install comes by UEFI HTTP boot, and loses power half-way.
 func TestMetal_ReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
-	t.Parallel()
 	inRack(t, func() string { return buildRack(t, "", "pxe", "1") }, func(p harness.Project, card []string) {
 		server, byPXE := p.Serve(t, "--interface", lan.Interface), testkit.Write(t, t.TempDir(), "pxe", "y")
-		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: withoutROM(card,
+		machine := blankMachine(t, p, vm.Options{CPUs: clusterCPUs, Hardware: vm.Hardware{Arguments: withoutROM(card,
 			"-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,file="+byPXE)}})
 		boot := powerOn(t, machine)
 		boot.await(t, status.StepReady, status.Done)
@@ -66,11 +65,11 @@ func consoleOf(t *testing.T) string {
 }
 
 func TestMetal_LiveControllerBootsUnderBIOS(t *testing.T) {
-	t.Parallel()
 	inRack(t, func() string { return buildRack(t, "live: true, etcdDisk: /dev/disk/by-id/virtio-data0", "pxe") }, func(p harness.Project, card []string) {
 		p.Serve(t, "--interface", lan.Interface)
 		machine := blankMachine(t, p, vm.Options{
-			MemoryMiB: 2048, Disks: []string{blankDisk(t, harness.Project{Dir: t.TempDir()}, "etcd.raw", 2<<30)}, Hardware: vm.Hardware{BIOS: true, Arguments: card},
+			CPUs: clusterCPUs, MemoryMiB: 2048, Disks: []string{blankDisk(t, harness.Project{Dir: t.TempDir()}, "etcd.raw", 2<<30)},
+			Hardware: vm.Hardware{BIOS: true, Arguments: card},
 		})
 		boot := powerOn(t, machine)
 		boot.await(t, status.StepReady, status.Done)

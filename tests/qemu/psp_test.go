@@ -19,17 +19,15 @@ func pspProject(t *testing.T, edits ...string) harness.Project {
 }
 
 func TestPSP_FlannelPassesEveryCheck(t *testing.T) {
-	t.Parallel()
 	p := pspProject(t, "# binaries: ./bin", "binaries: "+testkit.Kubernetes124(t))
 	p.Lock(t)
 	p.Succeed(t, "build")
-	requirePass(t, p, []string{"out/psp.raw", "--cpus=1"}, "policies-first")
+	requirePass(t, p, []string{"out/psp.raw"}, "policies-first")
 }
 
 // Its Kubernetes, which others built, comes by upstream's download paths.
 func TestPSP_CalicoPassesEveryCheck(t *testing.T) {
-	t.Parallel()
 	p := pspProject(t, "sources: build", "sources: release", "provider: flannel", "provider: calico")
 	buildFromMirror(t, p)
-	requirePass(t, p, []string{"out/psp.raw", "--cpus=1"}, "policies-first", "network-policy", "policy-again")
+	requirePass(t, p, []string{"out/psp.raw"}, "policies-first", "network-policy", "policy-again")
 }

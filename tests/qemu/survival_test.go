@@ -60,7 +60,9 @@ func newSurvivor(t *testing.T, imgbuild string) *survivor {
 	}
 	built := s.Exec(t, imgbuild, "build")
 	require.Zero(t, built.Code, built.Stderr)
-	s.machine = newMachine(t, s.Path(quickstartImage), vm.Options{Disks: []string{blankDisk(t, s.Project, "etcd.raw", 2<<30), blankDisk(t, s.Project, "mine.raw", 1<<30)}})
+	s.machine = newMachine(t, s.Path(quickstartImage), vm.Options{
+		CPUs: clusterCPUs, Disks: []string{blankDisk(t, s.Project, "etcd.raw", 2<<30), blankDisk(t, s.Project, "mine.raw", 1<<30)},
+	})
 	return s
 }
 
@@ -140,7 +142,6 @@ func (s *survivor) reimage(t *testing.T, version string, until status.Step) shel
 }
 
 func TestSurvival_NodeOutlivesPowerCutsAndAReimage(t *testing.T) {
-	t.Parallel()
 	s := newSurvivor(t, harness.Binary)
 	s.cutDuringIgnition(t)
 

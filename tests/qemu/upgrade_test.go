@@ -30,7 +30,6 @@ func installReleased(t *testing.T) string {
 
 // One machine runs the released image, then today's, and then today's with the next Kubernetes.
 func TestUpgrade_KeepsTheReleasedImagesDataAndCannotBeUndone(t *testing.T) {
-	t.Parallel()
 	const identity = "cat /etc/machine-id /var/lib/imgbuild/pki/kubelet/ca.crt /var/mnt/mine/seed; kubectl get nodes --output=jsonpath={..metadata.uid}"
 	s := newSurvivor(t, installReleased(t))
 	boot := powerOn(t, s.machine)
@@ -51,7 +50,6 @@ func TestUpgrade_KeepsTheReleasedImagesDataAndCannotBeUndone(t *testing.T) {
 	powerOn(t, s.machine).awaitText(t, "is from Kubernetes v1.37, which cannot go back to v1.36")
 }
 
-func TestUpgrade_Kubernetes137PassesEveryCheck(t *testing.T) {
-	t.Parallel()
-	requirePass(t, build(t, example(t, "quickstart")+"kubernetes: {version: '1.37'}\n"), []string{quickstartImage, "--cpus=1"})
+func TestNewest_Kubernetes137PassesEveryCheck(t *testing.T) {
+	requirePass(t, build(t, example(t, "quickstart")+"kubernetes: {version: '1.37'}\n"), []string{quickstartImage})
 }
