@@ -46,8 +46,8 @@ test-qemu:
 	mkdir -p bin
 	$(BOOT_TESTS) -tags qemu ./tests/native ./tests/qemu
 
-# Without GROUP, every group in turn.
-GROUP = $(GROUPS)
+# Without GROUP, every group in turn. It is set here because some shells export a GROUP of their own.
+GROUP =
 test-long:
 	$(if $(filter-out $(GROUPS),$(GROUP)),$(error there is no group $(filter-out $(GROUPS),$(GROUP)); the groups are: $(GROUPS)))
 	mkdir -p bin
