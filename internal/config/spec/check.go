@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/contract/platforms"
 )
 
@@ -36,6 +37,16 @@ func (c *checker) written(key string) bool {
 }
 
 func item(list string, index int) string { return fmt.Sprintf("%s.%d", list, index) }
+
+// withoutRepeats keeps the first of the items that have the same id. It is for lists in which a repeat means nothing more.
+func withoutRepeats[T any, ID comparable](items []T, id func(T) ID) []T {
+	seen := map[ID]bool{}
+	return slices.DeleteFunc(items, func(item T) bool {
+		repeated := seen[id(item)]
+		seen[id(item)] = true
+		return repeated
+	})
+}
 
 // oneOf checks that value is one of the choices, in any letter case, and normalises its spelling.
 func oneOf[T ~string](c *checker, key string, value *T, choices ...T) {
@@ -96,14 +107,15 @@ func (c *checker) checkExists(key, written string) {
 }
 
 func (c *checker) checkImages() {
+	listed := map[imageref.Ref]bool{}
 	for i, image := range c.Images {
 		key := item("images", i)
-		sameName := func(other Image) bool { return other.Name == image.Name }
 		if image.Name.Repository == "" {
 			c.failf(key+".name", "missing")
-		} else if slices.ContainsFunc(c.Images[:i], sameName) {
+		} else if listed[image.Name] {
 			c.failf(key, "%s is listed twice", image.Name)
 		}
+		listed[image.Name] = true
 		if image.From != "" {
 			c.checkExists(key+".from", image.From)
 		}
@@ -111,8 +123,14 @@ func (c *checker) checkImages() {
 }
 
 func (c *checker) checkMirrors() {
+	first := map[string]string{}
 	for i, mirror := range c.Mirrors {
 		key := item("mirrors", i)
+		if from := strings.TrimSuffix(mirror.From, "/"); first[from] == "" {
+			first[from] = key
+		} else {
+			c.warnf(c.At(key), "%s is never used, since %s is for %s too; keep one", key, first[from], mirror.From)
+		}
 		switch {
 		case mirror.From == "" || mirror.To == "":
 			c.failf(key, "needs both from and to")

@@ -2,11 +2,11 @@ package spec
 
 import (
 	"encoding"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,12 +81,34 @@ func (d *decoder) decodeValue(key string, node *yaml.Node, into reflect.Value) {
 		d.failf(key, node, "expected %s, not a list or a mapping", describe(into))
 		return
 	}
+	if into.Type() == reflect.TypeFor[int]() {
+		d.decodeWholeNumber(key, node, into)
+		return
+	}
 	decoded := reflect.New(into.Type())
 	if err := node.Decode(decoded.Interface()); err != nil {
 		d.failf(key, node, "%q is not %s", node.Value, describe(into))
 		return
 	}
 	into.Set(decoded.Elem())
+}
+
+var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
+
+// decodeWholeNumber takes a number in quotes too. The library would cut a fraction off, and read 010 as eight.
+func (d *decoder) decodeWholeNumber(key string, node *yaml.Node, into reflect.Value) {
+	unquoted := yaml.Node{Kind: yaml.ScalarNode, Value: node.Value}
+	var whole int
+	var exact float64
+	if yamlfile.IsNull(&unquoted) || unquoted.Decode(&whole) != nil || unquoted.Decode(&exact) != nil || float64(whole) != exact {
+		d.failf(key, node, "%q is not %s", node.Value, describe(into))
+		return
+	}
+	if decimal, _ := strconv.Atoi(node.Value); leadingZero.MatchString(node.Value) && decimal != whole {
+		d.failf(key, node, "YAML reads %s as the octal number for %d; write it without the leading zero", node.Value, whole)
+		return
+	}
+	into.SetInt(int64(whole))
 }
 
 func describe(value reflect.Value) string {
@@ -126,8 +148,9 @@ func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
 		d.failf(key, node, "has %d entries, and the limit is %d", len(node.Content), maxListLength)
 		return
 	}
-	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
-	for i, item := range node.Content {
+	items := slices.DeleteFunc(slices.Clone(node.Content), yamlfile.IsNull)
+	into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+	for i, item := range items {
 		d.decode(join(key, strconv.Itoa(i)), item, into.Index(i))
 	}
 }
@@ -135,21 +158,15 @@ func (d *decoder) decodeList(key string, node *yaml.Node, into reflect.Value) {
 func (d *decoder) decodeMap(key string, node *yaml.Node, into reflect.Value) {
 	into.Set(reflect.MakeMap(into.Type()))
 	d.eachEntry(key, node, func(name, value *yaml.Node) {
+		// A label or a tag may well be empty, but an empty flag would silently blank one of imgbuild's.
+		if yamlfile.IsNull(value) && strings.HasSuffix(key, ".flags") {
+			d.spec.warnf(yamlfile.At(d.spec.File, name), `%s has no value, and is left out; write true, or "" for an empty one`, join(key, name.Value))
+			return
+		}
 		entry := reflect.New(into.Type().Elem()).Elem()
 		d.decode(join(key, name.Value), value, entry)
 		into.SetMapIndex(reflect.ValueOf(name.Value), entry)
 	})
-}
-
-func (d *decoder) decodeOverlay(key string, node *yaml.Node, into reflect.Value) {
-	var fields map[string]any // another program's schema
-	err := node.Decode(&fields)
-	encoded, encodeErr := json.Marshal(fields)
-	if err != nil || encodeErr != nil {
-		d.failf(key, node, "expected the program's own keys with values")
-		return
-	}
-	into.SetBytes(encoded)
 }
 
 func (d *decoder) decodeStruct(key string, node *yaml.Node, into reflect.Value) {

@@ -72,9 +72,6 @@ type Component struct {
 	Mounts []string `yaml:"mounts"`
 }
 
-// Overlay is a JSON merge patch for another program's config.
-type Overlay []byte
-
 // Taint is a node taint in kubectl's syntax, key=value:Effect.
 type Taint struct{ corev1.Taint }
 
@@ -128,6 +125,7 @@ func (c *checker) checkKubernetes() {
 			c.failf("kubernetes.nodeLabels."+key, "%s", problems[0])
 		}
 	}
+	c.checkTaints()
 	for i := range k.APIServerNames {
 		if k.APIServerNames[i] = strings.ToLower(k.APIServerNames[i]); !isHost(strings.TrimPrefix(k.APIServerNames[i], "*.")) {
 			c.failf(item("kubernetes.apiServerNames", i), "%q is no host name or address", k.APIServerNames[i])
@@ -143,6 +141,23 @@ func (c *checker) checkKubernetes() {
 		c.checkFlags(settings)
 		c.checkComponent(settings)
 	}
+	for _, component := range []*Component{&k.Etcd, &k.APIServer, &k.ControllerManager, &k.Scheduler} {
+		component.Mounts = withoutRepeats(component.Mounts, func(dir string) string { return dir })
+	}
+}
+
+// checkTaints allows one taint for each key and effect, as the API server does.
+func (c *checker) checkTaints() {
+	k, first := &c.Kubernetes, map[corev1.Taint]Taint{}
+	for i, taint := range k.NodeTaints {
+		id := corev1.Taint{Key: taint.Key, Effect: taint.Effect}
+		if earlier, repeated := first[id]; !repeated {
+			first[id] = taint
+		} else if earlier != taint {
+			c.failf(item("kubernetes.nodeTaints", i), "%s has the key and effect of %s; keep one", taint.ToString(), earlier.ToString())
+		}
+	}
+	k.NodeTaints = withoutRepeats(k.NodeTaints, func(taint Taint) Taint { return taint })
 }
 
 var flagName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)

@@ -79,6 +79,13 @@ func (c *checker) checkOS() {
 		}
 		c.checkNodeURL(key+".url", mirror.URL)
 	}
+	// Each becomes a TOML table, which may be defined only once.
+	c.OS.RegistryMirrors = withoutRepeats(c.OS.RegistryMirrors, func(mirror RegistryMirror) RegistryMirror {
+		if address, err := url.Parse(mirror.URL); err == nil {
+			mirror.URL = address.String()
+		}
+		return mirror
+	})
 }
 
 // checkNodeURL checks a URL that goes into the image, and so must hold no password.

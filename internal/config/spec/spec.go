@@ -2,6 +2,7 @@
 package spec
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -134,6 +135,10 @@ func (s *Spec) At(key string) fault.Position {
 		}
 		key = key[:dot]
 	}
+}
+
+func (s *Spec) warnf(at fault.Position, format string, args ...any) {
+	s.Warnings = append(s.Warnings, fault.Problem{Position: at, Message: fmt.Sprintf(format, args...)}.String())
 }
 
 // SystemImages names the cluster's own images.

@@ -3,28 +3,27 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"imgbuild/internal/build/fault"
 )
 
-// Limits on a file with its aliases expanded.
-const (
-	maxNodes = 1_000_000
-	maxDepth = 200
-)
-
 var errorLine = regexp.MustCompile(`line (\d+): (.*)`)
 
 // Parse returns the documents that are not empty.
 func Parse(file string, data []byte) (documents []*yaml.Node, problems fault.Problems) {
-	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), maxNodes
+	if json.Valid(data) && utf8.Valid(data) {
+		return parseJSON(file, data)
+	}
+	decoder, left := yaml.NewDecoder(bytes.NewReader(data)), newBudget()
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -35,8 +34,8 @@ func Parse(file string, data []byte) (documents []*yaml.Node, problems fault.Pro
 			return nil, fault.Problems{syntaxProblem(file, data, err)}
 		}
 		root := document.Content[0]
-		if !fits(root, &budget, 0) {
-			problems.Addf(At(file, root), "the file nests deeper than %d levels, or has more than %d values with its aliases expanded; simplify it", maxDepth, maxNodes)
+		if !left.takeAll(root, 0) {
+			problems.Addf(At(file, root), "%s", left.describeExcess())
 			return nil, problems
 		}
 		if !IsNull(root) {
@@ -58,18 +57,6 @@ func ParseOne(file string, data []byte) (*yaml.Node, fault.Problems) {
 		return documents[0], nil
 	}
 	return nil, problems
-}
-
-func fits(node *yaml.Node, budget *int, depth int) bool {
-	if *budget--; *budget < 0 || depth > maxDepth {
-		return false
-	}
-	for _, child := range Follow(node).Content {
-		if !fits(child, budget, depth+1) {
-			return false
-		}
-	}
-	return true
 }
 
 // Problems takes the positions out of a YAML library's error text, which has lines and no columns.
