@@ -13,10 +13,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
 	"go.yaml.in/yaml/v3"
 
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 )
 
 const (
@@ -48,8 +48,12 @@ func Key(pins []Pin) string { return fmt.Sprint(pins) }
 // input is what was asked for, and what that resolved to.
 type input struct {
 	Request []string `yaml:"request,flow,omitempty"`
-	Pins    []Pin    `yaml:"pins"`
+	// Count is the number of pins, by which a line that a merge lost shows. Older locks have none, nor has a single pin.
+	Count int   `yaml:"count,omitempty"`
+	Pins  []Pin `yaml:"pins"`
 }
+
+func (in input) isWhole() bool { return in.Count == 0 || in.Count == len(in.Pins) }
 
 type document struct {
 	Version int `yaml:"version"`
@@ -116,8 +120,13 @@ func Open(path string, mode Mode) (*File, error) {
 
 // Pins returns the stored pins for a request. If there are none, it calls resolve, or fails if the lock is frozen.
 func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)) ([]Pin, error) {
+	f.mu.Lock()
 	in, found := f.stored[name]
-	if !found || !slices.Equal(in.Request, request) {
+	f.mu.Unlock()
+	if f.frozen && !in.isWhole() {
+		return nil, fault.Inputf("%s is damaged: %s has %d pins and had %d; restore it, or pin those anew with `imgbuild lock`", f.path, name, len(in.Pins), in.Count)
+	}
+	if !found || !in.isWhole() || !slices.Equal(in.Request, request) {
 		if f.frozen && !found {
 			return nil, f.stale("it does not pin " + name)
 		}
@@ -128,12 +137,32 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 		if err != nil {
 			return nil, err
 		}
-		in = input{request, pins}
+		if in = (input{Request: request, Pins: pins}); len(pins) > 1 {
+			in.Count = len(pins)
+		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.used[name] = in
 	return in.Pins, nil
+}
+
+// Unaccounted returns those of the names that an input without a count has no pin of. Unless the lock is frozen, it then
+// forgets the input, so that Pins resolves it anew.
+func (f *File) Unaccounted(name string, names []string) (missing []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	in := f.stored[name]
+	for _, wanted := range names {
+		if in.Count == 0 && slices.Contains(in.Request, wanted) && !slices.ContainsFunc(in.Pins, func(pin Pin) bool { return pin.Name == wanted }) {
+			missing = append(missing, wanted)
+		}
+	}
+	if missing != nil && !f.frozen {
+		delete(f.stored, name)
+		return nil
+	}
+	return missing
 }
 
 // Pin is like Pins, for an input that has exactly one pin.
@@ -195,5 +224,5 @@ func (f *File) Finish() error {
 	if err := encoder.Encode(document{formatVersion, f.host, f.used}); err != nil {
 		return err
 	}
-	return renameio.WriteFile(f.path, text.Bytes(), 0o644)
+	return outfile.WriteOwn(f.path, text.Bytes(), outfile.Public)
 }
