@@ -8,6 +8,11 @@ linters:
     depguard:
       # One rule a floor. Each lists all of imgbuild that the floor may import.
       rules:
+        outputs:
+          files: ["!$test", "!${base-path}/firstboot/**", "!${base-path}/internal/build/cache/**"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/google/renameio, desc: "write a user's file with internal/build/outfile, which spares inputs and keys"}
         command:
           files: ["${base-path}/cmd/**", "!$test"]
           list-mode: lax
@@ -43,7 +48,7 @@ linters:
           files: ["${base-path}/internal/build/**", "!$test"]
           list-mode: lax
           deny: *upwards
-          allow: [imgbuild/internal/build/, imgbuild/internal/contract/]
+          allow: [imgbuild$, imgbuild/internal/build/, imgbuild/internal/contract/]
         contract:
           files: ["${base-path}/internal/contract/**", "!$test"]
           list-mode: lax

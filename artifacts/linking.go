@@ -11,9 +11,6 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-// linkCheckVersion is part of the cache key of a check's result. Raise it when the linker's rules change.
-const linkCheckVersion = "1"
-
 // brokenProgram would not start where the build has put it.
 type brokenProgram struct {
 	Path     string   `json:"path"`
@@ -51,7 +48,7 @@ const (
 func (s *Set) CheckPrograms(ctx context.Context, root *fstree.Tree, fingerprint string) error {
 	// Ignition is only in the initramfs, which takes its libraries from the root.
 	ignition := singleFile(ignitionPath, s.Ignition)
-	data, err := s.session.store.DeriveBytes(ctx, []string{"check linking", linkCheckVersion, fingerprint, ignition.Fingerprint()}, func() ([]byte, error) {
+	data, err := s.session.store.DeriveBytes(ctx, []string{"check linking", fingerprint, ignition.Fingerprint()}, func() ([]byte, error) {
 		all := root.Clone()
 		all.Merge(ignition)
 		broken, err := brokenPrograms(all, all.Executables())

@@ -1,7 +1,6 @@
 package released
 
 import (
-	"errors"
 	"os"
 	"testing"
 
@@ -14,14 +13,14 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// requireCached wants a step's result without running the step. kind is "compiled" or "derived".
-func requireCached(t *testing.T, store *cache.Store, kind string) {
+// derive runs a step of the fixture's. kind is "compiled" or "derived". It gives "made anew" unless it is cached.
+func derive(t *testing.T, store *cache.Store, kind string) string {
 	t.Helper()
 	blob, err := store.Derive(t.Context(), cache.Step{
-		Inputs: []string{kind, "input"}, Compiles: kind == "compiled", Make: func(string) error { return errors.New("the step ran again") },
+		Inputs: []string{kind, "input"}, Compiles: kind == "compiled", Make: func(out string) error { return os.WriteFile(out, []byte("made anew"), 0o600) },
 	})
 	require.NoError(t, err)
-	require.Equal(t, "a "+kind+" file\n", testkit.Read(t, blob.Path))
+	return testkit.Read(t, blob.Path)
 }
 
 // requireInputs wants the download and the compiled file, and so much that was derived from them.
@@ -32,14 +31,15 @@ func requireInputs(t *testing.T, p harness.Project, derived cache.Amount) *cache
 	store := testkit.Store(t, p.Path("cache"))
 	_, found := store.Lookup(digest.FromString("a download\n"))
 	require.True(t, found)
-	requireCached(t, store, "compiled")
+	require.Equal(t, "a compiled file\n", derive(t, store, "compiled"))
 	return store
 }
 
 func TestCacheFolder(t *testing.T) {
 	p := newProject(t)
 	require.NoError(t, os.CopyFS(p.Path("cache"), os.DirFS(fixturePath("cache/folder"))))
-	requireCached(t, requireInputs(t, p, cache.Amount{Entries: 1, Bytes: 15}), "derived")
+	store := requireInputs(t, p, cache.Amount{Entries: 1, Bytes: 15})
+	require.Equal(t, "made anew", derive(t, store, "derived"), "another builder's code shaped that entry")
 }
 
 func TestExportedCache(t *testing.T) {

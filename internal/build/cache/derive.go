@@ -15,8 +15,8 @@ import (
 type Step struct {
 	// Title is shown while the step runs. An empty one keeps it quiet.
 	Title string
-	// Inputs are the cache key, and must include everything that affects the result. Whoever changes what Make produces
-	// must change them too, or stale results are served.
+	// Inputs are the cache key, and must include everything that affects the result. imgbuild's own code is added to
+	// them, unless the step compiles: such a result outlasts a release, so its inputs must name every flag.
 	Inputs []string
 	// Compiles marks a slow step, whose result is exported and kept from pruning like a download.
 	Compiles bool
@@ -41,10 +41,14 @@ func (s *Store) record(file string, result Blob) error {
 
 // Derive returns the step's result, and runs the step only if that is not cached.
 func (s *Store) Derive(ctx context.Context, step Step) (Blob, error) {
-	key := digest.FromString(fmt.Sprintf("%q", step.Inputs))
 	if !step.Compiles {
-		return s.derive(ctx, step, s.recordPath(stepsDir, key))
+		builder, err := builderID()
+		if err != nil {
+			return Blob{}, err
+		}
+		return s.derive(ctx, step, s.recordPath(stepsDir, digest.FromString(fmt.Sprintf("%s %q", builder, step.Inputs))))
 	}
+	key := digest.FromString(fmt.Sprintf("%q", step.Inputs))
 	blob, err := s.derive(ctx, step, s.recordPath(compiledDir, key))
 	if err == nil {
 		s.noteInput(Entry{blob, key})

@@ -17,9 +17,6 @@ import (
 	"imgbuild/internal/build/imageref"
 )
 
-// Version is part of the cache key of a scan's result. Raise it when the rules change.
-const Version = "1"
-
 // Kind is a kind of secret.
 type Kind string
 

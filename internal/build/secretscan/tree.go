@@ -11,7 +11,7 @@ import (
 
 // Tree scans each file of a tree, which is loaded only if the cache has no result for its id.
 func Tree(ctx context.Context, store *cache.Store, id string, load func() (*fstree.Tree, error)) (findings []Finding, err error) {
-	data, err := store.DeriveBytes(ctx, []string{"scan for secrets", Version, id}, func() ([]byte, error) {
+	data, err := store.DeriveBytes(ctx, []string{"scan for secrets", id}, func() ([]byte, error) {
 		tree, err := load()
 		if err != nil {
 			return nil, err
