@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
 
@@ -55,9 +56,7 @@ func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, options F
 	if err := os.WriteFile(hints, []byte(skipLayersHint), 0o644); err != nil {
 		return err
 	}
-	// Use at least two workers. Any such number gives the same bytes, but a single worker does not split files into segments.
-	workers := fmt.Sprintf("--workers=%d", max(2, runtime.GOMAXPROCS(0)))
-	args := append([]string{"--tar=f", "--quiet", workers, "--compress-hints=" + hints}, options...)
+	args := append([]string{"--tar=f", "--quiet", fmt.Sprintf("--workers=%d", workers(tree)), "--compress-hints=" + hints}, options...)
 	cmd := tools.Command(ctx, scratch, "/usr/bin/mkfs.erofs", append(args, out)...)
 	archive, feed := io.Pipe()
 	defer archive.Close()
@@ -65,4 +64,18 @@ func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, options F
 	cmd.Stdin = archive
 	_, err := tool.Run(cmd)
 	return err
+}
+
+// largeFile is the size from which a file is compressed as a stream.
+const largeFile = 256 << 20
+
+// workers depends on the tree alone for whether it is one or more. Several workers give the same bytes whatever their
+// number, but hold a whole compressed file in memory. One worker does not, and gives other bytes.
+func workers(tree *fstree.Tree) int {
+	for _, name := range tree.Paths() {
+		if node := tree.Get(name); node.IsFile() && node.Content.Size() >= largeFile && path.Ext(name) != ".erofs" {
+			return 1
+		}
+	}
+	return max(2, runtime.GOMAXPROCS(0))
 }
