@@ -53,16 +53,17 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	if config.merged, problems = merge(translated, user.butane); problems != nil {
 		return nil, problems
 	}
-	if err := refuseSecrets(s, config.merged); err != nil {
+	if err := refuseSecrets(s, config.merged, user.payloads); err != nil {
 		return nil, err
 	}
-	if config.Images, err = namedImages(s, own, user.butane); err != nil {
+	if config.Images, err = namedImages(s, own, user); err != nil {
 		return nil, err
 	}
 	if config.Ignition, err = marshal(config.merged); err != nil {
 		return nil, err
 	}
 	config.Butane, err = own.butane(user.butane)
+	config.Ignition, config.Butane = user.payloads.Fill(config.Ignition), user.payloads.Fill(config.Butane)
 	return config, err
 }
 

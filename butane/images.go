@@ -1,7 +1,6 @@
 package butane
 
 import (
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -13,24 +12,25 @@ import (
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/config/yamlfile"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 )
 
 // namedImages gathers the sandbox image and those of all pods, the user's static pods included.
-func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]imageref.Ref, error) {
+func namedImages(s *spec.Spec, own *ownConfig, users userFiles) ([]imageref.Ref, error) {
 	images, err := addons.Images(own.objects...)
 	if err != nil {
 		return nil, fault.Inputf("%v", err)
 	}
 	var problems fault.Problems
-	for _, user := range users {
+	for _, user := range users.butane {
 		for _, file := range user.Config.Storage.Files {
 			// The kubelet ignores files whose names start with a dot.
 			if path.Dir(file.Path) != paths.StaticPodDir || strings.HasPrefix(path.Base(file.Path), ".") {
 				continue
 			}
-			found, err := staticPodImages(file.Contents)
+			found, err := staticPodImages(file.Contents, users.payloads)
 			if err != nil {
 				problems.Addf(user.At(file.Path), "the static pod %s: %v", file.Path, err)
 			}
@@ -42,12 +42,12 @@ func namedImages(s *spec.Spec, own *ownConfig, users []userconfig.File) ([]image
 	return slices.Compact(images), problems.Err()
 }
 
-func staticPodImages(contents types.Resource) ([]imageref.Ref, error) {
-	source, err := open(contents)
+func staticPodImages(contents types.Resource, payloads *userconfig.Payloads) ([]imageref.Ref, error) {
+	source, err := open(contents, payloads)
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(source)
+	data, err := yamlfile.ReadLimited("its file", source)
 	if err != nil {
 		return nil, err
 	}

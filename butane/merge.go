@@ -2,10 +2,12 @@ package butane
 
 import (
 	"path"
+	"sort"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/coreos/ignition/v2/config/validate"
+	"github.com/coreos/vcontext/report"
 
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
@@ -60,13 +62,25 @@ func collisions(own types.Config, files []userconfig.File) (problems fault.Probl
 }
 
 func merge(own types.Config, files []userconfig.File) (merged types.Config, problems fault.Problems) {
-	merged = own
+	configs := []types.Config{own}
 	for _, file := range files {
-		merged = ignition.Merge(merged, file.Config)
-		if report := validate.ValidateWithContext(merged, nil); report.IsFatal() {
-			problems.Addf(fault.Position{File: file.Name}, "does not merge with the files before it: %s", report)
-			break
-		}
+		configs = append(configs, file.Config)
 	}
+	merged = mergeAll(configs)
+	if len(files) == 0 || !validate.ValidateWithContext(merged, nil).IsFatal() {
+		return merged, nil
+	}
+	reportUpTo := func(file int) report.Report { return validate.ValidateWithContext(mergeAll(configs[:file+2]), nil) }
+	first := sort.Search(len(files)-1, func(file int) bool { return reportUpTo(file).IsFatal() })
+	problems.Addf(fault.Position{File: files[first].Name}, "does not merge with the files before it: %s", reportUpTo(first))
 	return merged, problems
+}
+
+// mergeAll merges halves, since adding one config at a time would copy all those before it each time.
+func mergeAll(configs []types.Config) types.Config {
+	if len(configs) == 1 {
+		return configs[0]
+	}
+	half := len(configs) / 2
+	return ignition.Merge(mergeAll(configs[:half]), mergeAll(configs[half:]))
 }

@@ -12,13 +12,14 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/vincent-petithory/dataurl"
 
+	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/build/secretscan"
 	"imgbuild/internal/config/spec"
 )
 
 // refuseSecrets scans the config's files and units for secrets, decoded as they will be on the node.
-func refuseSecrets(s *spec.Spec, config types.Config) error {
+func refuseSecrets(s *spec.Spec, config types.Config, payloads *userconfig.Payloads) error {
 	var findings []secretscan.Finding
 	scan := func(name string, content io.Reader) error {
 		kind, err := secretscan.File(name, content)
@@ -29,7 +30,7 @@ func refuseSecrets(s *spec.Spec, config types.Config) error {
 	}
 	for _, file := range config.Storage.Files {
 		for _, resource := range append(slices.Clone(file.Append), file.Contents) {
-			content, err := open(resource)
+			content, err := open(resource, payloads)
 			if err == nil {
 				err = scan(file.Path, content)
 			}
@@ -53,16 +54,20 @@ func refuseSecrets(s *spec.Spec, config types.Config) error {
 }
 
 // open decodes a data: URL resource. userconfig has already refused every other kind.
-func open(resource types.Resource) (io.Reader, error) {
+func open(resource types.Resource, payloads *userconfig.Payloads) (io.Reader, error) {
 	if resource.Source == nil || *resource.Source == "" {
 		return bytes.NewReader(nil), nil
 	}
-	decoded, err := dataurl.DecodeString(*resource.Source)
-	if err != nil {
-		return nil, err
+	data, isToken := payloads.Contents(*resource.Source)
+	if !isToken {
+		decoded, err := dataurl.DecodeString(*resource.Source)
+		if err != nil {
+			return nil, err
+		}
+		data = decoded.Data
 	}
 	if resource.Compression != nil && *resource.Compression == "gzip" {
-		return gzip.NewReader(bytes.NewReader(decoded.Data))
+		return gzip.NewReader(bytes.NewReader(data))
 	}
-	return bytes.NewReader(decoded.Data), nil
+	return bytes.NewReader(data), nil
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net/url"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -21,6 +20,7 @@ import (
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/config/textfile"
+	"imgbuild/internal/config/yamlfile"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/configfile"
 	"imgbuild/internal/contract/paths"
@@ -82,7 +82,7 @@ func mergeYAML(base []byte, overlay spec.Overlay) ([]byte, error) {
 }
 
 func (o *ownConfig) addLocalFile(name, from string) error {
-	data, err := os.ReadFile(from)
+	data, err := yamlfile.ReadExact(from)
 	if err != nil {
 		return fault.Inputf("%v", err)
 	}
@@ -150,7 +150,7 @@ func (o *ownConfig) addRegistryMirrors(mirrors []spec.RegistryMirror) {
 
 // readCertificates returns a PEM or DER file's certificates as PEM, and refuses anything else in it.
 func readCertificates(file string) (bundle []byte, err error) {
-	data, err := os.ReadFile(file)
+	data, err := yamlfile.ReadExact(file)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,7 @@ import (
 	"crypto/sha512"
 	"fmt"
 	"net/url"
-	"slices"
+	"strings"
 
 	"github.com/coreos/ignition/v2/config/validate"
 
@@ -16,9 +16,25 @@ func Pointer(config []byte, source string) ([]byte, error) {
 	pointer := New()
 	replace := &pointer.Ignition.Config.Replace
 	replace.Source, replace.Verification.Hash = &source, new(fmt.Sprintf("sha512-%x", sha512.Sum512(config)))
-	parsed, err := url.Parse(source)
-	if err != nil || !slices.Contains([]string{"s3", "arn", "https", "http"}, parsed.Scheme) || validate.ValidateWithContext(pointer.Config, nil).IsFatal() {
+	if !namesAFile(source) || validate.ValidateWithContext(pointer.Config, nil).IsFatal() {
 		return nil, fault.Inputf("%q is no place to fetch a config from, such as s3://bucket/cp1.ign", source)
 	}
 	return pointer.JSON()
+}
+
+// namesAFile refuses, among others, the URLs that an unset variable in a script gives.
+func namesAFile(source string) bool {
+	parsed, err := url.Parse(source)
+	if err != nil {
+		return false
+	}
+	switch parsed.Scheme {
+	case "http", "https":
+		return parsed.Hostname() != ""
+	case "s3":
+		return parsed.Host != "" && parsed.Path != "" && !strings.HasSuffix(parsed.Path, "/")
+	case "arn":
+		return !strings.Contains(parsed.Opaque, ":/") && !strings.HasSuffix(parsed.Opaque, "/")
+	}
+	return false
 }

@@ -18,7 +18,9 @@ func Read(file string) (*Config, error) {
 	}
 	root, problems := yamlfile.ParseOne(file, data)
 	if problems == nil && yamlfile.Lookup(root, "variant") != nil {
-		config, problems := userconfig.TranslateTree(file, root)
+		payloads := userconfig.NewPayloads()
+		config, problems := userconfig.TranslateTree(file, root, payloads)
+		payloads.FillConfig(&config)
 		return &Config{config}, problems.Err()
 	}
 	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
@@ -33,3 +35,6 @@ func Read(file string) (*Config, error) {
 	}
 	return &Config{config}, nil
 }
+
+// Inputs lists a node config's file, and the files and folders that it embeds.
+func Inputs(file string) []string { return append(userconfig.Inputs(file), file) }

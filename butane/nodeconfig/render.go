@@ -1,13 +1,17 @@
 package nodeconfig
 
 import (
+	"path"
+
 	"github.com/coreos/ignition/v2/config/validate"
 
+	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 )
 
 // SizeLimit is the size in bytes above which Render warns. A config with no merged files stays under it. AWS allows 16
@@ -43,6 +47,9 @@ func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.
 		if err != nil {
 			return nil, err
 		}
+		if err := refuseAnotherIdentity(file, users); err != nil {
+			return nil, err
+		}
 		config.Merge(users)
 		if report := validate.ValidateWithContext(config.Config, nil); report.IsFatal() {
 			return nil, fault.Inputf("%s does not merge with the node config: %s", file, report)
@@ -53,4 +60,18 @@ func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.
 		log.Warnf("the config takes %d bytes; user data holds 16 KB on AWS and 64 KB on Azure", len(data))
 	}
 	return data, err
+}
+
+// refuseAnotherIdentity refuses a file that would take the place of the node's membership, and so of its role and keys.
+func refuseAnotherIdentity(file string, users *Config) error {
+	if users.Ignition.Config.Replace.Source != nil {
+		return fault.Inputf("%s has ignition.config.replace, which would discard the node's own config; merge the file that it points to", file)
+	}
+	for _, entry := range userconfig.Entries(users.Config) {
+		if path.Clean(entry.Path) == paths.MembershipFile {
+			return fault.Inputf("%s writes %s, as another node's config does, and would replace this node's role and keys; merge only your own files",
+				file, paths.MembershipFile)
+		}
+	}
+	return nil
 }

@@ -33,7 +33,7 @@ type ListedPath struct {
 // Load reads manifests, checks them against the release, and returns their objects in the order to apply them.
 func Load(release catalog.Kubernetes, listed []ListedPath) (objects []*kube.Object, problems fault.Problems) {
 	for _, entry := range listed {
-		files, err := manifestFiles(entry.Path)
+		files, err := ManifestFiles(entry.Path)
 		if err != nil {
 			problems.Addf(entry.At, "%s: %v; paths are relative to the spec", entry.Key, err)
 		}
@@ -44,8 +44,8 @@ func Load(release catalog.Kubernetes, listed []ListedPath) (objects []*kube.Obje
 	return definitionsFirst(objects), problems
 }
 
-// manifestFiles returns the file itself, or the files in a folder that `kubectl apply -f` would read.
-func manifestFiles(path string) (files []string, err error) {
+// ManifestFiles returns the file itself, or the files in a folder that `kubectl apply -f` would read.
+func ManifestFiles(path string) (files []string, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err

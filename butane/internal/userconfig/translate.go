@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,8 +31,12 @@ type File struct {
 // Translate turns Butane into Ignition, and counts warnings as mistakes. Local files are read from the file's own
 // folder. If there are only warnings it returns the config too, so that the caller can find further mistakes.
 func Translate(name string, source []byte) (types.Config, fault.Problems) {
+	return translate(name, source, filepath.Dir(name))
+}
+
+func translate(name string, source []byte, filesDir string) (types.Config, fault.Problems) {
 	// Uncompressed, because gzip's output changes with the Go release.
-	options := common.TranslateOptions{FilesDir: filepath.Dir(name), NoResourceAutoCompression: true}
+	options := common.TranslateOptions{FilesDir: filesDir, NoResourceAutoCompression: true}
 	translated, report, err := butane.TranslateBytes(source, common.TranslateBytesOptions{TranslateOptions: options})
 	var problems fault.Problems
 	for _, entry := range report.Entries {
@@ -59,17 +64,27 @@ func Translate(name string, source []byte) (types.Config, fault.Problems) {
 }
 
 // TranslateTree is Translate for a parsed user's file. It normalises the YAML for Butane, and maps Butane's findings
-// back to the original lines.
-func TranslateTree(name string, root *yaml.Node) (types.Config, fault.Problems) {
+// back to the original lines. The files that it embeds go to payloads, and the config holds their tokens.
+func TranslateTree(name string, root *yaml.Node, payloads *Payloads) (types.Config, fault.Problems) {
 	var problems fault.Problems
 	file := File{Name: name, root: yamlfile.Flatten(name, root, &problems)}
 	yamlfile.DropEmpty(file.root)
 	problems = append(problems, file.inlineSSHKeys()...)
+	var filesDir string
+	if locals := findLocals(file.root, ""); locals != nil {
+		var err error
+		if filesDir, err = os.MkdirTemp("", "imgbuild-"); err != nil {
+			problems.Addf(fault.Position{File: name}, "%v; set TMPDIR to a folder that can be written", err)
+			return types.Config{}, problems
+		}
+		defer os.RemoveAll(filesDir)
+		problems = append(problems, file.stageLocals(locals, filesDir, payloads)...)
+	}
 	source, err := yaml.Marshal(file.root)
 	if err != nil {
 		return types.Config{}, append(problems, yamlfile.Problems(name, err)...)
 	}
-	config, found := Translate(name, source)
+	config, found := translate(name, source, filesDir)
 	from := sourceMap{}
 	if given, _ := yamlfile.ParseOne(name, source); given != nil {
 		from.add(name, given, file.root)
@@ -81,7 +96,7 @@ func TranslateTree(name string, root *yaml.Node) (types.Config, fault.Problems) 
 }
 
 // Load reads a user's file and reports every mistake in it.
-func Load(name string, listedAt fault.Position) (file File, problems fault.Problems) {
+func Load(name string, listedAt fault.Position, payloads *Payloads) (file File, problems fault.Problems) {
 	file.Name = name
 	source, err := yamlfile.Read(name)
 	if err != nil {
@@ -103,7 +118,7 @@ func Load(name string, listedAt fault.Position) (file File, problems fault.Probl
 	}
 	problems = append(problems, file.removeRefusedSections()...)
 	var found fault.Problems
-	file.Config, found = TranslateTree(name, file.root)
+	file.Config, found = TranslateTree(name, file.root, payloads)
 	return file, slices.Concat(problems, found, file.refusedEntries())
 }
 
