@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 
 	"imgbuild/images/internal/vhd"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/build/tool"
 )
 
@@ -38,25 +41,50 @@ func writeQCOW2(ctx context.Context, raw, out string) error {
 	if err != nil {
 		return err
 	}
-	if out, err = filepath.Abs(out); err != nil {
-		return err
-	}
-	if err := convertToQCOW2(ctx, source, out); err != nil {
-		return err
-	}
-	_, err = tool.Run(tool.QEMUImg.Command(ctx, "resize", "-f", "qcow2", out, strconv.FormatInt(BootSize(info.Size()), 10)))
-	return err
-}
-
-func convertToQCOW2(ctx context.Context, raw *os.File, out string) error {
-	// Absolute, or qemu-img would read a colon in the path as a protocol.
-	out, err := filepath.Abs(out)
+	dest, err := os.Create(out)
 	if err != nil {
 		return err
 	}
-	// With one request at a time, clusters are allocated in the same order every time.
-	cmd := tool.QEMUImg.Command(ctx, "convert", "-m", "1", "-f", "raw", "-O", "qcow2", "/dev/fd/3", out)
-	cmd.ExtraFiles = []*os.File{raw}
-	_, err = tool.Run(cmd)
+	defer dest.Close()
+	if err := convertToQCOW2(ctx, source, dest); err != nil {
+		return err
+	}
+	return qemuImg(ctx, []*os.File{dest}, "resize", "-f", "qcow2", firstFile, strconv.FormatInt(BootSize(info.Size()), 10))
+}
+
+// The names by which qemuImg's arguments refer to its files.
+const firstFile, secondFile = "/dev/fd/3", "/dev/fd/4"
+
+// qemuImg passes open files, since they may have no name, and qemu-img would read a colon in one as a protocol.
+func qemuImg(ctx context.Context, files []*os.File, args ...string) error {
+	cmd := tool.QEMUImg.Command(ctx, args...)
+	cmd.ExtraFiles = files
+	_, err := tool.Run(cmd)
 	return err
+}
+
+func convertToQCOW2(ctx context.Context, raw, out *os.File) error {
+	// With one request at a time, clusters are allocated in the same order every time.
+	return qemuImg(ctx, []*os.File{raw, out}, "convert", "-m", "1", "-f", "raw", "-O", "qcow2", firstFile, secondFile)
+}
+
+// convertFromQCOW2 returns the raw disk in a temporary file.
+func convertFromQCOW2(ctx context.Context, name string) (*os.File, error) {
+	// By its path, against which that of a backing file is resolved.
+	path, err := filepath.Abs(name)
+	if err = cmp.Or(err, tool.Require(tool.QEMUImg)); err != nil {
+		return nil, err
+	}
+	raw, err := outfile.Scratch()
+	if err != nil {
+		return nil, err
+	}
+	if err = qemuImg(ctx, []*os.File{raw}, "convert", "-f", "qcow2", "-O", "raw", path, firstFile); err == nil {
+		return raw, nil
+	}
+	raw.Close()
+	if ctx.Err() != nil || fault.IsDiskFull(err) {
+		return nil, err
+	}
+	return nil, notWhole(name, err)
 }

@@ -52,6 +52,10 @@ func Diff(ctx context.Context, oldFile, newFile string) (*Difference, error) {
 		Initramfs:  compare(oldAreas[listing.Initramfs], newAreas[listing.Initramfs]),
 		Config:     compare(oldAreas[listing.Config], newAreas[listing.Config]),
 	}
+	// An image with no checksums shows damage to its kernel image only here.
+	if a.ID == b.ID && a.kernelImage != b.kernelImage {
+		d.Settings = append(d.Settings, Change{"kernel image", a.kernelImage.String(), b.kernelImage.String()})
+	}
 	d.Same = a.ID == b.ID && len(d.Settings) == 0
 	return d, nil
 }
@@ -61,8 +65,8 @@ func inspectListed(ctx context.Context, file string) (*Inspection, map[listing.A
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case !image.RootIntact:
-		return nil, nil, fault.Inputf("the root of %s does not match its hash; build or copy the image again", file)
+	case image.Damage != "":
+		return nil, nil, fault.Inputf("%s: %s; build or copy the image again", file, image.Damage)
 	case image.listing == nil:
 		return nil, nil, fault.Inputf("%s has no list of its files; build it again from its spec and lock", file)
 	}

@@ -3,7 +3,6 @@ package images
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"imgbuild/images/internal/checksums"
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/iso"
 	"imgbuild/images/internal/pxe"
@@ -68,32 +68,25 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 	return slices.Concat(d.boot.arguments, []string{cmdline.FrameHashArgument + packed.Digest.Encoded()}), nil
 }
 
-// writePXE writes the pxe format into dir, and returns the names of its files.
-func (d *Disk) writePXE(ctx context.Context, raw, dir string) ([]string, error) {
+// writePXE writes the pxe format into dir.
+func (d *Disk) writePXE(ctx context.Context, raw, dir string) error {
 	arguments, err := d.writePieces(raw, dir)
 	if err != nil {
-		return nil, err
-	}
-	description, err := json.MarshalIndent(pxe.Description{Version: pxe.FormatVersion, ImageID: d.Manifest.ID, Arguments: arguments}, "", "  ")
-	if err != nil {
-		return nil, err
+		return err
 	}
 	loaders, err := d.bootLoaders(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	names := []string{disklayout.RootFile, disklayout.FrameFile}
 	for name, data := range map[string][]byte{
 		pxe.KernelFile: d.boot.kernel, pxe.InitramfsFile: d.boot.initramfs, pxe.UEFILoader: loaders.UEFI, pxe.BIOSLoader: loaders.BIOS,
-		pxe.ScriptFile: pxe.StaticScript(slices.Concat(arguments, d.target.Arguments())), pxe.DescriptionFile: append(description, '\n'),
+		pxe.ScriptFile: pxe.StaticScript(slices.Concat(arguments, d.target.Arguments())),
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
-			return nil, err
+			return err
 		}
-		names = append(names, name)
 	}
-	slices.Sort(names)
-	return names, nil
+	return pxe.Describe(dir, d.Manifest.ID, arguments)
 }
 
 func (d *Disk) writeISO(raw, out string) error {
@@ -120,5 +113,24 @@ func (d *Disk) writeISO(raw, out string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(iso.Write(disc, dir, disklayout.ISOLabel(d.Manifest.ID)), disc.Close())
+	defer disc.Close()
+	if err := iso.Write(disc, dir, disklayout.ISOLabel(d.Manifest.ID)); err != nil {
+		return err
+	}
+	return cmp.Or(addISOChecksums(disc), disc.Close())
+}
+
+// addISOChecksums covers all of the disc but the place for a node config.
+func addISOChecksums(disc *os.File) error {
+	size, err := disc.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	config, err := iso.Find(disc, disklayout.EmbeddedFile, disklayout.ConfigPartitionSize)
+	if err != nil {
+		return err
+	}
+	return checksums.Write(disc, checksums.Part{Name: "disc", Spans: []checksums.Span{
+		{Start: 0, End: checksums.Start}, {Start: checksums.End, End: config}, {Start: config + disklayout.ConfigPartitionSize, End: size},
+	}})
 }

@@ -5,62 +5,54 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 
-	"github.com/google/renameio/v2"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"imgbuild/images/internal/disk"
-	"imgbuild/images/internal/iso"
 	"imgbuild/internal/build/fault"
-	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/nodeconf"
 )
 
 // Embed writes a copy of an image with a node config in its config partition, and no other change. The copy holds
-// secrets, so only its owner can read it.
+// secrets, so only its owner can read it. An output of "-" is standard output.
 func Embed(ctx context.Context, name string, embedded nodeconf.Embedded, output string) error {
 	partition, err := embedded.Encode()
 	if err != nil {
 		return fault.Inputf("%v", err)
 	}
-	info, err := os.Stat(name)
-	if err != nil {
-		return fault.Inputf("%v", err)
-	}
-	if existing, err := os.Stat(output); err == nil && (os.SameFile(info, existing) || !existing.Mode().IsRegular()) {
-		return fault.Inputf("%s is the image itself, or no plain file; name a new file with -o", output)
-	}
-	image := &Inspection{}
-	if image.Path, err = filepath.Abs(name); err != nil {
-		return err
-	}
-	raw, err := image.openRaw(ctx)
+	out, err := outfile.Create(output, outfile.Private, name)
 	if err != nil {
 		return err
 	}
-	defer raw.Close()
-	configArea, found := findConfigPartition(raw)
-	if !found {
-		return fault.Inputf("%s is not an imgbuild image: it has no place for a node config", name)
-	}
-	out, err := renameio.NewPendingFile(output, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(output)))
+	defer out.Discard()
+	image, err := openImage(ctx, name)
 	if err != nil {
-		return fault.Inputf("%v", err)
+		return err
 	}
-	defer out.Cleanup() //nolint:errcheck // it only removes a temporary file
-	patched := raw      // for qcow2, raw is already a temporary copy
-	if image.Format != QCOW2 {
-		if patched, err = out.File, copySparse(out.File, raw); err != nil {
-			return err
+	defer image.raw.Close()
+	// The image is checked while it is copied, which then takes no longer.
+	var work errgroup.Group
+	work.Go(func() error {
+		damage, err := image.findDamage()
+		if damage != "" {
+			return fault.Inputf("%s: %s; build or copy the image again", name, damage)
 		}
+		return err
+	})
+	patched := image.raw // for qcow2, that is already a temporary copy
+	if image.format != QCOW2 {
+		patched = out.File
+		work.Go(func() error { return copySparse(out.File, image.raw) })
 	}
-	if _, err := patched.WriteAt(partition, configArea); err != nil {
+	if err := work.Wait(); err != nil {
 		return err
 	}
-	if image.Format == QCOW2 {
-		if err := convertToQCOW2(ctx, patched, out.Name()); err != nil {
+	if _, err := patched.WriteAt(partition, image.configAt); err != nil {
+		return err
+	}
+	if image.format == QCOW2 {
+		if err := copyAsQCOW2(ctx, out.File, patched); err != nil {
 			return err
 		}
 	}
@@ -68,19 +60,20 @@ func Embed(ctx context.Context, name string, embedded nodeconf.Embedded, output 
 		return err
 	}
 	// As with cp, the copy is not synced: that would take three times as long as writing it.
-	if err := out.Close(); err != nil {
-		return err
-	}
-	return os.Rename(out.Name(), output)
+	return out.CommitUnsynced()
 }
 
-func findConfigPartition(raw *os.File) (offset int64, found bool) {
-	if iso.Is(raw) {
-		offset, err := iso.Find(raw, disklayout.EmbeddedFile, disklayout.ConfigPartitionSize)
-		return offset, err == nil
+// copyAsQCOW2 goes through a temporary file, since on NFS qemu-img's lock would clash with the output's own.
+func copyAsQCOW2(ctx context.Context, to, raw *os.File) error {
+	converted, err := outfile.Scratch()
+	if err != nil {
+		return err
 	}
-	partitions, _ := disk.Partitions(raw) // a file with no partition table has no config partition
-	return disklayout.ConfigStart, slices.ContainsFunc(partitions, func(p disk.Partition) bool { return p.Name == disk.ConfigName && p.Start == disklayout.ConfigStart })
+	defer converted.Close()
+	if err := convertToQCOW2(ctx, raw, converted); err != nil {
+		return err
+	}
+	return copySparse(to, converted)
 }
 
 // copySparse copies a file and keeps its holes. The data is copied inside the kernel.

@@ -8,12 +8,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/images/internal/disk"
-	"imgbuild/images/internal/iso"
 	"imgbuild/images/internal/uki"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
@@ -34,46 +32,55 @@ type Inspection struct {
 	Partitions  []disk.Partition `json:"partitions"`
 	// RootIntact reports whether the root matches the dm-verity hash on the kernel's command line.
 	RootIntact bool `json:"rootIntact"`
+	// Damage says what part of the image is not as it was written. It is empty for a sound image.
+	Damage string `json:"damage,omitempty"`
 	// HasNodeConfig reports whether `imgbuild embed` has put a node config into the image.
 	HasNodeConfig bool `json:"hasNodeConfig"`
 
-	boot     cmdline.Boot
-	embedded nodeconf.Embedded
-	listing  []byte
+	boot        cmdline.Boot
+	embedded    nodeconf.Embedded
+	listing     []byte
+	kernelImage digest.Digest
 }
 
 // Root returns the root partition.
 func (i *Inspection) Root() disk.Partition { return i.partition(disklayout.RootPartition) }
 
-func (i *Inspection) partition(number int) disk.Partition {
-	if at := slices.IndexFunc(i.Partitions, func(p disk.Partition) bool { return p.Number == number }); at >= 0 {
-		return i.Partitions[at]
-	}
-	return disk.Partition{}
-}
+func (i *Inspection) partition(number int) disk.Partition { return findPartition(i.Partitions, number) }
 
-// Inspect reads and verifies a raw, qcow2 or VHD image. It needs no other file of the build.
+// Inspect reads and verifies a raw, qcow2 or VHD image. It needs no other file of the build. An image that can still be
+// read is returned even if it is damaged, and Damage then says where.
 func Inspect(ctx context.Context, name string) (*Inspection, error) {
-	path, err := filepath.Abs(name)
+	file, err := openImage(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	blob, err := cache.HashFile(path)
-	if err != nil {
-		return nil, fault.Inputf("%v", err)
-	}
-	image := &Inspection{Path: path, Digest: blob.Digest}
-	raw, err := image.openRaw(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer raw.Close()
-	if iso.Is(raw) {
+	defer file.raw.Close()
+	if file.format == ISO {
 		return nil, fault.Inputf("%s is an ISO, which holds a disk in pieces; use the raw file of the same build", name)
 	}
-	if err := image.read(raw); err != nil {
-		return nil, fault.Inputf("%s is not a whole imgbuild image: %v", name, err)
+	image := &Inspection{Format: file.format}
+	if image.Path, err = filepath.Abs(name); err != nil {
+		return nil, err
 	}
+	if err := image.read(file.raw); err != nil {
+		return nil, notWhole(name, err)
+	}
+	switch {
+	case !image.RootIntact:
+		image.Damage = rootDamage
+	case !image.embedded.IsIntact():
+		image.Damage = "its node config does not match its checksum"
+	default:
+		if image.Damage, err = file.findDamage(); err != nil {
+			return nil, err
+		}
+	}
+	blob, err := cache.HashFile(image.Path)
+	if err != nil {
+		return nil, err
+	}
+	image.Digest = blob.Digest
 	return image, nil
 }
 
@@ -105,6 +112,7 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if err != nil {
 		return err
 	}
+	i.kernelImage = digest.FromBytes(kernelImage)
 	commandLine, err := uki.Read(kernelImage, uki.CommandLine)
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"imgbuild/images/internal/pxe"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/disklayout"
 )
 
@@ -34,6 +35,8 @@ const (
 	// PXE is a folder of files.
 	PXE Format = "pxe"
 )
+
+const sbomFormat Format = "spdx.json"
 
 var allFormats = []Format{Raw, QCOW2, VHD, PXE, ISO}
 
@@ -77,6 +80,9 @@ func ParseFormats(names []string) (formats []Format, err error) {
 // Write puts the formats, the SBOM, manifest.json and SHA256SUMS into dir. No file there
 // changes until all are complete and on disk.
 func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifest, error) {
+	if err := CheckOutput(dir, d.Manifest.Name, formats, nil); err != nil {
+		return Manifest{}, err
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return Manifest{}, err
 	}
@@ -101,7 +107,7 @@ func (d *Disk) Write(ctx context.Context, dir string, formats []Format) (Manifes
 	}
 	for _, name := range manifest.FileNames() {
 		final := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(final), 0o755), os.Rename(filepath.Join(staging, name), final)); err != nil {
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(final), 0o755), outfile.Move(filepath.Join(staging, name), final)); err != nil {
 			return Manifest{}, err
 		}
 	}
@@ -131,8 +137,7 @@ func (d *Disk) stage(ctx context.Context, dir string, formats []Format) (manifes
 			manifest.Files = append(manifest.Files, file)
 		}
 	}
-	const spdx = "spdx.json"
-	manifest.SBOM = &File{d.fileName(spdx), spdx, int64(len(d.sbom)), digest.FromBytes(d.sbom)}
+	manifest.SBOM = &File{d.fileName(sbomFormat), sbomFormat, int64(len(d.sbom)), digest.FromBytes(d.sbom)}
 	var sums []byte
 	for _, file := range manifest.hashed() {
 		sums = fmt.Appendf(sums, "%s  %s\n", file.Digest.Encoded(), file.Name)
@@ -170,11 +175,10 @@ func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (nam
 	case ISO:
 		err = d.writeISO(raw, out)
 	case PXE:
-		names, err = d.writePXE(ctx, raw, filepath.Join(dir, pxe.Dir))
-		for i := range names {
-			names[i] = filepath.Join(pxe.Dir, names[i])
+		for _, name := range pxe.Files {
+			names = append(names, filepath.Join(pxe.Dir, name))
 		}
-		return names, err
+		return names, d.writePXE(ctx, raw, filepath.Join(dir, pxe.Dir))
 	}
 	return []string{d.fileName(format)}, err
 }

@@ -16,6 +16,7 @@ import (
 	"imgbuild/internal/app/acceptance"
 	"imgbuild/internal/app/vm"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
 )
 
 // machineFlags are shared by run and test.
@@ -36,7 +37,7 @@ func (m *machineFlags) addTo(command *cobra.Command) {
 	flags.DurationVar(&m.timeout, "timeout", 20*time.Minute, "how long to wait for a boot or a check")
 }
 
-func (m *machineFlags) load(command *cobra.Command, file string) (*images.Inspection, error) {
+func (m *machineFlags) load(command *cobra.Command, file string, log *progress.Log) (*images.Inspection, error) {
 	if m.CPUs < 1 && command.Flags().Changed("cpus") || m.MemoryMiB < 1024 {
 		return nil, fault.Inputf("a node needs --cpus 1 and --memory 1024 or more")
 	}
@@ -57,7 +58,12 @@ func (m *machineFlags) load(command *cobra.Command, file string) (*images.Inspec
 			return nil, fault.Inputf("--disk: %v; make one with `truncate -s 10G`", err)
 		}
 	}
-	return images.Inspect(command.Context(), file)
+	image, err := images.Inspect(command.Context(), file)
+	// Only a warning, since booting a damaged image is how one sees that a node refuses it.
+	if err == nil && image.Damage != "" {
+		log.Warnf("%s: %s", file, image.Damage)
+	}
+	return image, err
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -67,7 +73,7 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run IMAGE", Short: "Boot a throwaway cluster and print its kubeconfig's path, until Ctrl-C", Args: cobra.ExactArgs(1),
 		Example: "  imgbuild run out/node.raw\n  kubectl --kubeconfig PATH get nodes   # in another terminal",
 		RunE: func(command *cobra.Command, args []string) error {
-			image, err := flags.load(command, args[0])
+			image, err := flags.load(command, args[0], a.log)
 			if err != nil {
 				return err
 			}
@@ -131,7 +137,7 @@ func (a *app) testCommand() *cobra.Command {
 		Use: "test IMAGE", Short: "Boot the image offline, check the cluster and write a report", Args: cobra.ExactArgs(1),
 		Example: "  imgbuild test out/node.raw",
 		RunE: func(command *cobra.Command, args []string) error {
-			image, err := flags.load(command, args[0])
+			image, err := flags.load(command, args[0], a.log)
 			if err != nil {
 				return err
 			}

@@ -40,17 +40,17 @@ func (a *app) buildCommand() *cobra.Command {
 
 func (a *app) inspectCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "inspect IMAGE", Short: "Show what an image holds, and check its root against its hash", Args: cobra.ExactArgs(1),
+		Use: "inspect IMAGE", Short: "Show what an image holds, and check that it is whole", Args: cobra.ExactArgs(1),
 		Example: "  imgbuild inspect out/node.raw --json",
 		RunE: func(command *cobra.Command, args []string) error {
 			image, err := images.Inspect(command.Context(), args[0])
 			if err != nil {
 				return err
 			}
-			if err := show(a, image, func() { a.printInspection(image) }); err != nil || image.RootIntact {
+			if err := show(a, image, func() { a.printInspection(image) }); err != nil || image.Damage == "" {
 				return err
 			}
-			return fmt.Errorf("the root of %s does not match its hash; build or copy the image again", args[0])
+			return fmt.Errorf("%s: %s; build or copy the image again", args[0], image.Damage)
 		},
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"imgbuild/internal/app/pipeline"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/build/progress"
 )
 
@@ -27,6 +28,9 @@ func (a *app) cacheCommand() *cobra.Command {
 					return err
 				}
 				a.log.Printf("%d entries, %s", transfer.Entries, progress.Size(transfer.Bytes))
+				if outfile.IsStdout(transfer.Place) {
+					return nil
+				}
 				return show(a, transfer, func() { a.printf("%s", transfer.Place) })
 			},
 		}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,7 +38,7 @@ func (a *app) loadClusterSpec(flags *clusterFlags) (*spec.Spec, error) {
 			"`ssh core@NODE sudo imgbuild-node kubeconfig`, or add cluster.endpoint and nodes", a.specFile)
 	}
 	if flags.dir == "" {
-		flags.dir = filepath.Join(filepath.Dir(a.specFile), "secrets")
+		flags.dir = a.defaultSecretsDir()
 	}
 	if flags.server != "" && s.Cluster.Endpoint.UnmarshalText([]byte(flags.server)) != nil {
 		return nil, fault.Inputf("--server: %q is no host name or address, with or without a port", flags.server)
@@ -53,19 +52,12 @@ func (a *app) loadCluster(flags *clusterFlags) (*spec.Spec, *secrets.Secrets, er
 		return nil, nil, err
 	}
 	keys, err := secrets.Load(flags.dir, a.log)
+	// Only a warning, since one cluster may run images from several specs.
+	if err == nil && keys.Cluster != s.Name {
+		a.log.Warnf("%s holds the secrets of the cluster %s, and %s is for %s; if that is another cluster, give it its own folder with --secrets",
+			flags.dir, keys.Cluster, a.specFile, s.Name)
+	}
 	return s, keys, err
-}
-
-// emitPrivate prints a document that holds secrets, or writes it to a file that only its owner can read.
-func (a *app) emitPrivate(output string, data []byte) error {
-	if output == "" {
-		_, err := a.stdout.Write(data)
-		return err
-	}
-	if err := secrets.WritePrivate(output, data); err != nil {
-		return err
-	}
-	return a.showWritten(output)
 }
 
 func (a *app) secretsCommand() *cobra.Command {
@@ -155,7 +147,7 @@ func (a *app) configCommand() *cobra.Command {
 					return err
 				}
 			}
-			return a.emitPrivate(flags.output, config)
+			return a.emitPrivate(flags, config, request.Merge...)
 		},
 	}
 	flags.addSecrets(command)
@@ -185,7 +177,7 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.emitPrivate(flags.output, kubeconfig)
+			return a.emitPrivate(flags, kubeconfig)
 		},
 	}
 	flags.addSecrets(command)

@@ -8,6 +8,7 @@ import (
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/platforms"
 )
@@ -23,6 +24,9 @@ func (a *app) embedCommand() *cobra.Command {
 			}
 			if platform != "" && !slices.Contains(platforms.All, platforms.Platform(platform)) {
 				return fault.Inputf("--platform: %q is not one of %v", platform, platforms.All)
+			}
+			if err := outfile.Check(output, a.inputs(a.defaultSecretsDir(), args[1])...); err != nil {
+				return err
 			}
 			config, err := nodeconfig.Read(args[1])
 			if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"imgbuild/images/netboot"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 )
 
 type serveFlags struct {
@@ -54,8 +55,14 @@ func (a *app) serve(command *cobra.Command, dir string, f serveFlags) (err error
 	if f.Spec, f.Secrets, err = a.loadCluster(&f.clusterFlags); err != nil {
 		return err
 	}
+	if err := outfile.Check(f.StateFile, a.inputs(f.dir, f.Merge...)...); err != nil {
+		return err
+	}
 	if f.Files, err = netboot.OpenFiles(dir); err != nil {
 		return err
+	}
+	for _, warning := range f.Files.Warnings {
+		a.log.Warnf("%s", warning)
 	}
 	defer f.Files.Close()
 	f.Log, f.Changed = a.log, a.printMachine

@@ -11,14 +11,6 @@ import (
 	"imgbuild/internal/config/spec"
 )
 
-type writtenFile struct {
-	File string `json:"file"`
-}
-
-func (a *app) showWritten(file string) error {
-	return show(a, writtenFile{file}, func() { a.printf("%s", file) })
-}
-
 func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "init [DIR]", Short: "Write a short, commented spec", Args: cobra.MaximumNArgs(1),

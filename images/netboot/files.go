@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"imgbuild/images/internal/checksums"
+	"imgbuild/images/internal/pxe"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/contract/disklayout"
 )
@@ -16,7 +18,9 @@ import (
 // into the same folder does not change what is served.
 type Files struct {
 	Description
-	open map[string]*os.File
+	// Warnings are findings that do not keep the files from being served.
+	Warnings []string
+	open     map[string]*os.File
 }
 
 // OpenFiles opens the boot files. dir is a build's output folder, or the pxe folder in it.
@@ -38,7 +42,49 @@ func OpenFiles(dir string) (*Files, error) {
 			return nil, errors.Join(fault.Inputf("%v; build it again", err), f.Close())
 		}
 	}
+	if err := f.check(dir); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
 	return f, nil
+}
+
+// check refuses a file of the image that is not as it was built, and warns if a later build has left the folder behind.
+func (f *Files) check(dir string) error {
+	var latest struct {
+		ID    string
+		Files []struct {
+			Name string
+			Size int64
+		}
+	}
+	manifest := filepath.Join(dir, "..", "manifest.json")
+	if data, err := os.ReadFile(manifest); err == nil && json.Unmarshal(data, &latest) == nil && latest.ID != "" && latest.ID != f.ImageID {
+		f.Warnings = append(f.Warnings, fmt.Sprintf("%s holds the image %s, and %s describes another, %s; to serve that one, run `imgbuild build --format pxe`",
+			dir, f.ImageID, manifest, latest.ID))
+		latest.Files = nil
+	}
+	for _, name := range pxe.ImageFiles {
+		info, err := f.open[name].Stat()
+		if err != nil {
+			return err
+		}
+		// The sizes are all that a build from before there were checksums can be held to quickly.
+		whole := true
+		for _, listed := range latest.Files {
+			whole = whole && (listed.Name != filepath.Join(Dir, name) || listed.Size == info.Size())
+		}
+		if want, recorded := f.Checksums[name]; recorded {
+			sum, err := checksums.Of(f.open[name])
+			if err != nil {
+				return err
+			}
+			whole = sum == want
+		}
+		if !whole {
+			return fault.Inputf("%s is cut short or damaged; build or copy it again", filepath.Join(dir, name))
+		}
+	}
+	return nil
 }
 
 // reopen opens a held file again, so that each request has its own offset and can use sendfile.

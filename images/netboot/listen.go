@@ -31,13 +31,29 @@ func (s *Server) ServeHTTPAlone(ctx context.Context, address string) error {
 }
 
 func (s *Server) serveHTTP(ctx context.Context, listener net.Listener) error {
-	server := &http.Server{Handler: s.Handler(), ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10}
+	server := newHTTPServer(s.Handler(), time.Minute)
 	context.AfterFunc(ctx, func() { server.Close() })
 	s.Log.Printf("serving http://%s/%s", listener.Addr(), ScriptFile)
 	if err := server.Serve(listener); ctx.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+// newHTTPServer drops a client that stalls for so long, in its request or in a download. A slow download goes on.
+func newHTTPServer(handler http.Handler, patience time.Duration) *http.Server {
+	return &http.Server{Handler: handler, ReadTimeout: patience, MaxHeaderBytes: 16 << 10, ConnState: func(conn net.Conn, state http.ConnState) {
+		tcp, isTCP := conn.(*net.TCPConn)
+		if state != http.StateNew || !isTCP {
+			return
+		}
+		// The kernel then gives up on data that the client takes none of. A WriteTimeout would limit the whole download.
+		if socket, err := tcp.SyscallConn(); err == nil {
+			_ = socket.Control(func(fd uintptr) { // it fails only for a socket that is closed already
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
+			})
+		}
+	}}
 }
 
 func addressOf(name string) (netip.Addr, error) {

@@ -15,6 +15,7 @@ import (
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/config/spec"
@@ -59,6 +60,9 @@ type Server struct {
 
 // NewServer locks the state file, and loads what an earlier run left in it.
 func NewServer(options Options) (_ *Server, err error) {
+	if err := outfile.Check(options.StateFile); err != nil {
+		return nil, err
+	}
 	s := &Server{Options: options, stateLock: flock.New(options.StateFile + ".lock"), unknownMACs: map[spec.MAC]bool{}}
 	if locked, err := s.stateLock.TryLock(); err != nil || !locked {
 		return nil, errors.Join(err, fault.Inputf("another `imgbuild serve` is using %s, or its folder cannot be written", s.StateFile))

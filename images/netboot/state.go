@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"imgbuild/internal/build/fault"
-	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/status"
 )
 
@@ -68,7 +68,7 @@ func (s state) write(file string) error {
 	if err != nil {
 		return err
 	}
-	return secrets.WritePrivate(file, append(data, '\n'))
+	return outfile.WriteOwn(file, append(data, '\n'), outfile.Private)
 }
 
 // ReadProgress lists the machines in a state file by name.

@@ -75,8 +75,8 @@ func Open(ctx context.Context, file string, gate Gate) (*Source, error) {
 func (g Gate) check(file string, image *images.Inspection, diskDigest digest.Digest) error {
 	var problems fault.Problems
 	at := fault.Position{File: file}
-	if !image.RootIntact {
-		problems.Addf(at, "its root does not match its hash; build or copy it again")
+	if image.Damage != "" {
+		problems.Addf(at, "%s; build or copy it again", image.Damage)
 	}
 	if image.HasNodeConfig && !g.AllowNodeConfig {
 		problems.Addf(at, "it has an embedded node config, whose secrets anyone who can launch the image would get; "+

@@ -152,7 +152,7 @@ func checkEmbed(t *testing.T, p harness.Project) {
 	require.True(t, string(data) == p.Read(t, "out/demo.raw"))
 
 	for args, want := range map[string]string{
-		"out/demo.raw w1.ign -o out/demo.raw": "is the image itself", "w1.ign w1.ign -o x": "is not an imgbuild image",
+		"out/demo.raw w1.ign -o out/demo.raw": "would replace the input out/demo.raw", "w1.ign w1.ign -o x": "is not a whole imgbuild image",
 		"out/demo.raw imgbuild.yaml -o x": "neither an Ignition config nor a Butane file", "out/demo.raw w1.ign": "name the copy with -o",
 	} {
 		require.Contains(t, p.Fail(t, 2, strings.Fields("embed "+args)...), want)

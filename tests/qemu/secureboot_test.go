@@ -31,6 +31,8 @@ func TestRefusals_SecureBootTakesOnlyTheSignedKernelImage(t *testing.T) {
 	_, err = file.WriteAt([]byte("panic=31"), int64(strings.Index(p.Read(t, quickstartImage), " panic=30")+1))
 	require.NoError(t, err)
 	require.NoError(t, file.Close())
-	require.Contains(t, p.Succeed(t, "inspect", "--json", quickstartImage), "panic=31")
+	inspected := p.Exec(t, harness.Binary, "inspect", "--json", quickstartImage)
+	require.Contains(t, inspected.Stdout, "panic=31")
+	require.Contains(t, inspected.Message(t, 1), "its ESP does not match its checksum")
 	require.Contains(t, p.Fail(t, 1, "test", quickstartImage, "--cpus=1"), "Secure Boot refused the kernel image")
 }

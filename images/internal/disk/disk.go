@@ -16,6 +16,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
+	"imgbuild/images/internal/checksums"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/contract/disklayout"
 )
@@ -25,6 +26,13 @@ const (
 	KernelImagePath = "/EFI/BOOT/BOOTX64.EFI"
 	ManifestPath    = "/imgbuild/manifest.json"
 	ListingPath     = "/imgbuild/files.zst"
+)
+
+// The parts of a disk that have checksums. Together with the config partition they are all of it.
+const (
+	TablePart = "partition table"
+	ESPPart   = "ESP"
+	RootPart  = "root partition"
 )
 
 // ConfigName is the GPT name of the partition that holds an embedded node config.
@@ -99,7 +107,14 @@ func Write(out *os.File, c Contents) error {
 		},
 	}
 	// The wrapper hides the file's Sync method, which go-diskfs would call and wait for. The caller syncs later.
-	return table.Write(struct{ backend.WritableFile }{out}, size)
+	if err := table.Write(struct{ backend.WritableFile }{out}, size); err != nil {
+		return err
+	}
+	rootEnd := disklayout.RootStart + rootSize
+	return checksums.Write(out,
+		checksums.Part{Name: TablePart, Spans: []checksums.Span{{End: checksums.Start}, {Start: checksums.End, End: disklayout.ESPStart}, {Start: rootEnd, End: size}}},
+		checksums.Part{Name: ESPPart, Spans: []checksums.Span{{Start: disklayout.ESPStart, End: disklayout.ConfigStart}}},
+		checksums.Part{Name: RootPart, Spans: []checksums.Span{{Start: disklayout.ConfigStart + disklayout.ConfigPartitionSize, End: rootEnd}}})
 }
 
 // copyAndWriteBack starts writeback as it copies, so that the final sync has little left to do.

@@ -40,10 +40,25 @@ func Partitions(disk *os.File) (partitions []Partition, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if table.RecoveredFromBackup {
+		return nil, errors.New("the partition table is damaged")
+	}
 	for _, p := range table.Partitions {
 		partitions = append(partitions, Partition{p.Index, p.Name, strings.ToLower(p.GUID), int64(p.Start) * sector, int64(p.Size)})
 	}
 	return partitions, nil
+}
+
+// BackupTable returns the offset at which the GPT says that its backup ends, and whether a backup's header is there.
+func BackupTable(disk io.ReaderAt) (end int64, found bool) {
+	const signature, backupLBAAt = "EFI PART", sector + 32
+	field := make([]byte, 8)
+	if _, err := disk.ReadAt(field, backupLBAAt); err != nil {
+		return 0, false
+	}
+	at := int64(binary.LittleEndian.Uint64(field)) * sector
+	_, err := disk.ReadAt(field, at)
+	return at + sector, err == nil && string(field) == signature
 }
 
 // ReadESP reads a file from the EFI system partition.

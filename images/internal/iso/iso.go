@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -104,4 +105,12 @@ func Find(disc *os.File, name string, size int64) (int64, error) {
 		return 0, fmt.Errorf("%s has another size", name)
 	}
 	return int64(found.Location()) * blockSize, nil
+}
+
+// Size returns the size that the disc says it has, in bytes.
+func Size(disc io.ReaderAt) (int64, error) {
+	const blocksAt = 80
+	blocks := make([]byte, 4)
+	_, err := disc.ReadAt(blocks, descriptorAt+blocksAt)
+	return int64(binary.LittleEndian.Uint32(blocks)) * blockSize, err
 }

@@ -1,6 +1,16 @@
 // Package pxe is the format of a build's pxe folder, which a build writes and the netboot server reads.
 package pxe
 
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"imgbuild/images/internal/checksums"
+	"imgbuild/internal/contract/disklayout"
+)
+
 // Dir is the folder in a build's output. It holds the files below, and disklayout.RootFile and disklayout.FrameFile.
 const (
 	Dir             = "pxe"
@@ -12,6 +22,9 @@ const (
 	DescriptionFile = "netboot.json"
 )
 
+// Files lists every file in the folder.
+var Files = []string{ScriptFile, disklayout.FrameFile, InitramfsFile, UEFILoader, DescriptionFile, disklayout.RootFile, BIOSLoader, KernelFile}
+
 // FormatVersion is the version of Description.
 const FormatVersion = 1
 
@@ -21,4 +34,29 @@ type Description struct {
 	ImageID string `json:"imageID"`
 	// Arguments is the kernel command line, without the files' location and the choice of install or live boot.
 	Arguments []string `json:"arguments"`
+	// Checksums holds the CRC-32C of each file of the image, by name. Older builds have none.
+	Checksums map[string]uint32 `json:"checksums,omitempty"`
+}
+
+// ImageFiles are the files that make up the image. The loaders and the script are a user's to replace.
+var ImageFiles = []string{KernelFile, InitramfsFile, disklayout.RootFile, disklayout.FrameFile}
+
+// Describe writes DescriptionFile for the files in dir.
+func Describe(dir, imageID string, arguments []string) error {
+	description := Description{Version: FormatVersion, ImageID: imageID, Arguments: arguments, Checksums: map[string]uint32{}}
+	for _, name := range ImageFiles {
+		file, err := os.Open(filepath.Join(dir, name))
+		if err != nil {
+			return err
+		}
+		description.Checksums[name], err = checksums.Of(file)
+		if err = errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	data, err := json.MarshalIndent(description, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, DescriptionFile), append(data, '\n'), 0o644)
 }

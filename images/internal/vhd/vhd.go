@@ -41,10 +41,7 @@ func Footer(size int64, id string) []byte {
 		OriginalSize: uint64(size), CurrentSize: uint64(size), Type: fixed, UUID: uuid.NewSHA1(uuid.Nil, []byte(id+"vhd")),
 	}
 	f.Cylinders, f.Heads, f.SectorsPerTrack = geometry(size / 512)
-	for _, b := range f.encode() {
-		f.Checksum += uint32(b)
-	}
-	f.Checksum = ^f.Checksum
+	f.Checksum = checksum(f.encode())
 	return f.encode()
 }
 
@@ -76,4 +73,23 @@ func Is(file io.ReaderAt, size int64) bool {
 	end := make([]byte, FooterSize)
 	_, err := file.ReadAt(end, size-FooterSize)
 	return err == nil && bytes.HasPrefix(end, []byte(cookie))
+}
+
+// IsIntact reports whether a file of that size ends in a footer whose checksum is right.
+func IsIntact(file io.ReaderAt, size int64) bool {
+	const checksumAt = 64
+	end := make([]byte, FooterSize)
+	if _, err := file.ReadAt(end, size-FooterSize); err != nil {
+		return false
+	}
+	stored := binary.BigEndian.Uint32(end[checksumAt:])
+	clear(end[checksumAt:][:4])
+	return stored == checksum(end)
+}
+
+func checksum(footer []byte) (sum uint32) {
+	for _, b := range footer {
+		sum += uint32(b)
+	}
+	return ^sum
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/status"
 )
 
@@ -73,7 +74,7 @@ func saveLogsOf(ctx context.Context, boot *vm.Boot, dir string) error {
 		if err != nil {
 			return err
 		}
-		if err := os.WriteFile(filepath.Join(dir, logName(boot.Name, log.file)), []byte(out), 0o644); err != nil {
+		if err := outfile.Write(filepath.Join(dir, logName(boot.Name, log.file)), []byte(out), outfile.Public); err != nil {
 			return err
 		}
 	}

@@ -11,11 +11,12 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/opencontainers/go-digest"
 
 	"imgbuild/images"
 	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/status"
 )
 
@@ -134,6 +135,9 @@ func clearReport(dir string) error {
 	for _, log := range nodeLogs {
 		files = append(files, log.file)
 	}
+	if info, err := os.Stat(dir); dir == outfile.Stdout || err == nil && !info.IsDir() {
+		return fault.Inputf("%s is no folder, and a report is several files; name a folder with --report", dir)
+	}
 	for _, file := range files {
 		if err := os.Remove(filepath.Join(dir, file)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -147,9 +151,9 @@ func (r *Report) write(dir string) error {
 	asXML, xmlErr := xml.MarshalIndent(r.junit(), "", "  ")
 	asHTML, htmlErr := r.html()
 	return errors.Join(jsonErr, xmlErr, htmlErr,
-		renameio.WriteFile(filepath.Join(dir, htmlFile), asHTML, 0o644),
-		renameio.WriteFile(filepath.Join(dir, junitFile), []byte(xml.Header+string(asXML)+"\n"), 0o644),
-		renameio.WriteFile(filepath.Join(dir, jsonFile), append(asJSON, '\n'), 0o644))
+		outfile.Write(filepath.Join(dir, htmlFile), asHTML, outfile.Public),
+		outfile.Write(filepath.Join(dir, junitFile), []byte(xml.Header+string(asXML)+"\n"), outfile.Public),
+		outfile.Write(filepath.Join(dir, jsonFile), append(asJSON, '\n'), outfile.Public))
 }
 
 type junitSuite struct {

@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-
-	"github.com/google/renameio/v2"
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/app/doctor"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/build/progress"
 )
 
@@ -65,18 +63,18 @@ func withInputs(ctx context.Context, file string, log *progress.Log, do func(*ca
 
 // Export writes a spec's downloads and compiled programs to one file, getting first those that the cache lacks.
 func Export(ctx context.Context, file, to string, log *progress.Log) (result Transfer, err error) {
-	out, err := renameio.NewPendingFile(to, renameio.WithPermissions(0o644), renameio.WithTempDir(filepath.Dir(to)))
+	out, err := outfile.Create(to, outfile.Public, Inputs(file)...)
 	if err != nil {
-		return result, fault.Inputf("%v", err)
+		return result, err
 	}
-	defer out.Cleanup() //nolint:errcheck // it only removes a temporary file
+	defer out.Discard()
 	err = withInputs(ctx, file, log, func(_ *cache.Store, entries []cache.Entry) error {
 		result = newTransfer(to, entries)
 		return log.Step("write "+to, func() error {
 			if err := cache.Export(out, entries...); err != nil {
 				return err
 			}
-			return out.CloseAtomicallyReplace()
+			return out.Commit()
 		})
 	})
 	return result, err

@@ -101,6 +101,9 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		needs = append(needs, tool.QEMUImg)
 	}
 	err = withWork(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
+		if err := images.CheckOutput(dir, w.spec.Name, formats, Inputs(file)); err != nil {
+			return err
+		}
 		options, err := assembleOptions(w.spec)
 		if err != nil {
 			return err

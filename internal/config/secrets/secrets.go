@@ -2,18 +2,21 @@
 package secrets
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"github.com/gofrs/flock"
 
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/nodeconf"
@@ -55,47 +58,84 @@ func New(cluster string, now time.Time) (s *Secrets, root pki.Pair, err error) {
 	return s, root, err
 }
 
-// Init writes new secrets into dir atomically. It never overwrites anything.
+// Init writes new secrets into dir, which may be a link or a mount point. It never overwrites anything, and no key
+// touches another folder.
 func Init(dir, cluster string) error {
-	dir = filepath.Clean(dir)
 	taken := fault.Inputf("%s already exists, and secrets are never overwritten; for another cluster, name another folder with --secrets", dir)
-	if entries, err := os.ReadDir(dir); len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
 		return taken
 	}
+	if target, err := os.Readlink(filepath.Clean(dir)); err == nil {
+		if _, err := os.Stat(dir); err != nil {
+			return fault.Inputf("%s is a link to %s, which is not there; mount or make that folder first", dir, target)
+		}
+	}
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755), os.MkdirAll(dir, 0o700)); err != nil {
+		return fault.Inputf("%v", err)
+	}
+	writing := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	_ = writing.Lock() // against a second init at the same moment; NFS cannot lock a folder
+	defer writing.Close()
+	entries, err := os.ReadDir(dir)
+	if err != nil || slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" }) {
+		return taken
+	}
+	_ = os.Chmod(dir, 0o700) // the folder may be someone else's, and each file is private anyway
+	return writeNew(dir, cluster)
+}
+
+// writeNew fills an empty folder. Every file is on disk before the first is named, so a full disk leaves no key.
+func writeNew(dir, cluster string) error {
 	s, root, err := New(cluster, time.Now())
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return err
-	}
-	staging, err := os.MkdirTemp(filepath.Dir(dir), ".secrets-")
+	encoded, err := s.encode()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(staging)
-	err = errors.Join(WritePrivate(filepath.Join(staging, ".gitignore"), []byte("*\n")), WritePrivate(filepath.Join(staging, rootFile), root.PEM()), s.save(staging))
-	if err != nil {
-		return err
+	var pending []*outfile.Pending
+	for _, file := range []struct {
+		name string
+		data []byte
+	}{{".gitignore", []byte("*\n")}, {rootFile, root.PEM()}, {secretsFile, encoded}} {
+		out, err := outfile.Create(filepath.Join(dir, file.name), outfile.Private)
+		if err != nil {
+			return err
+		}
+		defer out.Discard()
+		if _, err := out.Write(file.data); err != nil {
+			return err
+		}
+		if err := out.Sync(); err != nil {
+			return err
+		}
+		pending = append(pending, out)
 	}
-	_ = os.Remove(dir) // removes only an empty folder; Rename fails on any other
-	if err := os.Rename(staging, dir); !errors.Is(err, fs.ErrExist) {
-		return err
+	for _, out := range pending {
+		if err := out.Commit(); err != nil {
+			return err
+		}
 	}
-	return taken
+	return nil
 }
 
-// WritePrivate replaces a file with one that only its owner can read.
-func WritePrivate(name string, data []byte) error {
-	return renameio.WriteFile(name, data, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(name)))
+// Files lists the files in dir that hold keys.
+func Files(dir string) []string {
+	return []string{filepath.Join(dir, secretsFile), filepath.Join(dir, rootFile)}
+}
+
+func (s *Secrets) encode() ([]byte, error) {
+	data, err := json.MarshalIndent(s, "", "  ")
+	return append(data, '\n'), err
 }
 
 func (s *Secrets) save(dir string) error {
-	data, err := json.MarshalIndent(s, "", "  ")
+	data, err := s.encode()
 	if err != nil {
 		return err
 	}
-	return WritePrivate(filepath.Join(dir, secretsFile), append(data, '\n'))
+	return outfile.WriteOwn(filepath.Join(dir, secretsFile), data, outfile.Private)
 }
 
 // Load reads what Init wrote. Its errors never quote the file's contents.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/config/catalog"
 )
 
@@ -54,5 +55,5 @@ func WriteStarter(file string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(filepath.Dir(file), schemaFile), schema, 0o644)
+	return outfile.Write(filepath.Join(filepath.Dir(file), schemaFile), schema, outfile.Public, file)
 }

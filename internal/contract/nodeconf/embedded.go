@@ -2,9 +2,11 @@ package nodeconf
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/platforms"
@@ -19,11 +21,28 @@ type Embedded struct {
 	Platform platforms.Platform `json:"platform,omitempty"`
 	// Config is a node config, as Ignition JSON.
 	Config json.RawMessage `json:"config,omitempty"`
+	// Checksum covers Platform and Config. An older imgbuild wrote none.
+	Checksum string `json:"checksum,omitempty"`
 }
+
+func (s Embedded) checksum() string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(slices.Concat([]byte(s.Platform), []byte("\n"), s.Config)))
+}
+
+// IsIntact reports whether what ReadEmbedded returned matches its checksum, if it has one.
+func (s Embedded) IsIntact() bool { return s.Checksum == "" || s.Checksum == s.checksum() }
 
 // Encode returns the whole partition.
 func (s Embedded) Encode() ([]byte, error) {
-	s.Version = embeddedVersion
+	if len(s.Config) > 0 {
+		// The checksum is of the bytes as they are stored.
+		compact, err := json.Marshal(s.Config)
+		if err != nil {
+			return nil, err
+		}
+		s.Config = compact
+	}
+	s.Version, s.Checksum = embeddedVersion, s.checksum()
 	data, err := json.Marshal(s)
 	if err != nil {
 		return nil, err
