@@ -22,7 +22,10 @@ import (
 	"imgbuild/internal/testkit"
 )
 
-const configMaps = "/api/v1/namespaces/kube-system/configmaps/"
+const (
+	configMaps = "/api/v1/namespaces/kube-system/configmaps/"
+	claims     = "/api/v1/persistentvolumeclaims"
+)
 
 // objectStore is the part of an API server that keeps objects by path. The tests in tests/native use a real one.
 type objectStore struct {
@@ -35,6 +38,7 @@ func newObjectStore(t *testing.T) *objectStore {
 	s := &objectStore{}
 	s.objects.Store("/api/v1", `{"resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true}, {"name": "nodes", "kind": "Node"}]}`)
 	s.objects.Store("/apis/apps/v1", `{"resources": [{"name": "daemonsets", "kind": "DaemonSet", "namespaced": true}]}`)
+	s.objects.Store(claims, `{"items": []}`)
 	s.client = nodetest.APIServer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPatch {
 			assert.Equal(t, "application/apply-patch+yaml", r.Header.Get("Content-Type"))
@@ -98,11 +102,26 @@ func TestNewerImagePrunesAndOlderOneStandsBack(t *testing.T) {
 	}
 }
 
+func TestWhatMayHoldDataIsLeftAndReported(t *testing.T) {
+	s := newObjectStore(t)
+	s.objects.Store("/apis/db.test/v1", `{"resources": [{"name": "databases", "kind": "Database"}]}`)
+	s.objects.Store(claims, `{"items": [{"metadata": {"ownerReferences": [{"uid": "1"}]}}]}`)
+	first := s.image(t, "a")
+	testkit.Write(t, first.me.Root, status.StepManifests.ObjectsFile(), "{apiVersion: db.test/v1, kind: Database, metadata: {name: shop}}\n---\n"+
+		"{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: owner, uid: '1'}}")
+	applyAddons(t, first)
+	require.Equal(t, []string{"0 applied", "left ConfigMap kube-system/owner, which may hold data", "left Database shop, which may hold data"}, applyAddons(t, s.image(t, "b")))
+	for _, path := range []string{"/apis/db.test/v1/databases/shop", configMaps + "owner"} {
+		_, exists := s.objects.Load(path)
+		require.True(t, exists, path)
+	}
+}
+
 func TestAPIErrorIsNotTakenForNotFound(t *testing.T) {
-	for _, failing := range []string{recordName, "dropped"} {
+	for _, failing := range []string{configMaps + recordName, configMaps + "dropped", claims} {
 		s := newObjectStore(t)
 		applyAddons(t, s.image(t, "a", "dropped"))
-		s.objects.Store(configMaps+failing, http.StatusInternalServerError)
+		s.objects.Store(failing, http.StatusInternalServerError)
 		before, _ := s.objects.Load(configMaps + recordName)
 		_, err := nodetest.Run(t, s.image(t, "b").prune)
 		require.True(t, apierrors.IsInternalError(err), err)

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/contract/clusterconf"
-	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 )
@@ -31,12 +30,20 @@ func TestWhichImageIsTheOlder(t *testing.T) {
 }
 
 func TestWhatMayBePruned(t *testing.T) {
-	old := record{Objects: []reference{{Kind: "Namespace"}, {Kind: "Role"}, {Kind: "Secret"}, {Kind: "PersistentVolumeClaim"}, {Kind: "Service"}}}
+	old := record{Objects: []reference{{Kind: "Role"}, {Kind: "Secret"}, {Kind: "Service"}}}
 	require.Equal(t, []reference{{Kind: "Service"}, {Kind: "Role"}}, old.dropped([]reference{{Kind: "Secret"}}))
-	for appliedBy, want := range map[string]bool{"": false, "new": false, "old": true} {
-		live := &kube.Object{}
-		annotate(live, clusterconf.AddonsVersion{Hash: appliedBy})
-		require.Equal(t, want, mayPrune(live, clusterconf.AddonsVersion{Hash: "new"}), appliedBy)
+	for _, c := range []struct {
+		apiVersion, kind, appliedBy string
+		want                        prunePlan
+	}{
+		{"v1", "Service", "", ignoreObject}, {"v1", "Service", "new", ignoreObject}, {"v1", "Namespace", "new", ignoreObject},
+		{"v1", "Service", "old", deleteObject}, {"apps/v1", "StatefulSet", "old", deleteObject},
+		{"v1", "Namespace", "old", spareObject}, {"v1", "PersistentVolume", "old", spareObject}, {"v1", "PersistentVolumeClaim", "old", spareObject},
+		{"apiextensions.k8s.io/v1", "CustomResourceDefinition", "old", spareObject}, {"db.test/v1", "StatefulSet", "old", spareObject},
+	} {
+		live := reference{APIVersion: c.apiVersion, Kind: c.kind}.object()
+		annotate(live, clusterconf.AddonsVersion{Hash: c.appliedBy})
+		require.Equal(t, c.want, planPrune(live, clusterconf.AddonsVersion{Hash: "new"}, nil), c)
 	}
 	require.True(t, record{Version: recordVersion + 1}.supersedes(clusterconf.AddonsVersion{}))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -110,6 +111,9 @@ func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
 		return err
 	}
 	shipped := b.shipped()
+	listClaims := sync.OnceValues(func() (corev1.PersistentVolumeClaimList, error) {
+		return kube.Get[corev1.PersistentVolumeClaimList](ctx, b.client, "/api/v1/persistentvolumeclaims")
+	})
 	for _, old := range b.record.dropped(shipped) {
 		live, err := b.client.Read(ctx, old.object())
 		if _, unknown := errors.AsType[*kube.UnknownKindError](err); unknown || apierrors.IsNotFound(err) {
@@ -118,13 +122,19 @@ func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
 		if err != nil {
 			return err
 		}
-		if !mayPrune(live, b.me.Cluster.Addons) {
-			continue
-		}
-		if err := b.client.Delete(ctx, live); err != nil {
+		claims, err := listClaims()
+		if err != nil {
 			return err
 		}
-		progress.Note(status.Note{Kind: status.NotePruned, Name: kube.Describe(live)})
+		switch planPrune(live, b.me.Cluster.Addons, claims.Items) {
+		case spareObject:
+			progress.Note(status.Note{Kind: status.NoteSpared, Name: kube.Describe(live)})
+		case deleteObject:
+			if err := b.client.Delete(ctx, live); err != nil {
+				return err
+			}
+			progress.Note(status.Note{Kind: status.NotePruned, Name: kube.Describe(live)})
+		}
 	}
 	b.record.Objects = shipped
 	return b.writeRecord(ctx)

@@ -51,5 +51,5 @@ func TestReleasedAddonsRecord(t *testing.T) {
 	require.Contains(t, b.record.dropped(nil), dropped)
 	live := dropped.object()
 	live.SetAnnotations(map[string]string{"imgbuild/addons": released.Hash})
-	require.True(t, mayPrune(live, newer))
+	require.Equal(t, deleteObject, planPrune(live, newer, nil))
 }

@@ -33,6 +33,10 @@ const (
 	NoteSuperseded       NoteKind = "superseded"
 	NoteApplied          NoteKind = "applied" // Count of objects
 	NotePruned           NoteKind = "pruned"  // Name of the object
+	NoteSpared           NoteKind = "spared"  // Name of the object
+	NoteRepaired         NoteKind = "repaired"
+	NoteEarlierSnapshots NoteKind = "earlier-snapshots" // Name of the folder, Count of snapshots
+	NoteControllerData   NoteKind = "controller-data"   // Name of a file or folder
 )
 
 // Note is part of the event that ends a step.
@@ -85,6 +89,14 @@ func (n Note) String() string {
 		return fmt.Sprintf("%d applied", n.Count)
 	case NotePruned:
 		return "removed " + n.Name
+	case NoteSpared:
+		return "left " + n.Name + ", which may hold data"
+	case NoteRepaired:
+		return "superblock restored from a backup"
+	case NoteEarlierSnapshots:
+		return fmt.Sprintf("this cluster is empty; to bring back the earlier one, restore one of the %d snapshots in %s", n.Count, n.Name)
+	case NoteControllerData:
+		return "a controller's data is left in " + n.Name
 	}
 	return string(n.Kind) // the rest are one word
 }
