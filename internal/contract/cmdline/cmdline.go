@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,10 +41,19 @@ func Read() (Boot, error) {
 	return ParseBoot(string(commandLine))
 }
 
+// rootArguments say which root to trust. The firmware can append arguments even to a signed command line.
+var rootArguments = []string{"imgbuild.image", "imgbuild.root", "roothash", "imgbuild.hashoffset"}
+
 // ParseBoot reads a command line.
 func ParseBoot(commandLine string) (b Boot, err error) {
+	seen := map[string]string{}
 	for argument := range strings.FieldsSeq(commandLine) {
-		switch key, value, _ := strings.Cut(argument, "="); key {
+		key, value, _ := strings.Cut(argument, "=")
+		if first, repeated := seen[key]; repeated && first != value && slices.Contains(rootArguments, key) {
+			return b, fmt.Errorf("the kernel's command line sets %s twice, so something has added to the image's own", key)
+		}
+		seen[key] = value
+		switch key {
 		case "imgbuild.image":
 			b.ImageID = value
 		case "imgbuild.root":
