@@ -35,6 +35,13 @@ func Prepare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		left, err := worker.ControllerData()
+		if err != nil {
+			return err
+		}
+		for _, folder := range left {
+			progress.Note(status.Note{Kind: status.NoteControllerData, Name: folder})
+		}
 		// A certificate that is only due is renewed later, so that a worker starts while the controllers are down.
 		if current, err := worker.Certificate(); err != nil || current != nil {
 			return err

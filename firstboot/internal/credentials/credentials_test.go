@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
@@ -97,6 +98,52 @@ func TestCertificatesAreReplacedOnlyWhenDue(t *testing.T) {
 	require.True(t, replaced(800, "192.0.2.7"), "past its expiry")
 	require.True(t, replaced(0, "192.0.2.8"), "a new address")
 	require.Equal(t, authority, testkit.Read(t, issuer.Root, components.Kubelet.Secret(components.ClusterCA)))
+}
+
+func TestClockThatWasAheadLocksNobodyOut(t *testing.T) {
+	serving := components.APIServer.Secret(components.Serving)
+	issuer := issued(t, func(i *Issuer) { i.Now = i.Now.AddDate(3, 0, 0) })
+	issuer.Now = time.Now()
+	require.Error(t, verify(t, issuer, serving, components.ClusterCA, "one"))
+	require.NoError(t, issuer.Issue())
+	require.NoError(t, verify(t, issuer, serving, components.ClusterCA, "one"))
+
+	// The CA as an older image dated it.
+	authority, err := pki.Parse([]byte(testkit.Read(t, issuer.Root, paths.KeysDir, "cluster-ca.pem")))
+	require.NoError(t, err)
+	key, err := pki.ParseKey(authority.KeyPEM())
+	require.NoError(t, err)
+	ahead := *authority.Certificate
+	ahead.NotBefore = time.Now().AddDate(3, 0, 0)
+	der, err := x509.CreateCertificate(rand.Reader, &ahead, &ahead, key.Public(), key)
+	require.NoError(t, err)
+	testkit.Write(t, issuer.Root, paths.KeysDir+"/cluster-ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))+string(authority.KeyPEM()))
+	before := testkit.Read(t, issuer.Root, serving)
+	require.NoError(t, issuer.Issue())
+	require.NoError(t, verify(t, issuer, serving, components.ClusterCA, "one"))
+	require.Equal(t, before, testkit.Read(t, issuer.Root, serving), "what the CA issued still holds")
+}
+
+func TestFormerControllerKeepsNoKeysOfTheCluster(t *testing.T) {
+	me := identity.Node{Root: t.TempDir(), Name: "w1"}
+	layer := func(name string) string { return paths.EtcLayersDir + "/" + name + "/upper/imgbuild/membership.json" }
+	former := testkit.Write(t, me.Root, layer("old"), `{"role":"controller","keys":{}}`)
+	own := testkit.Write(t, me.Root, layer("new"), `{"role":"worker","pool":"keys"}`)
+	testkit.Write(t, me.Root, paths.EtcLayersDir+"/single/upper/hostname", "")
+	worker, err := NewWorker(me)
+	require.NoError(t, err)
+	require.NoFileExists(t, former)
+	require.FileExists(t, own)
+
+	left, err := worker.ControllerData()
+	require.NoError(t, err)
+	require.Empty(t, left)
+	for _, name := range []string{paths.EtcdDir + "/replaced-1/snap/db", paths.SnapshotDir + "/1.db", paths.KeysDir + "/encryption.key"} {
+		testkit.Write(t, me.Root, name, "")
+	}
+	left, err = worker.ControllerData()
+	require.NoError(t, err)
+	require.Equal(t, []string{paths.EtcdDir, paths.SnapshotDir, paths.KeysDir}, left)
 }
 
 func TestNoNewKeysAreMadeOverAnExistingCluster(t *testing.T) {

@@ -52,6 +52,15 @@ func (i Issuer) ownKeys() (k *pki.Keys, err error) {
 		if *authority, err = pki.Parse(data); err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
+		// An older image dated its CAs by the clock, which may have been ahead.
+		if i.Now.Before(authority.Certificate.NotBefore) {
+			if *authority, err = authority.Backdate(); err != nil {
+				return nil, err
+			}
+			if err := host.WriteFile(file, authority.PEM(), 0o600); err != nil {
+				return nil, err
+			}
+		}
 	}
 	signing, err := host.ReadOrCreate(dir+"/service-account.key", pki.NewKey)
 	if err != nil {

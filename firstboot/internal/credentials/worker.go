@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"slices"
 	"time"
 
@@ -46,11 +45,8 @@ func NewWorker(me identity.Node) (w *Worker, err error) {
 	if err := makeSecretsDir(me.Root); err != nil {
 		return nil, err
 	}
-	// The machine may have been a controller before.
-	for _, component := range append(slices.Clone(components.ControlPlane), components.Admin) {
-		if err := os.RemoveAll(me.Root + component.Secrets()); err != nil {
-			return nil, err
-		}
+	if err := removeControllerKeys(me.Root); err != nil {
+		return nil, err
 	}
 	w = &Worker{Node: me, key: []byte(me.Membership.NodeKey)}
 	if len(w.key) == 0 {

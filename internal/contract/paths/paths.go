@@ -35,6 +35,8 @@ const (
 	SecretsDir = StateDir + "/pki"
 	// KeysDir holds the keys that the node made itself. Everything beside it is derived and can be deleted.
 	KeysDir = SecretsDir + "/keys"
+	// EtcLayersDir has a folder for each layer over /etc, with its files in upper.
+	EtcLayersDir = StateDir + "/etc"
 	// KubeletServingCertificate is where a worker's kubelet keeps the serving certificate that the cluster signed.
 	KubeletServingCertificate = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 	// VolumePluginDir stands in for the default under the read-only /usr.

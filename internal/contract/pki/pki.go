@@ -23,6 +23,9 @@ const (
 	clockSkew = 24 * time.Hour
 )
 
+// authorityStart is when every CA becomes valid. A CA is never replaced, so it must outlast a clock that was ahead.
+var authorityStart = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
 // Pair is a certificate and its key.
 type Pair struct {
 	Certificate *x509.Certificate
@@ -56,10 +59,22 @@ func (p Pair) NewIntermediate(name string, now time.Time) (Pair, error) {
 
 func authority(name string, levelsBelow int, now time.Time) *x509.Certificate {
 	return &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: now.Add(-clockSkew), NotAfter: now.Add(authorityLifetime),
+		Subject: pkix.Name{CommonName: name}, NotBefore: authorityStart, NotAfter: now.Add(authorityLifetime),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLen: levelsBelow, MaxPathLenZero: levelsBelow == 0,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
+}
+
+// Backdate signs a self-signed CA again, as valid from the usual start. Its key and name stay, so all that it issued holds.
+func (p Pair) Backdate() (Pair, error) {
+	template := *p.Certificate
+	template.NotBefore = authorityStart
+	der, err := x509.CreateCertificate(rand.Reader, &template, &template, p.key.Public(), p.key)
+	if err != nil {
+		return Pair{}, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	return Pair{certificate, p.key}, err
 }
 
 // Issue has the authority p sign a certificate for a new key.
