@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -123,6 +124,95 @@ func TestAnotherImageClearsOlderLayersAndKeys(t *testing.T) {
 	for name, stays := range files {
 		_, err := os.Stat(m.root + name)
 		require.Equal(t, stays, err == nil, name)
+	}
+}
+
+func TestGoingBackAfterAFailedRunBringsTheKeysBack(t *testing.T) {
+	m := newMachine(t)
+	testkit.Write(t, m.root, "/sys/block/vda/size", "8")
+	testkit.Write(t, m.root, appliedFile, "a")
+	keysOf := func(user string) string {
+		return m.root + sysroot + "/var/home/" + user + "/.ssh/authorized_keys.d/ignition"
+	}
+	boot := func(image string) {
+		m.boot.ImageID = image
+		_, err := m.prepareIgnition()
+		require.NoError(t, err)
+	}
+	testkit.Write(t, keysOf("core"), "", "a's key")
+	testkit.Write(t, m.root+sysroot, "/var/home/guest/.ssh/known_hosts", "")
+	for range 2 {
+		boot("b")
+		require.NoFileExists(t, keysOf("core"))
+		testkit.Write(t, keysOf("core"), "", "b's key")
+		testkit.Write(t, keysOf("guest"), "", "b's key")
+	}
+	boot("a")
+	require.Equal(t, []string{"a's key", ""}, []string{testkit.Read(t, keysOf("core")), testkit.Read(t, keysOf("guest"))})
+
+	boot("b")
+	testkit.Write(t, m.root, appliedFile, "b")
+	boot("b")
+	require.NoFileExists(t, keysOf("core"), "a run that succeeded with no key for this user")
+	require.NoFileExists(t, m.root+sysroot+"/var/home/core/.ssh/imgbuild-keys-a")
+}
+
+func TestUserCannotPlantKeysInAnotherHome(t *testing.T) {
+	m := newMachine(t)
+	testkit.Write(t, m.root, "/sys/block/vda/size", "8")
+	testkit.Write(t, m.root, appliedFile, "new")
+	roots := testkit.Write(t, m.root+sysroot, "/var/roothome/.ssh/authorized_keys.d/ignition", "root's key")
+	planted := testkit.Write(t, m.root+sysroot, "/var/home/guest/.ssh/imgbuild-keys-new", "the guest's key")
+	require.NoError(t, os.Symlink("../../../roothome/.ssh/authorized_keys.d", filepath.Dir(planted)+"/authorized_keys.d"))
+	_, err := m.prepareIgnition()
+	require.NoError(t, err)
+	require.Equal(t, "root's key", testkit.Read(t, roots))
+}
+
+func TestNewFileOrLinkReplacesNoFolderOfData(t *testing.T) {
+	root := t.TempDir()
+	for _, name := range []string{"/var/lib/app/data", "/var/opt/app/data", "/etc/app/data"} {
+		testkit.Write(t, root, name, "")
+	}
+	require.NoError(t, errors.Join(os.Symlink("/var/opt", root+"/opt"), os.Symlink("app", root+"/var/lib/link"), os.Mkdir(root+"/var/empty", 0o755)))
+	for path, refused := range map[string]bool{
+		"/var/lib/app": true, "/opt/app": true,
+		"/var/lib/app/data": false, "/var/lib/link": false, "/var/empty": false, "/var/new/file": false, "/etc/app": false,
+	} {
+		for _, storage := range []types.Storage{{Files: []types.File{fileWith(path, "")}}, {Links: []types.Link{{Node: types.Node{Path: path}}}}} {
+			history{true, true}.adapt(&types.Config{Storage: storage})
+			if err := refuseReplacedFolders(root, storage); refused {
+				require.ErrorContains(t, err, path+", where this node has a folder")
+			} else {
+				require.NoError(t, err, path)
+			}
+		}
+	}
+}
+
+func TestStateWithALostSuperblockIsNeverFormatted(t *testing.T) {
+	for name, c := range map[string]struct {
+		size, zeroed int64
+		used         bool
+		want         string
+	}{
+		"only the superblock":          {1 << 30, 4096, true, "superblock restored from a backup"},
+		"with small blocks":            {64 << 20, 2048, true, "superblock restored from a backup"},
+		"much more":                    {1 << 30, 130 << 20, true, "e2fsck -b 98304 -B 4096"},
+		"the first format was cut off": {1 << 30, 4096, false, "formatted"},
+	} {
+		disk, files := nodetest.Disk(t, t.TempDir()+"/vda5", c.size), t.TempDir()
+		if c.used {
+			testkit.Write(t, files, "lib/data", "acknowledged")
+		}
+		require.NoError(t, host.FormatExt4(t.Context(), disk.Name(), "-L", disklayout.StateLabel, "-d", files))
+		_, err := disk.WriteAt(make([]byte, c.zeroed), 0)
+		require.NoError(t, err)
+		notes, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return checkOrFormat(ctx, p, disk.Name()) })
+		require.Contains(t, fmt.Sprint(notes, err), c.want, name)
+		if c.used && err == nil {
+			require.Contains(t, testkit.Outside(t, "debugfs", "-R", "cat /lib/data", disk.Name()), "acknowledged", name)
+		}
 	}
 }
 

@@ -56,6 +56,11 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 		return errors.New("the node config sets kernelArguments, but the command line is part of the image")
 	}
 	for _, stage := range stagesFor(whole) {
+		if stage == "files" && past.completed {
+			if err := refuseReplacedFolders(sysroot, whole.Storage); err != nil {
+				return err
+			}
+		}
 		if err := runStage(ctx, platform, stage); err != nil {
 			return err
 		}

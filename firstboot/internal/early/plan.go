@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+
+	"imgbuild/firstboot/internal/host"
 )
 
 // filesystemFacts is what the state partition holds.
@@ -12,6 +14,9 @@ type filesystemFacts struct {
 	isState bool
 	// signatures names any other data on it.
 	signatures string
+	// backup is a backup superblock of the state, and unused is true if nothing was ever stored in that file system.
+	backup host.Ext4Backup
+	unused bool
 }
 
 type filesystemPlan int
@@ -19,15 +24,18 @@ type filesystemPlan int
 const (
 	checkFilesystem filesystemPlan = iota
 	formatFilesystem
+	repairFilesystem
 )
 
-// planFilesystem formats only a partition with no known signature.
+// planFilesystem formats only a partition with no known signature, and no trace of a state that was used.
 func planFilesystem(f filesystemFacts) (filesystemPlan, error) {
 	switch {
 	case f.isState:
 		return checkFilesystem, nil
 	case f.signatures != "":
 		return checkFilesystem, fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", f.device, f.signatures)
+	case f.backup.Found() && !f.unused:
+		return repairFilesystem, nil
 	}
 	return formatFilesystem, nil
 }

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/crypto/ssh"
 
@@ -26,7 +25,7 @@ const (
 	stateDir = sysroot + paths.StateDir
 	// appliedFile holds the id of the image whose config was last applied in full.
 	appliedFile = stateDir + "/applied-image"
-	layersDir   = stateDir + "/etc"
+	layersDir   = sysroot + paths.EtcLayersDir
 )
 
 // provision mounts the image's own layer over /etc, and has Ignition fill it the first time.
@@ -63,10 +62,13 @@ func (m *machine) prepareIgnition() (plan ignitionPlan, err error) {
 	if err != nil {
 		return plan, err
 	}
-	if plan, err = planIgnition(facts); err != nil || !plan.run {
+	if plan, err = planIgnition(facts); err != nil {
 		return plan, err
 	}
-	return plan, m.clearEarlierRuns(plan)
+	if !plan.run {
+		return plan, m.eachHome(func(home *os.Root) error { return settleKeys(home, plan.layer) })
+	}
+	return plan, m.clearEarlierRuns(plan, facts.applied)
 }
 
 func (m *machine) observeIgnition() (ignitionFacts, error) {
@@ -81,25 +83,13 @@ func (m *machine) observeIgnition() (ignitionFacts, error) {
 	return facts, files.Err()
 }
 
-// clearEarlierRuns deletes the plan's layers, and the SSH keys that Ignition wrote, since it never removes one itself.
-func (m *machine) clearEarlierRuns(plan ignitionPlan) error {
-	files := host.Observer{Root: m.root + sysroot}
-	homes := []string{"/var/roothome"}
-	for _, home := range files.List("/var/home") {
-		homes = append(homes, "/var/home/"+home.Name())
-	}
-	if err := files.Err(); err != nil {
+// clearEarlierRuns sets the SSH keys aside, and deletes the plan's layers.
+func (m *machine) clearEarlierRuns(plan ignitionPlan, applied string) error {
+	if err := m.eachHome(func(home *os.Root) error { return setKeysAside(home, applied) }); err != nil {
 		return err
 	}
 	for _, layer := range plan.deleteLayers {
 		if err := os.RemoveAll(filepath.Join(m.root+layersDir, layer)); err != nil {
-			return err
-		}
-	}
-	for _, home := range homes {
-		// Users own these paths. One that leads to no folder holds no keys, and must not stop the boot.
-		err := os.RemoveAll(m.root + sysroot + home + "/.ssh/authorized_keys.d/ignition")
-		if err != nil && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP) {
 			return err
 		}
 	}

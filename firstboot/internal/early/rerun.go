@@ -1,10 +1,13 @@
 package early
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+
+	"imgbuild/firstboot/internal/host"
 )
 
 // history is what Ignition did to this state on earlier boots.
@@ -40,6 +43,30 @@ func (h history) adapt(config *types.Config) {
 			storage.Disks[i].Partitions[j].WipePartitionEntry = nil
 		}
 	}
+}
+
+// refuseReplacedFolders refuses a file or link that would overwrite a folder with something in it, since Ignition would
+// delete all of that. The config's file systems must be mounted below root.
+func refuseReplacedFolders(root string, storage types.Storage) error {
+	var nodes []types.Node
+	for _, file := range storage.Files {
+		nodes = append(nodes, file.Node)
+	}
+	for _, link := range storage.Links {
+		nodes = append(nodes, link.Node)
+	}
+	for _, node := range nodes {
+		// /etc is a new layer, and holds nothing of the node's.
+		if node.Overwrite == nil || !*node.Overwrite || strings.HasPrefix(node.Path, "/etc/") {
+			continue
+		}
+		if filled, err := host.IsFilledFolder(root, node.Path); err != nil {
+			return err
+		} else if filled {
+			return fmt.Errorf("the config puts a file or link at %s, where this node has a folder, which was left untouched; boot the previous image, and move the folder away", node.Path)
+		}
+	}
+	return nil
 }
 
 // numberPartitions ties each partition that has only a label to the one on the

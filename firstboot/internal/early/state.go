@@ -151,7 +151,17 @@ func observeFilesystem(ctx context.Context, device string) (filesystemFacts, err
 	if facts.isState, err = layout.HoldsState(partition, 0); err != nil || facts.isState {
 		return facts, err
 	}
-	facts.signatures, err = host.Signatures(ctx, device)
+	if facts.signatures, err = host.Signatures(ctx, device); err != nil {
+		return facts, err
+	}
+	whole, err := host.Whole(partition)
+	if err != nil {
+		return facts, err
+	}
+	if facts.backup, err = host.FindExt4Backup(whole, disklayout.StateLabel); err != nil || !facts.backup.Found() {
+		return facts, err
+	}
+	facts.unused, err = facts.backup.IsUnused(whole)
 	return facts, err
 }
 
@@ -164,8 +174,15 @@ func checkOrFormat(ctx context.Context, progress *steps.Progress, device string)
 	if err != nil {
 		return err
 	}
-	if plan == checkFilesystem {
+	switch plan {
+	case checkFilesystem:
 		return host.CheckExt4(ctx, device)
+	case repairFilesystem:
+		if err := facts.backup.Repair(ctx, device); err != nil {
+			return fmt.Errorf("the state, %s: %w", device, err)
+		}
+		progress.Note(status.Note{Kind: status.NoteRepaired})
+		return nil
 	}
 	progress.Note(status.Note{Kind: status.NoteFormatted})
 	return host.FormatExt4(ctx, device, "-L", disklayout.StateLabel)

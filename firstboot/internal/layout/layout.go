@@ -75,16 +75,27 @@ func StateStarts(diskSize, rootStart int64) (starts []int64) {
 	return starts
 }
 
-// FindStates lists those of StateStarts at which a state file system starts.
+// FindStates lists those of StateStarts at which a state file system starts. If there is none, it lists those at which
+// one has lost its superblock.
 func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []int64, err error) {
+	var damaged []int64
 	for _, start := range StateStarts(diskSize, rootStart) {
 		isState, err := HoldsState(disk, start)
 		if err != nil {
 			return nil, err
 		}
-		if isState {
+		backup, err := host.FindExt4Backup(io.NewSectionReader(disk, start, UsableEnd(diskSize)-start), disklayout.StateLabel)
+		switch {
+		case err != nil:
+			return nil, err
+		case isState:
 			found = append(found, start)
+		case backup.Found():
+			damaged = append(damaged, start)
 		}
+	}
+	if found == nil {
+		return damaged, nil
 	}
 	return found, nil
 }

@@ -52,6 +52,11 @@ func TestOnlyAStateIsFound(t *testing.T) {
 	states, err := FindStates(disk, 20*gibibyte, Mebibyte)
 	require.NoError(t, err)
 	require.Equal(t, []int64{Mebibyte + 8*gibibyte}, states)
+	_, err = disk.WriteAt(make([]byte, 4096), states[0])
+	require.NoError(t, err)
+	damaged, err := FindStates(disk, 20*gibibyte, Mebibyte)
+	require.NoError(t, err)
+	require.Equal(t, states, damaged, "a state that has lost its superblock")
 	_, err = FindStates(disk, 40*gibibyte, Mebibyte)
 	require.ErrorContains(t, err, "read the disk")
 }

@@ -67,7 +67,6 @@ func TestPlanErase(t *testing.T) {
 	}{
 		"ours":            {facts: eraseFacts{true, diskSize, small, []int64{state}, true}},
 		"torn config":     {facts: eraseFacts{true, diskSize, small, []int64{state}, false}, want: erasePlan{config: true}},
-		"not ours":        {facts: eraseFacts{false, diskSize, small, []int64{state}, true}, want: erasePlan{[]int64{state, diskSize - mebibyte}, true, true}},
 		"root over state": {facts: eraseFacts{true, 40 << 30, large, []int64{state}, true}, err: "would overwrite the node's state"},
 		"too small":       {facts: eraseFacts{false, 5 << 30, small, nil, false}, err: "needs 7 GiB"},
 	} {
@@ -79,6 +78,24 @@ func TestPlanErase(t *testing.T) {
 		require.NoError(t, err, name)
 		require.Equal(t, c.want, plan, name)
 	}
+}
+
+func TestForeignDiskIsClearedOfAnyOldState(t *testing.T) {
+	const state = disklayout.RootStart + 4<<30
+	_, device := newMachine(t)
+	testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-L", disklayout.StateLabel, "-E", fmt.Sprintf("offset=%d,nodiscard,lazy_journal_init", state), device.Name(), "2G")
+	root := layout.Extent{Start: disklayout.RootStart, Size: 1 << 30}
+	facts, err := observeForErase(target{disk: disk{size: diskSize}}, device, root)
+	require.NoError(t, err)
+	require.Equal(t, []int64{state}, facts.states)
+	plan, err := planErase(facts)
+	require.NoError(t, err)
+	require.True(t, plan.signatures && plan.config)
+	require.Contains(t, plan.offsets, int64(diskSize-mebibyte))
+	require.NoError(t, erase(t.Context(), device, plan))
+	states, err := layout.FindStates(device, diskSize, root.Start)
+	require.NoError(t, err)
+	require.Empty(t, states)
 }
 
 // newMachine has one blank disk, sda.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
@@ -92,7 +93,14 @@ func planErase(f eraseFacts) (erasePlan, error) {
 		return erasePlan{}, err
 	}
 	if !f.isOurs {
-		return erasePlan{offsets: append(layout.StateStarts(f.diskSize, f.root.Start), layout.UsableEnd(f.diskSize)), signatures: true, config: true}, nil
+		offsets := append(layout.StateStarts(f.diskSize, f.root.Start), layout.UsableEnd(f.diskSize))
+		// A state's backup superblocks too, or the boot would bring it back.
+		for _, start := range layout.StateStarts(f.diskSize, f.root.Start) {
+			for _, backup := range host.Ext4BackupOffsets(layout.UsableEnd(f.diskSize) - start) {
+				offsets = append(offsets, start+backup)
+			}
+		}
+		return erasePlan{offsets: offsets, signatures: true, config: true}, nil
 	}
 	if slices.ContainsFunc(f.states, func(start int64) bool { return start < f.root.End()+mebibyte }) {
 		return erasePlan{}, errors.New("this image's root would overwrite the node's state, so nothing was written; wipe the disk to install it")
