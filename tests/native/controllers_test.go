@@ -62,6 +62,32 @@ func TestThreeControllersFormOneClusterInAnyOrder(t *testing.T) {
 	})
 }
 
+func TestOneControllerGrowsToThreeOnceAllHaveTheSameList(t *testing.T) {
+	inSandbox(t, kubernetes136, func() {
+		s := newSite(t)
+		cp1, added := s.controllers[0], s.controllers[1:]
+		for _, m := range s.controllers {
+			m.etcdOnly = true
+		}
+		s.Write(t, "one.yaml", "version: 1\nname: ha\ncluster: {endpoint: 192.0.2.11}\nnodes: [{name: cp1, role: controller, address: 192.0.2.11}]")
+		writeFiles(t, cp1.dir, s.Succeed(t, "config", "cp1", "-f", "one.yaml"))
+		powerOn(s.controllers...)
+		cp1.await("etcd: done")
+		awaitAll("cp1 lists the controllers [cp1=192.0.2.11]", added...)
+
+		require.Contains(t, cp1.succeed("status"), "last snapshot: none")
+		cp1.succeed("snapshot")
+		require.Regexp(t, `last snapshot: \w+s ago`, cp1.succeed("status"))
+
+		cp1.cutPower()
+		writeFiles(t, cp1.dir, s.Succeed(t, "config", "cp1"))
+		cp1.powerOn()
+		require.Regexp(t, `etcd: done .*resumed`, cp1.await("etcd: done"))
+		awaitAll("etcd: done", added...)
+		s.requireOneCluster()
+	})
+}
+
 // One cluster goes through each failure in turn.
 func TestClusterOutlivesItsControllers(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {

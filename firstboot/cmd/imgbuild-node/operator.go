@@ -6,10 +6,15 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"slices"
 	"strings"
+	"syscall"
+	"time"
 
 	"imgbuild/firstboot/internal/cluster"
+	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/endpoints"
@@ -42,7 +47,20 @@ func printStatus(context.Context, []string) error {
 	if err != nil {
 		return err
 	}
-	return steps.PrintStatus(os.Stdout, status.LogFile, expected)
+	if err := steps.PrintStatus(os.Stdout, status.LogFile, expected); err != nil || !slices.Contains(expected, status.StepEtcd) {
+		return err
+	}
+	switch last, err := etcd.LastSnapshot(""); {
+	case errors.Is(err, fs.ErrPermission):
+		fmt.Println("\nlast snapshot: only root can see")
+	case err != nil:
+		return err
+	case last.IsZero():
+		fmt.Println("\nlast snapshot: none")
+	default:
+		fmt.Printf("\nlast snapshot: %s ago\n", time.Since(last).Round(time.Second))
+	}
+	return nil
 }
 
 func printKubeconfig(_ context.Context, args []string) error {
@@ -88,6 +106,10 @@ func takeSnapshot(ctx context.Context, args []string) error {
 		return err
 	}
 	file, err := member.Snapshot(ctx)
+	if *toStdout && (errors.Is(err, etcd.ErrNoRoom) || errors.Is(err, syscall.ENOSPC)) {
+		fmt.Fprintf(os.Stderr, "no copy stays on the node: %v\n", err)
+		return member.StreamSnapshot(ctx, os.Stdout)
+	}
 	if err != nil {
 		return err
 	}

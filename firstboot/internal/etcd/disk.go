@@ -118,6 +118,13 @@ func (m *Member) observeDisk(ctx context.Context, device string) (diskFacts, err
 	if facts.signatures, err = host.Signatures(ctx, device); err != nil {
 		return facts, err
 	}
+	whole, err := host.Whole(disk)
+	if err != nil {
+		return facts, err
+	}
+	if facts.backup, err = host.FindExt4Backup(whole, disklayout.EtcdLabel); err != nil {
+		return facts, err
+	}
 	facts.contents, err = host.Contents(ctx, disk)
 	return facts, err
 }
@@ -131,9 +138,13 @@ func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, de
 	if err != nil {
 		return err
 	}
-	if plan == checkDisk {
+	switch plan {
+	case checkDisk:
 		progress.Note(status.Note{Kind: status.NoteKept})
 		return host.CheckExt4(ctx, device)
+	case repairDisk:
+		progress.Note(status.Note{Kind: status.NoteRepaired})
+		return facts.backup.Repair(ctx, device)
 	}
 	if err := host.WriteMarker(m.Root+formattingFile, m.EtcdDisk()); err != nil {
 		return err

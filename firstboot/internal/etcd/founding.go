@@ -56,12 +56,19 @@ func (m *Member) foundOrJoin(ctx context.Context, progress *steps.Progress) erro
 	if isFounding, err := staticpods.HasVariable(m.Node, components.Etcd, founding); err != nil || isFounding {
 		return err
 	}
+	earlier, err := m.protectSnapshots()
+	if err != nil {
+		return err
+	}
 	plan := planFounding(foundingFacts{self: m.Member(), controllers: m.Membership.Controllers, peers: m.ask(ctx, m.Peers(), http.MethodGet, statusPath)})
 	switch plan.action {
 	case joinCluster:
 		return m.joinAny(ctx, progress, plan.holders)
 	case foundCluster:
 		progress.Note(status.Note{Kind: status.NoteFounded})
+		if earlier > 0 {
+			progress.Note(status.Note{Kind: status.NoteEarlierSnapshots, Name: earlierDir, Count: earlier})
+		}
 		return m.start(founding, entry(m.Member()))
 	case waitForFounder:
 		// The cluster that this member was about to join may have been lost.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -20,9 +21,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"imgbuild/firstboot/internal/credentials"
+	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
@@ -142,6 +145,24 @@ func TestDiskIsFormattedOnceAndOnlyForItsCluster(t *testing.T) {
 	require.ErrorIs(t, err, syscall.ELOOP)
 }
 
+func TestDiskWithALostSuperblockIsNeverFormatted(t *testing.T) {
+	m, other := newMember(t), newMember(t)
+	disk, files := nodetest.Disk(t, m.Root+"/dev/sdb", 1<<30), t.TempDir()
+	m.Settings.EtcdDisk, other.Settings.EtcdDisk = disk.Name(), disk.Name()
+	testkit.Write(t, files, "member/log", "acknowledged")
+	require.NoError(t, host.FormatExt4(t.Context(), disk.Name(), "-L", disklayout.EtcdLabel, "-U", m.diskUUID().String(), "-d", files))
+	prepare := func(m *Member, zeroed int) string {
+		_, err := disk.WriteAt(make([]byte, zeroed), 0)
+		require.NoError(t, err)
+		return fmt.Sprint(nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return m.checkOrFormat(ctx, p, disk.Name()) }))
+	}
+	require.Contains(t, prepare(other, 4096), "damaged, from a cluster with other secrets")
+	require.Equal(t, "[superblock restored from a backup] <nil>", prepare(m, 4096))
+	require.Contains(t, testkit.Outside(t, "debugfs", "-R", "cat /member/log", disk.Name()), "acknowledged")
+	// Zeros at both ends are what a blank disk has too.
+	require.Contains(t, prepare(m, 8<<20), "nothing was formatted")
+}
+
 func TestEtcdDoesNotStartBesideItsData(t *testing.T) {
 	m := newMember(t)
 	notes, err := nodetest.Run(t, m.MountDisk)
@@ -176,9 +197,9 @@ func snapshotOf(t *testing.T, m *Member) string {
 		return tx.Bucket([]byte("key")).Put([]byte("\x00\x00\x00\x00\x00\x00\x00\x02_\x00\x00\x00\x00\x00\x00\x00\x00"), value)
 	}))
 	require.NoError(t, db.Close())
-	file := t.TempDir() + "/snapshot.db"
-	require.NoError(t, m.copyAtRest(file))
-	return testkit.Read(t, file)
+	var snapshot strings.Builder
+	require.NoError(t, m.copyAtRest(&snapshot))
+	return snapshot.String()
 }
 
 func TestRefusedRestoreChangesNothing(t *testing.T) {

@@ -3,13 +3,11 @@ package etcd
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/google/uuid"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 )
@@ -100,6 +98,12 @@ func planFounding(f foundingFacts) foundingPlan {
 		return foundingPlan{reason: restorers.allBlank()}
 	}
 	if holders := f.peers.in(holding); len(holders) > 0 {
+		// A member that lists others would not ask this one before it founded a second cluster, should it lose its data.
+		for _, holder := range holders {
+			if !sameControllers(holder.Controllers, f.controllers) {
+				return foundingPlan{reason: listsDiffer(holder, f.controllers)}
+			}
+		}
 		return foundingPlan{action: joinCluster, holders: holders}
 	}
 	if err := f.peers.allBlank(); err != nil {
@@ -107,13 +111,21 @@ func planFounding(f foundingFacts) foundingPlan {
 	}
 	for _, peer := range f.peers {
 		if !slices.Equal(peer.Controllers, f.controllers) {
-			return foundingPlan{reason: fmt.Errorf("%s lists the controllers %v, and this one %v; give all the same", peer.from.Name, peer.Controllers, f.controllers)}
+			return foundingPlan{reason: listsDiffer(peer, f.controllers)}
 		}
 	}
 	if len(f.peers) > 0 && f.controllers[0] != f.self {
 		return foundingPlan{action: waitForFounder, reason: fmt.Errorf("all are blank, and %s is to found the cluster", f.controllers[0].Name)}
 	}
 	return foundingPlan{action: foundCluster}
+}
+
+func sameControllers(a, b []nodeconf.Controller) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(c nodeconf.Controller) bool { return !slices.Contains(b, c) })
+}
+
+func listsDiffer(peer answer, own []nodeconf.Controller) error {
+	return fmt.Errorf("%s lists the controllers %v, and this one %v; give all the same", peer.from.Name, peer.Controllers, own)
 }
 
 // joinPlan is carried out in the order of its fields.
@@ -159,6 +171,8 @@ func initialCluster(self nodeconf.Controller, members []*etcdserverpb.Member) []
 // diskFacts is what the disk named for etcd holds.
 type diskFacts struct {
 	filesystem host.Ext4
+	// backup is a backup superblock of a disk for etcd. It is looked for only if the disk is not plainly ours.
+	backup host.Ext4Backup
 	// ownUUID is the one that this cluster gives the file system.
 	ownUUID uuid.UUID
 	// signatures and contents are those of package host.
@@ -176,6 +190,7 @@ type diskPlan int
 const (
 	checkDisk diskPlan = iota
 	formatDisk
+	repairDisk
 )
 
 // planDisk formats a blank disk, keeps one of this cluster, and refuses any other.
@@ -186,30 +201,16 @@ func planDisk(f diskFacts) (diskPlan, error) {
 		return checkDisk, nil
 	case f.filesystem.Label == disklayout.EtcdLabel:
 		other = "etcd's, from a cluster with other secrets"
-	case other == "" && !f.formatInterrupted:
+	case other != "" || f.formatInterrupted:
+	case f.backup.Found() && f.backup.UUID == f.ownUUID:
+		return repairDisk, nil
+	case f.backup.Found():
+		other = "etcd's, damaged, from a cluster with other secrets"
+	default:
 		other = f.contents
 	}
 	if other != "" {
 		return checkDisk, fmt.Errorf("it holds other data (%s) and was left untouched; name another disk, or fill this one with zeros", other)
 	}
 	return formatDisk, nil
-}
-
-// expiredSnapshots picks the files to delete from a sorted list. It picks only
-// names that Snapshot gives, and never the one just taken, whatever the clock has done.
-func expiredSnapshots(names []string, justTaken string, keep clusterconf.Retention) (expired []string) {
-	newer, days := 0, map[string]bool{}
-	for _, name := range slices.Backward(names) {
-		taken, err := time.Parse(snapshotLayout, name)
-		if err != nil {
-			continue
-		}
-		day := taken.Format(time.DateOnly)
-		wanted := newer < keep.Latest || !days[day] && len(days) < keep.Days || name == justTaken
-		newer, days[day] = newer+1, true
-		if !wanted {
-			expired = append(expired, name)
-		}
-	}
-	return expired
 }

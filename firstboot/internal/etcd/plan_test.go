@@ -58,14 +58,16 @@ func TestPlanFounding(t *testing.T) {
 		action foundingAction
 		reason string
 	}{
-		"no peers":          {cp1, nil, foundCluster, ""},
-		"first of blanks":   {cp1, answers{says(cp2, blank), says(cp3, blank)}, foundCluster, ""},
-		"second of blanks":  {cp2, answers{says(cp1, blank), says(cp3, blank)}, waitForFounder, "cp1 is to found"},
-		"one is silent":     {cp1, answers{says(cp2, blank), silent}, waitForPeers, "cp3 does not answer"},
-		"one holds data":    {cp1, answers{says(cp2, holding), silent}, joinCluster, ""},
-		"one is restoring":  {cp1, answers{says(cp2, holding), says(cp3, restoring)}, waitForPeers, "cp3 is restoring"},
-		"an unknown state":  {cp1, answers{says(cp2, "defragmenting")}, waitForPeers, "cp2 is defragmenting"},
-		"lists that differ": {cp1, answers{{peerStatus{blank, all[1:]}, cp2, nil}}, waitForPeers, "give all the same"},
+		"no peers":                         {cp1, nil, foundCluster, ""},
+		"first of blanks":                  {cp1, answers{says(cp2, blank), says(cp3, blank)}, foundCluster, ""},
+		"second of blanks":                 {cp2, answers{says(cp1, blank), says(cp3, blank)}, waitForFounder, "cp1 is to found"},
+		"one is silent":                    {cp1, answers{says(cp2, blank), silent}, waitForPeers, "cp3 does not answer"},
+		"one holds data":                   {cp1, answers{says(cp2, holding), silent}, joinCluster, ""},
+		"one is restoring":                 {cp1, answers{says(cp2, holding), says(cp3, restoring)}, waitForPeers, "cp3 is restoring"},
+		"an unknown state":                 {cp1, answers{says(cp2, "defragmenting")}, waitForPeers, "cp2 is defragmenting"},
+		"a holder that lists itself alone": {cp2, answers{{peerStatus{holding, all[:1]}, cp1, nil}, says(cp3, holding)}, waitForPeers, "cp1 lists the controllers"},
+		"a holder with another order":      {cp2, answers{{peerStatus{holding, []nodeconf.Controller{cp3, cp2, cp1}}, cp1, nil}}, joinCluster, ""},
+		"lists that differ":                {cp1, answers{{peerStatus{blank, all[1:]}, cp2, nil}}, waitForPeers, "give all the same"},
 	} {
 		plan := planFounding(foundingFacts{c.self, all, c.peers})
 		require.Equal(t, c.action, plan.action, name)
