@@ -65,7 +65,7 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 	t.Run("Ignition applied the user's config", func(t *testing.T) { checkSiteConfig(t, first) })
 	t.Run("layers are mounted in place, and right", func(t *testing.T) { checkLayers(t, first) })
 	t.Run("compiled programs report their versions", func(t *testing.T) { checkVersions(t, first) })
-	const identity = "cat /etc/machine-id /etc/hostname /var/lib/imgbuild/pki/kubelet/ca.crt"
+	const identity = "cat /etc/machine-id /etc/hostname /var/lib/imgbuild/pki/kubelet/ca.crt; id core; id operator1"
 	before := first.run(t, "echo edited >/etc/site/generation; echo mine >/var/mnt/one/data; echo mine >/var/lib/etcd/data; sync; "+identity)
 	first.CutPower()
 
@@ -77,7 +77,7 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 	})
 	second.CutPower()
 
-	p.Write(t, "site.bu", strings.NewReplacer("inline: first", "inline: second", "only-in-first", "only-in-second").Replace(site))
+	p.Write(t, "site.bu", strings.NewReplacer("inline: first", "inline: second", "only-in-first", "only-in-second", "{name: dropped}", "{name: added}").Replace(site))
 	p.Succeed(t, "build", "-o", "rebuilt")
 	writeOver(t, machine, p.Path("rebuilt/quickstart.raw"))
 	third := bootToShell(t, machine)
@@ -86,6 +86,7 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 		require.Equal(t, "generation\nonly-in-second", third.run(t, "ls /etc/site"))
 		require.Equal(t, "mine\nmine", third.run(t, "cat /var/mnt/one/data /var/lib/etcd/data"))
 		require.Equal(t, before, third.run(t, identity))
+		require.Equal(t, "added\nUNKNOWN", third.run(t, "stat -c %U /home/added /home/dropped"), "nobody gets the id of a user who is gone")
 	})
 }
 

@@ -43,6 +43,13 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err := writeConfig(savedConfig, own); err != nil {
 		return err
 	}
+	if past.completed {
+		pinned, err := m.keepAccountIDs(ignition.Merge(base, own).Passwd)
+		if err != nil {
+			return err
+		}
+		own.Passwd = ignition.Merge(own, pinned).Passwd
+	}
 	for file, config := range map[string]*types.Config{paths.BaseConfig: &base, fetchedConfig: &own} {
 		if err := adaptToDisks(ctx, progress, past, config); err != nil {
 			return err

@@ -1,0 +1,155 @@
+package early
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/util"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+
+	"imgbuild/firstboot/internal/host"
+)
+
+// Each image makes its accounts anew, while the files in the state keep their owners. So an account keeps its id for
+// good, and no other is ever given it.
+const (
+	accountsFile    = stateDir + "/accounts.json"
+	accountsVersion = 1
+)
+
+// ids maps the names of users, or of groups, to their ids.
+type ids map[string]int
+
+type accounts struct {
+	Version int `json:"version"`
+	Users   ids `json:"users"`
+	Groups  ids `json:"groups"`
+}
+
+// readAccounts reads the passwd and group files in a folder.
+func readAccounts(etc string) (accounts, error) {
+	files := host.Observer{Root: etc}
+	read := func(name string) ids {
+		found := ids{}
+		for line := range strings.Lines(files.ReadLine(name)) {
+			if fields := strings.Split(line, ":"); len(fields) > 2 {
+				if id, err := strconv.Atoi(fields[2]); err == nil {
+					found[fields[0]] = id
+				}
+			}
+		}
+		return found
+	}
+	found := accounts{accountsVersion, read("/passwd"), read("/group")}
+	return found, files.Err()
+}
+
+// rememberAccounts adds those of the applied layer to the state's record, and returns that.
+func (m *machine) rememberAccounts() (accounts, error) {
+	applied, appliedErr := host.ReadLine(m.root + appliedFile)
+	last, lastErr := readAccounts(filepath.Join(m.root+layersDir, applied, "upper"))
+	data, recordErr := host.ReadFile(m.root + accountsFile)
+	if err := errors.Join(appliedErr, lastErr, recordErr); err != nil {
+		return accounts{}, err
+	}
+	known := accounts{accountsVersion, ids{}, ids{}}
+	if data != nil && (json.Unmarshal(data, &known) != nil || known.Version != accountsVersion || known.Users == nil || known.Groups == nil) {
+		return accounts{}, fmt.Errorf("%s is damaged, or of a newer image", strings.TrimPrefix(accountsFile, sysroot))
+	}
+	maps.Copy(known.Users, last.Users)
+	maps.Copy(known.Groups, last.Groups)
+	data, err := json.Marshal(known)
+	if err != nil {
+		return accounts{}, err
+	}
+	return known, host.WriteIfChanged(m.root+accountsFile, data, 0o644)
+}
+
+// keepAccountIDs returns a config to merge over the given one, with an id for each account that names none.
+func (m *machine) keepAccountIDs(wanted types.Passwd) (types.Config, error) {
+	known, err := m.rememberAccounts()
+	if err != nil {
+		return types.Config{}, err
+	}
+	inImage, err := readAccounts(m.root + sysroot + "/etc")
+	return types.Config{Passwd: planAccountIDs(wanted, known, inImage)}, err
+}
+
+// planAccountIDs gives each account the id that it had, or else one that no account ever had.
+func planAccountIDs(wanted types.Passwd, known, inImage accounts) (pinned types.Passwd) {
+	users, groups := newAllocator(known.Users, inImage.Users), newAllocator(known.Groups, inImage.Groups)
+	for _, user := range wanted.Users {
+		users.fix(user.Name, user.UID)
+	}
+	for _, group := range wanted.Groups {
+		groups.fix(group.Name, group.Gid)
+	}
+	addGroup := func(name string, system *bool) {
+		if gid := groups.assign(name, util.IsTrue(system)); gid != nil {
+			pinned.Groups = append(pinned.Groups, types.PasswdGroup{Name: name, Gid: gid})
+		}
+	}
+	for _, group := range wanted.Groups {
+		if !util.IsFalse(group.ShouldExist) {
+			addGroup(group.Name, group.System)
+		}
+	}
+	for _, user := range wanted.Users {
+		if _, exists := inImage.Users[user.Name]; exists || util.IsFalse(user.ShouldExist) {
+			continue
+		}
+		pin := types.PasswdUser{Name: user.Name, UID: users.assign(user.Name, util.IsTrue(user.System))}
+		// useradd would make the user's own group with whatever id is free.
+		if util.NilOrEmpty(user.PrimaryGroup) && !util.IsTrue(user.NoUserGroup) {
+			addGroup(user.Name, user.System)
+			pin.PrimaryGroup = &user.Name
+		}
+		pinned.Users = append(pinned.Users, pin)
+	}
+	return pinned
+}
+
+// allocator hands out the ids of users, or of groups.
+type allocator struct {
+	// known are the ids of earlier images, and settled those that are fixed for this one.
+	known, settled ids
+}
+
+func newAllocator(known, inImage ids) allocator {
+	a := allocator{known, ids{}}
+	maps.Copy(a.settled, inImage)
+	return a
+}
+
+func (a allocator) fix(name string, id *int) {
+	if id != nil {
+		a.settled[name] = *id
+	}
+}
+
+func (all ids) has(id int) bool { return slices.Contains(slices.Collect(maps.Values(all)), id) }
+
+// assign returns nil for an account whose id is settled already. A new id is from the range that useradd would use.
+func (a allocator) assign(name string, system bool) *int {
+	if _, settled := a.settled[name]; settled {
+		return nil
+	}
+	id, wasKnown := a.known[name]
+	if !wasKnown || a.settled.has(id) {
+		step := 1
+		if id = 1000; system {
+			id, step = 999, -1
+		}
+		for a.known.has(id) || a.settled.has(id) {
+			id += step
+		}
+	}
+	a.settled[name] = id
+	return &id
+}
