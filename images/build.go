@@ -84,13 +84,17 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 		return nil, err
 	}
 
+	if err := s.CheckRootFits(root.files.Size + int64(len(root.hashTree))); err != nil {
+		return nil, err
+	}
+
 	d := &Disk{Manifest: describe(s, set, config.Ignition, options.Signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
 	d.Manifest.RootHash = verity.RootHash(root.hashTree)
 	arguments := slices.Concat(kernelArguments, s.OS.KernelArguments)
-	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot)).Encoded()[:32]
+	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot, s.Disk.SlotGiB)).Encoded()[:32]
 	d.Manifest.ID = id
 	d.contents = disk.Contents{ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}
-	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size}
+	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size, SlotGiB: s.Disk.SlotGiB}
 	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), options.Signer); err != nil {
 		return nil, err
 	}

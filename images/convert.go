@@ -31,7 +31,7 @@ func writeVHD(raw, out, id string) error {
 	return errors.Join(err, seekErr, writeErr, dest.Close())
 }
 
-func writeQCOW2(ctx context.Context, raw, out string) error {
+func writeQCOW2(ctx context.Context, raw, out string, manifest Manifest) error {
 	source, err := os.Open(raw)
 	if err != nil {
 		return err
@@ -49,7 +49,7 @@ func writeQCOW2(ctx context.Context, raw, out string) error {
 	if err := convertToQCOW2(ctx, source, dest); err != nil {
 		return err
 	}
-	return qemuImg(ctx, []*os.File{dest}, "resize", "-f", "qcow2", firstFile, strconv.FormatInt(BootSize(info.Size()), 10))
+	return qemuImg(ctx, []*os.File{dest}, "resize", "-f", "qcow2", firstFile, strconv.FormatInt(BootSize(manifest.Slot(info.Size())), 10))
 }
 
 // The names by which qemuImg's arguments refer to its files.

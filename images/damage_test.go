@@ -91,7 +91,7 @@ func TestDamageAnywhereIsNoticed(t *testing.T) {
 func TestEachFormatIsRefusedWhenCutShort(t *testing.T) {
 	raw, dir := smallDisk(t).Name(), t.TempDir()
 	require.NoError(t, writeVHD(raw, dir+"/disk.vhd", "id"))
-	require.NoError(t, writeQCOW2(t.Context(), raw, dir+"/disk.qcow2"))
+	require.NoError(t, writeQCOW2(t.Context(), raw, dir+"/disk.qcow2", Manifest{}))
 	for name, want := range map[string]string{raw: "cut short", dir + "/disk.vhd": "VHD footer", dir + "/disk.qcow2": "is not a whole"} {
 		requireSound(t, name)
 		require.NoError(t, Embed(t.Context(), name, nodeConfig, dir+"/copy"))

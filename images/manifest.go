@@ -9,6 +9,7 @@ import (
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/disklayout"
 )
 
 // manifestVersion is the version of Manifest's format, on the ESP and in manifest.json.
@@ -28,8 +29,10 @@ type Manifest struct {
 	Domain            string             `json:"domain"`
 	PodSecurityPolicy bool               `json:"podSecurityPolicy"`
 	// MultiNode is true if the image waits for a node config, instead of founding a cluster by itself.
-	MultiNode  bool                  `json:"multiNode,omitempty"`
-	EtcdDisk   string                `json:"etcdDisk,omitempty"`
+	MultiNode bool   `json:"multiNode,omitempty"`
+	EtcdDisk  string `json:"etcdDisk,omitempty"`
+	// SlotGiB is set if the spec names it.
+	SlotGiB    int                   `json:"slotGiB,omitempty"`
 	Kernel     string                `json:"kernel"`
 	RootHash   string                `json:"rootHash"`
 	Config     digest.Digest         `json:"config"`
@@ -55,6 +58,11 @@ const (
 	ManifestFile = "manifest.json"
 	sumsFile     = "SHA256SUMS"
 )
+
+// Slot returns the room in bytes that a node keeps for each of two roots, given the size of this image's.
+func (m Manifest) Slot(rootSize int64) int64 {
+	return disklayout.RootSlot(max(rootSize, int64(m.SlotGiB)<<30))
+}
 
 // FileNames lists every file that the build wrote, with manifest.json and SHA256SUMS last.
 func (m Manifest) FileNames() (names []string) {
@@ -91,7 +99,7 @@ func describe(s *spec.Spec, set *artifacts.Set, config []byte, signer *secureboo
 	m := Manifest{
 		Version: manifestVersion, Name: s.Name, Sources: s.Sources, Kubernetes: s.Release.Version,
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
-		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk,
+		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk, SlotGiB: s.Disk.SlotGiB,
 		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components,
 	}
 	for _, deb := range set.Packages {

@@ -169,7 +169,7 @@ func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (nam
 	out := filepath.Join(dir, d.fileName(format))
 	switch format {
 	case QCOW2:
-		err = writeQCOW2(ctx, raw, out)
+		err = writeQCOW2(ctx, raw, out, d.Manifest)
 	case VHD:
 		err = writeVHD(raw, out, d.Manifest.ID)
 	case ISO:

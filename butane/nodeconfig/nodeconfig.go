@@ -2,7 +2,9 @@
 package nodeconfig
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -11,6 +13,7 @@ import (
 	clarketm "github.com/clarketm/json"
 	ignition "github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/klauspost/compress/gzip"
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/internal/build/fault"
@@ -62,7 +65,31 @@ func ForNode(s *spec.Spec, keys *secrets.Secrets, name string) (*Config, error) 
 		return nil, fault.Inputf("%s lists no node %s, only %s; add it under `nodes`, or use --pool for workers that need no entry",
 			s.File, name, strings.Join(names, ", "))
 	}
-	return clusterOf(s, keys).ForNode(s.Nodes[i])
+	config, err := clusterOf(s, keys).ForNode(s.Nodes[i])
+	if err == nil && s.Nodes[i].Role == nodeconf.ControllerRole {
+		err = config.addWorkers(s.Nodes)
+	}
+	return config, err
+}
+
+// addWorkers compresses the names, since user data has little room.
+func (c *Config) addWorkers(nodes []spec.Node) error {
+	workers := nodeconf.Workers{Version: configfile.Version}
+	for _, n := range nodes {
+		if n.Role == nodeconf.WorkerRole {
+			workers.Names = append(workers.Names, n.Name)
+		}
+	}
+	if workers.Names == nil {
+		return nil
+	}
+	slices.Sort(workers.Names)
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	err := errors.Join(json.NewEncoder(packer).Encode(workers), packer.Close())
+	c.AddFile(paths.WorkersFile, 0o600, packed.Bytes())
+	c.Storage.Files[len(c.Storage.Files)-1].Contents.Compression = new("gzip")
+	return err
 }
 
 // Cluster is what the configs of all of a cluster's nodes have in common.
@@ -90,7 +117,7 @@ func (c Cluster) forNamedNode(n spec.Node, pool string) (*Config, error) {
 		membership.Role, membership.CA, membership.Keys = n.Role, "", &c.Secrets.Keys
 		membership.EtcdDisk, membership.RunsPods = n.EtcdDisk, c.PodsOnControllers
 	} else {
-		key, err := c.Secrets.Keys.Cluster.DeriveKey("node key of " + n.Name)
+		key, err := nodeconf.DeriveNodeKey(&c.Secrets.Keys, n.Name)
 		if err != nil {
 			return nil, err
 		}

@@ -21,6 +21,7 @@ type serveFlags struct {
 	link, listen string
 	port         uint16
 	status       bool
+	release      []string
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -32,6 +33,11 @@ func (a *app) serveCommand() *cobra.Command {
 			f.StateFile = cmp.Or(f.StateFile, filepath.Join(filepath.Dir(a.specFile), "serve-state.json"))
 			if f.status {
 				return a.showMachines(f.StateFile)
+			}
+			if f.release != nil {
+				if err := a.releaseConfigs(f); err != nil || f.link+f.listen == "" {
+					return err
+				}
 			}
 			if (f.link == "") == (f.listen == "") || f.port == 0 {
 				return fault.Inputf("give either --interface, to answer ProxyDHCP, TFTP and HTTP on it, or --listen, for HTTP alone")
@@ -46,6 +52,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&f.listen, "listen", "", "an `address:port` to serve HTTP alone on, behind someone else's DHCP")
 	flags.StringVar(&f.StateFile, "state", "", "the file that remembers each machine's progress (default serve-state.json, beside the spec)")
 	flags.StringSliceVar(&f.Reinstall, "reinstall", nil, "machines to offer an install although they have this image, such as one with a new disk")
+	flags.StringSliceVar(&f.release, "release", nil, "controllers that may have their node config for one more boot; alone, it tells a running server")
 	flags.StringArrayVar(&f.Merge, "merge", nil, "a Butane or Ignition file to add to every node config")
 	flags.BoolVar(&f.status, "status", false, "show each machine's progress, and serve nothing")
 	return command
@@ -82,6 +89,17 @@ func (a *app) serve(command *cobra.Command, dir string, f serveFlags) (err error
 		return server.ServeHTTPAlone(command.Context(), f.listen)
 	}
 	return server.ServeAll(command.Context(), f.link, f.port)
+}
+
+func (a *app) releaseConfigs(f serveFlags) error {
+	rack, _, err := a.loadCluster(&f.clusterFlags)
+	if err == nil {
+		err = netboot.Release(f.StateFile, rack.Controllers(), f.release...)
+	}
+	if err == nil {
+		a.log.Printf("released for one boot: %s", strings.Join(f.release, ", "))
+	}
+	return err
 }
 
 // printMachine writes one line per event, as text or JSON, so that a script can follow the progress.

@@ -1,6 +1,7 @@
 # Calico, with its upstream manifest and images baked in. All pod traffic goes through VXLAN.
 version: 1
 name: calico
+disk: {slotGiB: 2}
 sources: build
 kubernetes:
   version: "1.36"

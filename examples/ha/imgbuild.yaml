@@ -4,6 +4,7 @@
 #   imgbuild config --pool general -o general.ign
 version: 1
 name: ha
+disk: {slotGiB: 2}
 sources: build
 network:
   provider: flannel

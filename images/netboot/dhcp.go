@@ -30,7 +30,7 @@ func (p proxyDHCP) serve(conn net.PacketConn, expected dhcpv4.MessageType) error
 		if err != nil {
 			return err
 		}
-		reply := p.answer(packet[:size], expected)
+		reply := p.answer(packet[:size], peer.(*net.UDPAddr), expected)
 		if reply == nil {
 			continue
 		}
@@ -45,14 +45,16 @@ func (p proxyDHCP) serve(conn net.PacketConn, expected dhcpv4.MessageType) error
 
 // answer returns the reply to a packet, or nil if it is malformed, is no boot request, or is from a machine that is
 // not to boot.
-func (p proxyDHCP) answer(packet []byte, expected dhcpv4.MessageType) *dhcpv4.DHCPv4 {
+func (p proxyDHCP) answer(packet []byte, from *net.UDPAddr, expected dhcpv4.MessageType) *dhcpv4.DHCPv4 {
 	request, err := dhcpv4.FromBytes(packet)
 	if err != nil || request.OpCode != dhcpv4.OpcodeBootRequest || request.MessageType() != expected || len(request.ClientHWAddr) != 6 {
 		return nil
 	}
+	// A machine that starts to boot has no address yet. Whatever has one is a relay, or can only go on with a boot.
+	opens := expected == dhcpv4.MessageTypeDiscover && (from.IP.IsUnspecified() || from.Port == dhcpv4.ServerPort && !request.GatewayIPAddr.IsUnspecified())
 	class, _, _ := strings.Cut(request.ClassIdentifier(), ":")
 	file := p.fileFor(request)
-	if class != "PXEClient" && class != "HTTPClient" || file == "" || !p.offer(identify(request)) {
+	if class != "PXEClient" && class != "HTTPClient" || file == "" || !p.offer(identify(request), opens) {
 		return nil
 	}
 	kind := dhcpv4.MessageTypeOffer

@@ -45,10 +45,10 @@ func FuzzDHCP(f *testing.F) {
 		dhcpv4.WithOption(dhcpv4.OptClientArch(iana.EFI_X86_64)), dhcpv4.WithUserClass("iPXE", false),
 		dhcpv4.WithGeneric(dhcpv4.GenericOptionCode(175), []byte{19, 1, 1, 36, 1, 1}), dhcpv4.WithGeneric(dhcpv4.OptionClientMachineIdentifier, make([]byte, 17)))
 	require.NoError(f, err)
-	require.NotNil(f, proxy.answer(discover.ToBytes(), dhcpv4.MessageTypeDiscover))
+	require.NotNil(f, proxy.answer(discover.ToBytes(), &net.UDPAddr{IP: net.IPv4zero}, dhcpv4.MessageTypeDiscover))
 	testkit.Seed(f, 1000, discover.ToBytes())
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		if answer := proxy.answer(packet, dhcpv4.MessageTypeDiscover); answer != nil {
+		if answer := proxy.answer(packet, &net.UDPAddr{IP: net.IPv4zero}, dhcpv4.MessageTypeDiscover); answer != nil {
 			reply, err := dhcpv4.FromBytes(answer.ToBytes())
 			require.NoError(t, err)
 			require.Equal(t, listed, reply.ClientHWAddr)

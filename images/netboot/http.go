@@ -13,7 +13,6 @@ import (
 	"github.com/google/uuid"
 
 	"imgbuild/images/internal/pxe"
-	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/status"
 )
 
@@ -48,6 +47,10 @@ func (s *Server) refuse(w http.ResponseWriter, err error) {
 		http.Error(w, err.Error(), http.StatusGone)
 		return
 	}
+	if errors.Is(err, errHeldBack) {
+		http.Error(w, err.Error(), http.StatusLocked)
+		return
+	}
 	s.Log.Warnf("%v", err)
 	http.Error(w, "see the server's log", http.StatusInternalServerError)
 }
@@ -79,16 +82,14 @@ func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
 	if id, err := uuid.Parse(r.URL.Query().Get("uuid")); err == nil {
 		who.uuid = id
 	}
-	token, target, err := s.start(who)
-	switch base := "http://" + r.Host; {
+	base := "http://" + r.Host
+	switch arguments, err := s.start(who, base); {
 	case err != nil:
 		s.refuse(w, err)
-	case token == "":
+	case arguments == nil:
 		http.NotFound(w, r)
 	default:
-		writePrivate(w, pxe.Script("", base+filesPath, slices.Concat(s.Files.Arguments, target.Arguments(), []string{
-			cmdline.ConfigArgument + base + configPath + "?token=" + token, cmdline.ReportArgument + base + reportPath + "?token=" + token,
-		})))
+		writePrivate(w, pxe.Script("", base+filesPath, slices.Concat(s.Files.Arguments, arguments)))
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -39,7 +37,7 @@ type Options struct {
 	// Merge lists Butane or Ignition files to merge into every node config.
 	Merge     []string
 	StateFile string
-	// Reinstall names machines to offer an install although they have this image.
+	// Reinstall names machines to offer an install although they have this image, with their node config, whatever role it gives.
 	Reinstall []string
 	// Changed is called whenever a machine's progress changes.
 	Changed func(Machine)
@@ -81,7 +79,13 @@ func (s *Server) load() (err error) {
 		if s.state.Machines[name] == nil {
 			return fault.Inputf("--reinstall: no machine called %s has booted from here", name)
 		}
-		s.state.Machines[name].Installed = ""
+		r := s.state.Machines[name]
+		r.Installed, r.NewRole, r.UUID = "", true, uuid.Nil
+		if controllers := s.Spec.Controllers(); isAmong(controllers, name) {
+			if err := Release(s.StateFile, controllers, name); err != nil {
+				return err
+			}
+		}
 	}
 	reachable := s.Spec.Netboot.DefaultPool != ""
 	for _, n := range s.Spec.Nodes {
@@ -104,40 +108,6 @@ func (s *Server) load() (err error) {
 // Close unlocks the state file.
 func (s *Server) Close() error { return s.stateLock.Close() }
 
-// identity is the MAC address and UUID that a machine claims.
-type identity struct {
-	mac  spec.MAC
-	uuid uuid.UUID
-}
-
-// admit returns the record of a machine that is to boot from here, or nil. The caller holds the lock.
-func (s *Server) admit(who identity) (*record, cmdline.Target) {
-	i := slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return n.MAC != "" && n.MAC == who.mac })
-	if i < 0 {
-		i = slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return n.UUID.Matches(who.uuid) })
-	}
-	pool, target := s.Spec.Netboot.DefaultPool, s.Spec.Netboot.Target()
-	name := pool + "-" + strings.ReplaceAll(string(who.mac), ":", "")
-	switch {
-	case i >= 0:
-		name, pool, target = s.Spec.Nodes[i].Name, "", s.Spec.Nodes[i].Target()
-	case pool == "" || who.mac == "" || s.state.Machines[name] == nil && len(s.state.Machines) >= maxMachines:
-		if !s.unknownMACs[who.mac] && len(s.unknownMACs) < maxMachines {
-			s.unknownMACs[who.mac] = true
-			s.Log.Printf("%s (uuid %s) is not in the spec, and gets nothing", who.mac, who.uuid)
-		}
-		return nil, target
-	}
-	if s.state.Machines[name] == nil {
-		s.state.Machines[name] = &record{Machine: Machine{Name: name}}
-	}
-	r := s.state.Machines[name]
-	if r.Pool = pool; !target.Live && r.Installed == s.Files.ImageID {
-		return nil, target
-	}
-	return r, target
-}
-
 // advance records a machine's new stage, and returns once it is on disk. The caller holds the lock.
 func (s *Server) advance(r *record, report status.Report) error {
 	changed := r.Report != report
@@ -154,13 +124,16 @@ func (s *Server) advance(r *record, report status.Report) error {
 	return nil
 }
 
-// offer reports whether to answer a machine's DHCP request, and records the offer.
-func (s *Server) offer(who identity) bool {
+// offer reports whether to answer a machine's DHCP request. Only one that opens a boot counts as a new offer.
+func (s *Server) offer(who identity, opens bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, _ := s.admit(who)
 	if r == nil {
 		return false
+	}
+	if !opens {
+		return time.Since(r.Offered) < offerTTL
 	}
 	if r.Stage == status.Offered && time.Since(r.Offered) < time.Minute {
 		return true // one boot asks several times
@@ -171,17 +144,28 @@ func (s *Server) offer(who identity) bool {
 
 func hashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
-// start begins a boot, and invalidates the machine's earlier token. It returns an empty token if the machine is refused.
-func (s *Server) start(who identity) (token string, target cmdline.Target, err error) {
+// start begins a boot, and invalidates the machine's earlier token. It returns the boot's own kernel arguments, with
+// addresses below base, or none if the machine is refused.
+func (s *Server) start(who identity, base string) (arguments []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, target := s.admit(who)
 	if r == nil || s.needsOffer && time.Since(r.Offered) > offerTTL {
-		return "", target, nil
+		return nil, nil
 	}
-	token = rand.Text()
-	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootTTL)}
-	return token, target, s.advance(r, status.Report{Stage: status.Loading})
+	token, heldBack, report := rand.Text(), s.holdsBack(r), status.Report{Stage: status.Loading}
+	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootTTL), KeepsConfig: heldBack && !target.Live}
+	config := cmdline.ConfigArgument + base + configPath + "?token=" + token
+	if r.Boot.KeepsConfig {
+		config = cmdline.KeepConfigArgument
+	} else if heldBack {
+		report.Detail = "its config is held back; if this is that machine, run `imgbuild serve --release " + r.Name + "`"
+	}
+	arguments = append(target.Arguments(), config, cmdline.ReportArgument+base+reportPath+"?token="+token)
+	if r.NewRole {
+		arguments = append(arguments, cmdline.NewRoleArgument)
+	}
+	return arguments, s.advance(r, report)
 }
 
 var errExpired = errors.New("this address has expired")
@@ -208,6 +192,9 @@ func (s *Server) configFor(token string) ([]byte, error) {
 	if err != nil || r.Boot.Acknowledged {
 		return nil, errExpired
 	}
+	if r.Boot.KeepsConfig || s.holdsBack(r) {
+		return nil, errHeldBack
+	}
 	return s.config(r)
 }
 
@@ -218,6 +205,11 @@ func (s *Server) applyReport(token string, report status.Report) error {
 	if err != nil {
 		return err
 	}
+	if !r.Boot.KeepsConfig && !r.Boot.Acknowledged {
+		if err := s.useUpRelease(r); err != nil {
+			return err
+		}
+	}
 	before := *r
 	// Clear the offer too. Otherwise a second request for the script would get a new token for the config.
 	r.Boot.Acknowledged, r.Offered = true, time.Time{}
@@ -225,8 +217,10 @@ func (s *Server) applyReport(token string, report status.Report) error {
 	case status.Installing:
 		r.Installed = ""
 	case status.Installed:
-		r.Installed, r.Boot = r.Boot.ImageID, boot{}
-	case status.RunsLive, status.Stopped:
+		r.Installed, r.Boot, r.Provisioned, r.NewRole = r.Boot.ImageID, boot{}, true, false
+	case status.RunsLive:
+		r.Boot, r.Provisioned = boot{}, true
+	case status.Stopped:
 		r.Boot = boot{}
 	}
 	if err = s.advance(r, report); err != nil {

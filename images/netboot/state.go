@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/contract/status"
@@ -33,6 +35,8 @@ type boot struct {
 	ImageID      string    `json:"imageID"`
 	Expires      time.Time `json:"expires"`
 	Acknowledged bool      `json:"acknowledged,omitempty"`
+	// KeepsConfig is true of an install that is given no node config, since the disk has one.
+	KeepsConfig bool `json:"keepsConfig,omitempty"`
 }
 
 type record struct {
@@ -41,6 +45,12 @@ type record struct {
 	Pool    string    `json:"pool,omitempty"`
 	Offered time.Time `json:"offered,omitzero"`
 	Boot    boot      `json:"boot,omitzero"`
+	// UUID is the one that it last claimed, by which its other ports are known.
+	UUID uuid.UUID `json:"uuid,omitzero"`
+	// Provisioned is true once it has finished an install or run live, of any image.
+	Provisioned bool `json:"provisioned,omitempty"`
+	// NewRole is true from --reinstall until that install has finished.
+	NewRole bool `json:"newRole,omitempty"`
 }
 
 type state struct {
@@ -59,6 +69,10 @@ func readState(file string) (state, error) {
 	}
 	if err != nil || s.Version != stateVersion || s.Machines == nil || slices.Contains(slices.Collect(maps.Values(s.Machines)), nil) {
 		return s, fault.Inputf("%s is damaged, or of a newer imgbuild (%v); without it, every machine is offered an install, which keeps its data", file, err)
+	}
+	for _, r := range s.Machines {
+		// An earlier imgbuild did not record it.
+		r.Provisioned = r.Provisioned || r.Installed != "" || r.Stage == status.RunsLive
 	}
 	return s, nil
 }

@@ -116,9 +116,9 @@ func checkReport(dir string, digests ...digest.Digest) error {
 // DiskGiB returns the size of a node's boot disk: asked, if that is large enough, or a default if asked is 0.
 func (s *Source) DiskGiB(asked int) (int32, error) {
 	const gibibyte = 1 << 30
-	least := int((2*disklayout.RootSlot(s.RootSize)+disklayout.MinStateSize)/gibibyte) + 1
+	least := int((2*s.Manifest.Slot(s.RootSize)+disklayout.MinStateSize)/gibibyte) + 1
 	if asked != 0 && asked < least {
 		return 0, fault.Inputf("a boot disk of %d GiB is too small for this image, which needs %d", asked, least)
 	}
-	return int32(cmp.Or(asked, int(images.BootSize(s.RootSize)/gibibyte))), nil
+	return int32(cmp.Or(asked, int(images.BootSize(s.Manifest.Slot(s.RootSize))/gibibyte))), nil
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -108,10 +109,14 @@ func checkInterruption(t *testing.T, p harness.Project, aws *fakecloud.AWS) {
 	require.Regexp(t, `imgbuild: interrupted\n.*may be billed.*\n  the snapshot `+left[0]+` in eu-west-1`, stderr.String())
 }
 
-// The root's partition is stretched with zeros, which go up as any other blocks do.
+// The root's partition is stretched with zeros, which go up as any other blocks do. The image loses its
+// checksums, and so is taken as one of the first release.
 func checkMemory(t *testing.T, p harness.Project) {
 	t.Helper()
-	require.NoError(t, os.Truncate(p.Path("stamped.raw"), 1<<30+1<<20))
+	image, err := os.OpenFile(p.Path("stamped.raw"), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = image.WriteAt(make([]byte, 4<<10), 28<<10)
+	require.NoError(t, errors.Join(err, image.Truncate(1<<30+1<<20), image.Close()))
 	testkit.Outside(t, "sgdisk", "--move-second-header", "--delete=3", fmt.Sprintf("--new=3:130M:%d", 1<<30/512-1), p.Path("stamped.raw"))
 	for _, args := range []string{"aws --name large", "azure --version 2.0.0"} {
 		cmd := p.Command(t, harness.Binary, strings.Fields("publish "+args+" stamped.raw --allow-node-config --allow-untested --parallel 128")...)

@@ -3,7 +3,9 @@
 package native
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_5"
+	"github.com/klauspost/compress/gzip"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/vincent-petithory/dataurl"
@@ -62,6 +65,12 @@ func writeFiles(t *testing.T, root, config string) {
 		if file.Contents.Source != nil {
 			decoded, err := dataurl.DecodeString(*file.Contents.Source)
 			require.NoError(t, err)
+			if compression := file.Contents.Compression; compression != nil && *compression == "gzip" {
+				unpacker, err := gzip.NewReader(bytes.NewReader(decoded.Data))
+				require.NoError(t, err)
+				decoded.Data, err = io.ReadAll(unpacker)
+				require.NoError(t, err)
+			}
 			testkit.Write(t, root, file.Path, string(decoded.Data))
 		}
 	}

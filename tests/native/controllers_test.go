@@ -200,3 +200,7 @@ func checkRestore(s *site, snapshot string, lastSeen int64) {
 	require.Greater(t, revision(restored), lastSeen)
 	require.Contains(t, restored.text(fmt.Sprintf("%s?watch=true&timeoutSeconds=30&resourceVersion=%d", secretsPath, lastSeen)), `"reason":"Expired"`)
 }
+
+func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
+	inSandbox(t, kubernetes136, func() { runFaults(t, 0) })
+}

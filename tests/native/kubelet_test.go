@@ -155,7 +155,11 @@ func (k *kubelet) collectServingCertificate(ctx context.Context) error {
 		return err
 	}
 	if k.servingRequest == "" {
-		k.servingRequest, err = requestCertificate(ctx, client, certificatesv1.KubeletServingSignerName, k.name, k.name, k.address)
+		key, err := pki.NewKey()
+		if err != nil {
+			return err
+		}
+		k.servingRequest, err = requestCertificate(ctx, client, key, certificatesv1.KubeletServingSignerName, k.name, k.name, k.address)
 		return err
 	}
 	answer, err := kube.Get[certificatesv1.CertificateSigningRequest](ctx, client, kube.SigningRequests+"/"+k.servingRequest)
@@ -165,8 +169,8 @@ func (k *kubelet) collectServingCertificate(ctx context.Context) error {
 	return errors.Join(os.MkdirAll("/var/lib/kubelet/pki", 0o755), os.WriteFile(paths.KubeletServingCertificate, answer.Status.Certificate, 0o600))
 }
 
-// requestCertificate sends a request as a kubelet does, with a new key, and returns its name.
-func requestCertificate(ctx context.Context, client *kube.Client, signer, nodeName string, hosts ...string) (string, error) {
+// requestCertificate sends a request as a kubelet does, and returns its name.
+func requestCertificate(ctx context.Context, client *kube.Client, keyPEM []byte, signer, nodeName string, hosts ...string) (string, error) {
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + nodeName, Organization: []string{components.NodesGroup}}}
 	usage := certificatesv1.UsageClientAuth
 	for _, host := range hosts {
@@ -175,10 +179,6 @@ func requestCertificate(ctx context.Context, client *kube.Client, signer, nodeNa
 		} else {
 			template.DNSNames = append(template.DNSNames, host)
 		}
-	}
-	keyPEM, err := pki.NewKey()
-	if err != nil {
-		return "", err
 	}
 	key, err := pki.ParseKey(keyPEM)
 	if err != nil {

@@ -35,6 +35,21 @@ type machine struct {
 	process            *exec.Cmd
 	// etcdOnly leaves out the other static pods, for a test that ends before they are needed.
 	etcdOnly bool
+	// isolated leaves its cable out of the switch.
+	isolated bool
+}
+
+// clockOffsetFile says by how much the clock of a machine's agent is off. clockVariable tells the agent of it.
+const (
+	clockOffsetFile = "/etc/clock-offset"
+	clockVariable   = "IMGBUILD_CLOCK_OFFSET_FILE=" + clockOffsetFile
+)
+
+func (m *machine) cabling() string {
+	if m.isolated {
+		return "nomaster"
+	}
+	return "master " + bridge
 }
 
 func (m *machine) path(file string) string { return filepath.Join(m.dir, file) }
@@ -45,13 +60,13 @@ func (m *machine) powerOn() {
 	testkit.Write(m.t, m.dir, statusLog, "")
 	require.NoError(m.t, os.MkdirAll(m.path("/var/lib/etcd"), 0o700))
 	m.process = exec.CommandContext(m.t.Context(), os.Args[0], m.name, strconv.FormatBool(m.etcdOnly))
-	m.process.Env, m.process.Stderr = append(os.Environ(), machineVariable+"="+m.dir), os.Stderr
+	m.process.Env, m.process.Stderr = append(os.Environ(), machineVariable+"="+m.dir, clockVariable), os.Stderr
 	m.process.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS}
 	networkReady, err := m.process.StdinPipe()
 	require.NoError(m.t, err)
 	require.NoError(m.t, m.process.Start())
 
-	harness.IP(m.t, "link add "+m.name+" type veth peer name eth0 address "+m.mac()+" netns "+m.pid(), "link set "+m.name+" master "+bridge+" up")
+	harness.IP(m.t, "link add "+m.name+" type veth peer name eth0 address "+m.mac()+" netns "+m.pid(), "link set "+m.name+" "+m.cabling()+" up")
 	for _, command := range []string{"link set lo up", "address add " + m.address + "/24 dev eth0", "link set eth0 up", "route add default via " + gateway} {
 		testkit.Outside(m.t, "nsenter", append([]string{"--net", "--target", m.pid(), "ip"}, strings.Fields(command)...)...)
 	}
@@ -97,7 +112,7 @@ func (m *machine) agent(input io.Reader, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(m.t.Context(), waitTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--mount", "--net", "--uts", "--target", m.pid(), program(paths.Agent)}, args...)...)
-	cmd.Stdin, cmd.Stderr = input, &stderr
+	cmd.Stdin, cmd.Stderr, cmd.Env = input, &stderr, append(os.Environ(), clockVariable)
 	out, err := cmd.Output()
 	if err != nil {
 		err = fmt.Errorf("%w: %s", err, &stderr)

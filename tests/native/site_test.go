@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/testkit"
@@ -113,4 +114,10 @@ func (s *site) requireOneCluster() (seen etcdMembers) {
 		seen.ids[row[1]] = row[2]
 	}
 	return seen
+}
+
+func (s *site) secrets() *secrets.Secrets {
+	loaded, err := secrets.Load(s.Path("secrets"), testkit.Quiet())
+	require.NoError(s.t, err)
+	return loaded
 }

@@ -23,7 +23,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/kube"
@@ -36,7 +35,10 @@ func TestWorkersJoinFailOverAndRenew(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {
 		s := newSite(t)
 		named, pooled := s.add("db1", "192.0.2.21", "db1"), s.add("general-1", "192.0.2.31", "--pool", "general")
-		powerOn(s.all...)
+		powerOn(s.controllers...)
+		awaitAll("ready: done", s.controllers...)
+		checkNamesCannotBeTakenInAdvance(s)
+		powerOn(named, pooled)
 		awaitAll("ready: done", s.all...)
 		admin := s.admin(s.controllers[0])
 
@@ -49,17 +51,14 @@ func TestWorkersJoinFailOverAndRenew(t *testing.T) {
 			require.Equal(t, strings.HasPrefix(n.Name, "cp"), len(n.Spec.Taints) > 0 && n.Spec.Taints[0].Key == components.ControlPlaneRole, n.Name)
 		}
 		checkDenials(s, named)
+		checkWhatAPodReaches(s, pooled)
+		checkWhatAWorkersRootReaches(s, pooled, named)
+		checkWhatADiskHolds(s, named)
 		checkNames(s, named, pooled)
 		checkRenewal(s, pooled)
 		checkTokenReplacement(s, named)
 		checkFailover(s, named)
 	})
-}
-
-func (s *site) secrets() *secrets.Secrets {
-	loaded, err := secrets.Load(s.Path("secrets"), testkit.Quiet())
-	require.NoError(s.t, err)
-	return loaded
 }
 
 // as is a client with other credentials, at the first controller unless they say otherwise.
@@ -93,15 +92,28 @@ func checkDenials(s *site, worker *machine) {
 		{joiner, client, "general-1", nil, "Denied another machine is the node general-1"},
 		{joiner, client, "cp2", nil, `Denied a worker cannot be called "cp2"`},
 	} {
-		name, err := requestCertificate(s.t.Context(), c.from.Client, c.signer, c.name, c.hosts...)
-		require.NoError(s.t, err)
-		var answer certificatesv1.CertificateSigningRequest
-		c.from.eventually(func(t *assert.CollectT) {
-			answer, _ = kube.Get[certificatesv1.CertificateSigningRequest](s.t.Context(), c.from.Client, kube.SigningRequests+"/"+name)
-			assert.NotEmpty(t, answer.Status.Conditions)
-		})
-		require.Contains(s.t, string(answer.Status.Conditions[0].Type)+" "+answer.Status.Conditions[0].Message, c.want)
+		require.Contains(s.t, c.from.verdictOn(c.signer, c.name, c.hosts...), c.want)
 	}
+}
+
+// verdictOn asks for a certificate with a new key.
+func (c cluster) verdictOn(signer, node string, hosts ...string) string {
+	c.t.Helper()
+	key, err := pki.NewKey()
+	require.NoError(c.t, err)
+	return c.verdictWithKey(key, signer, node, hosts...)
+}
+
+func (c cluster) verdictWithKey(key []byte, signer, node string, hosts ...string) string {
+	c.t.Helper()
+	name, err := requestCertificate(c.t.Context(), c.Client, key, signer, node, hosts...)
+	require.NoError(c.t, err)
+	var answer certificatesv1.CertificateSigningRequest
+	c.eventually(func(t *assert.CollectT) {
+		answer, _ = kube.Get[certificatesv1.CertificateSigningRequest](c.t.Context(), c.Client, kube.SigningRequests+"/"+name)
+		assert.NotEmpty(t, answer.Status.Conditions)
+	})
+	return string(answer.Status.Conditions[0].Type) + " " + answer.Status.Conditions[0].Message
 }
 
 func checkNames(s *site, named, pooled *machine) {

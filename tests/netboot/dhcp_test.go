@@ -1,6 +1,7 @@
 package netboot
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -71,6 +72,7 @@ func TestProxyDHCPAndTFTP(t *testing.T) {
 		defer conn.Close()
 		w, script := wire{conn, t}, server.URL+"/machine.ipxe?mac="+controllerMAC
 
+		checkUnicastOpensNoBoot(t, w)
 		require.Equal(t, http.StatusNotFound, statusOf(t, script), "no offer was made")
 		checkOffers(t, w, server.URL)
 		require.Equal(t, http.StatusNoContent, report(t, get(t, script), "configured"))
@@ -86,6 +88,25 @@ func TestProxyDHCPAndTFTP(t *testing.T) {
 		checkTFTP(t)
 		w.ask(discover(t, controllerMAC, "PXEClient", iana.EFI_X86_64))
 	})
+}
+
+// A pod, or any program on a machine that has an address, can send only such packets.
+func checkUnicastOpensNoBoot(t *testing.T, w wire) {
+	t.Helper()
+	packet := discover(t, controllerMAC, "PXEClient", iana.EFI_X86_64)
+	for _, c := range []struct {
+		port string
+		kind dhcpv4.MessageType
+	}{{"4011", dhcpv4.MessageTypeRequest}, {"67", dhcpv4.MessageTypeDiscover}} {
+		conn, err := new(net.Dialer).DialContext(t.Context(), "udp", lan.Address+":"+c.port)
+		require.NoError(t, err)
+		packet.UpdateOption(dhcpv4.OptMessageType(c.kind))
+		_, err = conn.Write(packet.ToBytes())
+		require.NoError(t, errors.Join(err, conn.Close()))
+	}
+	// Its reply shows that the server has read on.
+	id := uuid.MustParse(workerUUID)
+	w.ask(discover(t, strangerMAC, "PXEClient", 7, dhcpv4.OptGeneric(dhcpv4.OptionClientMachineIdentifier, slices.Concat([]byte{0}, id[:]))))
 }
 
 func checkOffers(t *testing.T, w wire, url string) {

@@ -32,6 +32,7 @@ func TestMetal_ReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
 		boot := powerOn(t, machine)
 		boot.await(t, status.StepReady, status.Done)
 		boot.awaitSuccess(t, "kubectl create configmap before --from-literal=written=before")
+		checkPodsCannotReachServe(t, boot, server.URL)
 		firstImage := boot.run(t, "grep -o 'imgbuild.image=[0-9a-f]*' /proc/cmdline")
 		boot.CutPower()
 
@@ -50,8 +51,18 @@ func TestMetal_ReinstallKeepsTheClusterThroughAPowerCut(t *testing.T) {
 		boot.awaitSuccess(t, "true")
 		require.Equal(t, "before", boot.run(t, "kubectl get configmap before --output=jsonpath={.data.written}"))
 		require.NotContains(t, boot.run(t, "cat /proc/cmdline"), firstImage)
+		require.Equal(t, "cp1", boot.run(t, "hostname"), "the disk kept its node config")
 		require.Contains(t, consoleOf(t), "Start HTTP Boot over IPv4")
 	})
+}
+
+// The pod gets through once the guard is gone, which shows that the guard was what stopped it.
+func checkPodsCannotReachServe(t *testing.T, boot shell, url string) {
+	t.Helper()
+	get, inPod := " probe get "+url+"/boot.ipxe", "kubectl -n kube-system exec probe -- /agent"
+	boot.awaitSuccess(t, "echo '"+strings.Replace(podOnWorker, "worker-1", "cp1", 1)+"' | kubectl -n kube-system apply -f - && kubectl -n kube-system wait --for=condition=Ready pod/probe")
+	require.Contains(t, boot.run(t, "! "+inPod+get+" 2>&1"), "connection refused")
+	require.Contains(t, boot.run(t, "nft delete table inet imgbuild-netboot && "+inPod+get), "#!ipxe")
 }
 
 func hasESP(t *testing.T, machine *vm.Machine) bool {

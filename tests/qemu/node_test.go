@@ -46,7 +46,7 @@ os:
   proxy: {https: "http://proxy.site.test:3128/a%20b"}
 `
 
-// One machine, three boots: a first one, one on a larger disk, and one of a rebuilt image.
+// One machine, four boots: a first one, one on a larger disk, one with a full state and a partition behind it, and one of a rebuilt image.
 func TestNode_BeforeKubernetes(t *testing.T) {
 	t.Parallel()
 	p := harness.NewProject(t, example(t, "quickstart")+
@@ -75,7 +75,18 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 		require.Regexp(t, `\b3[56]G$`, second.run(t, "df --block-size=G --output=size /var"))
 		require.Equal(t, "edited", second.run(t, "cat /etc/site/generation"))
 	})
+	second.run(t, "systemctl stop kubelet; fallocate --length $(df --output=avail -B1 /var | tail -1) /var/filler; cat /dev/zero >>/var/filler; sync")
 	second.CutPower()
+
+	testkit.Outside(t, "qemu-img", "resize", machine.Disk(), "41G")
+	addPartition(t, machine)
+	full := bootToShell(t, machine)
+	t.Run("the kubelet starts on a full state", func(t *testing.T) {
+		require.True(t, full.hasSaid("its reserve of 256 MiB was released"))
+		full.awaitSuccess(t, "systemctl is-active kubelet")
+	})
+	full.run(t, "rm /var/filler && echo behind >/dev/disk/by-partlabel/behind && sync")
+	full.CutPower()
 
 	p.Write(t, "site.bu", strings.NewReplacer("inline: first", "inline: second", "only-in-first", "only-in-second", "{name: dropped}", "{name: added}").Replace(site))
 	p.Succeed(t, "build", "-o", "rebuilt")
@@ -86,8 +97,18 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 		require.Equal(t, "generation\nonly-in-second", third.run(t, "ls /etc/site"))
 		require.Equal(t, "mine\nmine", third.run(t, "cat /var/mnt/one/data /var/lib/etcd/data"))
 		require.Equal(t, before, third.run(t, identity))
+		require.Equal(t, "behind", third.run(t, "head -n 1 /dev/disk/by-partlabel/behind"))
 		require.Equal(t, "added\nUNKNOWN", third.run(t, "stat -c %U /home/added /home/dropped"), "nobody gets the id of a user who is gone")
 	})
+}
+
+// addPartition takes the last gibibyte of the machine's disk.
+func addPartition(t *testing.T, machine *vm.Machine) {
+	t.Helper()
+	raw := t.TempDir() + "/disk.raw"
+	testkit.Outside(t, "qemu-img", "convert", "-O", "raw", machine.Disk(), raw)
+	testkit.Outside(t, "sgdisk", "--move-second-header", "--new=6:40G:0", "--change-name=6:behind", raw)
+	writeOver(t, machine, raw)
 }
 
 func checkSiteConfig(t *testing.T, s shell) {

@@ -16,6 +16,7 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 // Run decides until ctx ends. Every controller does, and the first to write wins.
@@ -24,8 +25,15 @@ func Run(ctx context.Context, me identity.Node) error {
 	if err != nil {
 		return err
 	}
+	workers, err := nodeconf.ReadWorkers(me.Root)
+	if err != nil {
+		return err
+	}
 	for lastProblem := ""; ctx.Err() == nil; {
-		err := decidePending(ctx, client, me)
+		err := importAnnotations(ctx, client)
+		if err == nil {
+			err = decidePending(ctx, client, rules{controller: me, listed: workers.Names})
+		}
 		if err == nil {
 			continue
 		}
@@ -42,12 +50,12 @@ func Run(ctx context.Context, me identity.Node) error {
 }
 
 // decidePending approves or denies the pending requests. If there are none, it waits for a change.
-func decidePending(ctx context.Context, client *kube.Client, me identity.Node) error {
+func decidePending(ctx context.Context, client *kube.Client, r rules) error {
 	all, err := kube.Get[certificatesv1.CertificateSigningRequestList](ctx, client, kube.SigningRequests)
 	if err != nil {
 		return err
 	}
-	pending := slices.DeleteFunc(all.Items, func(r request) bool { return len(r.Status.Conditions) > 0 || !isOurs(r) })
+	pending := slices.DeleteFunc(all.Items, func(csr request) bool { return len(csr.Status.Conditions) > 0 || !isOurs(csr) })
 	if len(pending) == 0 {
 		return client.AwaitChange(ctx, kube.SigningRequests, all.ResourceVersion)
 	}
@@ -55,9 +63,10 @@ func decidePending(ctx context.Context, client *kube.Client, me identity.Node) e
 	if err != nil {
 		return err
 	}
+	r.nodes = nodes.Items
 	var problems []error
 	for _, csr := range pending {
-		if err := decide(ctx, client, rules{me, nodes.Items}, csr); !apierrors.IsConflict(err) {
+		if err := decide(ctx, client, r, csr); !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			problems = append(problems, err)
 		}
 	}
@@ -66,7 +75,23 @@ func decidePending(ctx context.Context, client *kube.Client, me identity.Node) e
 
 func decide(ctx context.Context, client *kube.Client, r rules, csr request) error {
 	verdict := certificatesv1.CertificateSigningRequestCondition{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "Imgbuild"}
-	name, objection := r.judge(csr)
+	asked, objection := parse(csr)
+	name := asked.node
+	if objection == nil {
+		stored, err := readClaim(ctx, client, name)
+		if err != nil {
+			return err
+		}
+		if objection = r.judge(csr, asked, stored); errors.Is(objection, errCollecting) {
+			return objection
+		}
+		// Before the verdict, so that no two keys are ever approved for one name.
+		if wanted, changed := r.planClaim(csr, asked, stored, objection == nil); changed {
+			if err := wanted.write(ctx, client); err != nil {
+				return err
+			}
+		}
+	}
 	if objection != nil {
 		verdict.Type, verdict.Message = certificatesv1.CertificateDenied, objection.Error()
 	} else if csr.Spec.SignerName == certificatesv1.KubeletServingSignerName {

@@ -26,7 +26,9 @@ type request = certificatesv1.CertificateSigningRequest
 // rules decide for the cluster of a controller, with its nodes as they are now.
 type rules struct {
 	controller identity.Node
-	nodes      []corev1.Node
+	// listed names the spec's workers.
+	listed []string
+	nodes  []corev1.Node
 }
 
 // isOurs is true of a request for a kubelet's certificate from a node or a holder of the join token. Others are left to other approvers.
@@ -35,28 +37,54 @@ func isOurs(r request) bool {
 	return forKubelet && (slices.Contains(r.Spec.Groups, nodeconf.JoinGroup) || slices.Contains(r.Spec.Groups, components.NodesGroup))
 }
 
-// judge returns the node that a request is for, and the reason to deny it, if any.
-func (r rules) judge(csr request) (name string, objection error) {
+// identityAsked is a request's contents: the node that it is for, and the fingerprint of its key.
+type identityAsked struct {
+	*x509.CertificateRequest
+	node, key string
+}
+
+func parse(csr request) (asked identityAsked, err error) {
 	block, _ := pem.Decode(csr.Spec.Request)
 	if block == nil {
-		return "", errors.New("the request is not in PEM format")
+		return asked, errors.New("the request is not in PEM format")
 	}
-	asked, err := x509.ParseCertificateRequest(block.Bytes)
-	if err != nil {
-		return "", err
+	if asked.CertificateRequest, err = x509.ParseCertificateRequest(block.Bytes); err != nil {
+		return asked, err
 	}
 	name, isNode := strings.CutPrefix(asked.Subject.CommonName, components.NodeUserPrefix)
-	switch {
-	case !isNode || !slices.Equal(asked.Subject.Organization, []string{components.NodesGroup}) || len(asked.EmailAddresses)+len(asked.URIs) > 0:
-		return name, errors.New("it does not ask for a node's identity alone")
-	case validation.IsDNS1123Subdomain(name) != nil || r.isReserved(name):
-		return name, fmt.Errorf("a worker cannot be called %q; give it another host name", name)
-	case csr.Spec.Username != asked.Subject.CommonName:
-		return name, r.judgeJoining(csr, name, asked)
-	case csr.Spec.SignerName == certificatesv1.KubeletServingSignerName:
-		return name, r.judgeServing(name, asked)
+	asked.node, asked.key = name, pki.Fingerprint(asked.RawSubjectPublicKeyInfo)
+	if !isNode || !slices.Equal(asked.Subject.Organization, []string{components.NodesGroup}) || len(asked.EmailAddresses)+len(asked.URIs) > 0 {
+		return asked, errors.New("it does not ask for a node's identity alone")
 	}
-	return name, nil // a renewal
+	return asked, nil
+}
+
+// judge returns the reason to deny a request, if any. stored is the claim to its name.
+func (r rules) judge(csr request, asked identityAsked, stored claim) error {
+	switch {
+	case validation.IsDNS1123Subdomain(asked.node) != nil || r.isReserved(asked.node):
+		return fmt.Errorf("a worker cannot be called %q; give it another host name", asked.node)
+	case csr.Spec.Username != asked.Subject.CommonName:
+		return r.judgeJoining(csr, asked, stored)
+	case csr.Spec.SignerName == certificatesv1.KubeletServingSignerName:
+		return r.judgeServing(asked)
+	}
+	return nil // a renewal
+}
+
+// planClaim ties a name to the key that joins under it, or that renews for a Node without a claim.
+func (r rules) planClaim(csr request, asked identityAsked, stored claim, approved bool) (wanted claim, changed bool) {
+	node, exists := r.find(asked.node)
+	isJoining := csr.Spec.Username != asked.Subject.CommonName
+	isRenewal := !isJoining && csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName
+	if wanted = stored; approved && (isJoining || isRenewal && exists && stored.key() == "") {
+		wanted = newClaim(asked.node, asked.key)
+		wanted.ResourceVersion = stored.ResourceVersion
+	}
+	if exists && wanted.key() != "" {
+		wanted = wanted.ownedBy(node)
+	}
+	return wanted, wanted.key() != stored.key() || !slices.Equal(wanted.OwnerReferences, stored.OwnerReferences)
 }
 
 func (r rules) find(name string) (corev1.Node, bool) {
@@ -67,19 +95,39 @@ func (r rules) find(name string) (corev1.Node, bool) {
 	return r.nodes[i], true
 }
 
-// judgeJoining keeps the token, which all workers share, from claiming the name of a node that exists.
-func (r rules) judgeJoining(csr request, name string, asked *x509.CertificateRequest) error {
-	if !slices.Contains(csr.Spec.Groups, nodeconf.JoinGroup) || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
+// judgeJoining keeps the token, which all workers share, from opening a name that belongs to another key.
+func (r rules) judgeJoining(csr request, asked identityAsked, stored claim) error {
+	name := asked.node
+	_, exists := r.find(name)
+	switch {
+	case !slices.Contains(csr.Spec.Groups, nodeconf.JoinGroup) || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName:
 		return fmt.Errorf("%s may not ask for this on behalf of %s", csr.Spec.Username, name)
-	}
-	if holder, taken := r.find(name); taken && holder.Annotations[nodeconf.KeyAnnotation] != pki.Fingerprint(asked.RawSubjectPublicKeyInfo) {
+	case !exists && stored.OwnerReferences != nil:
+		// A claim that is written over now could be collected with the old one.
+		return errCollecting
+	case stored.key() == asked.key, stored.key() == "" && r.isDerived(asked):
+		return nil
+	case exists:
 		return fmt.Errorf("another machine is the node %s; if this one replaces it, run `kubectl delete node %[1]s`", name)
+	case stored.key() != "":
+		return fmt.Errorf("another machine has joined as %s, and has no Node yet; if this one replaces it, run `kubectl -n kube-system delete configmap %s`", name, stored.Name)
+	case slices.Contains(r.listed, name):
+		return fmt.Errorf("%s is listed in the spec, and joins only with the output of `imgbuild config %[1]s`", name)
 	}
 	return nil
 }
 
+var errCollecting = errors.New("the claim of a deleted Node is not collected yet")
+
+func (r rules) isDerived(asked identityAsked) bool {
+	key, err := nodeconf.DeriveNodeKey(r.controller.Membership.Keys, asked.node)
+	fingerprint, _ := pki.KeyFingerprint(key) // it is empty for a bad key
+	return err == nil && fingerprint == asked.key
+}
+
 // judgeServing does not go by the node's status alone, since the node writes that itself.
-func (r rules) judgeServing(name string, asked *x509.CertificateRequest) error {
+func (r rules) judgeServing(asked identityAsked) error {
+	name := asked.node
 	requester, _ := r.find(name)
 	names := slices.Clone(asked.DNSNames)
 	for _, address := range asked.IPAddresses {

@@ -6,11 +6,13 @@ import (
 	"crypto/x509/pkix"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,12 +48,24 @@ func servingRequest(t *testing.T, name, host string) request {
 	}
 	keyPEM, err := pki.NewKey()
 	require.NoError(t, err)
+	return signedRequest(t, template, keyPEM)
+}
+
+func judge(t *testing.T, r rules, csr request, stored claim) error {
+	t.Helper()
+	asked, err := parse(csr)
+	require.NoError(t, err)
+	return r.judge(csr, asked, stored)
+}
+
+func signedRequest(t *testing.T, template *x509.CertificateRequest, keyPEM []byte) request {
+	t.Helper()
 	key, err := pki.ParseKey(keyPEM)
 	require.NoError(t, err)
 	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
 	require.NoError(t, err)
 	return request{Spec: certificatesv1.CertificateSigningRequestSpec{
-		Username: components.NodeUserPrefix + name, Groups: []string{components.NodesGroup}, SignerName: certificatesv1.KubeletServingSignerName,
+		Username: template.Subject.CommonName, Groups: []string{components.NodesGroup}, SignerName: certificatesv1.KubeletServingSignerName,
 		Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
 	}}
 }
@@ -70,10 +84,10 @@ func TestWorkerGetsNoCertificateForWhatIsNotItsOwn(t *testing.T) {
 		"cp1": clusters, "k8s.test": clusters, "K8S.test": clusters, "*.test": clusters, "a.api.test": clusters, "localhost": clusters,
 		"kubernetes": clusters, "kubernetes.default": clusters, "hook.system.svc": clusters, "hook.system.svc.cluster.local": clusters,
 	} {
-		r := rules{controller, []corev1.Node{
+		r := rules{controller: controller, nodes: []corev1.Node{
 			nodeWith("w1", corev1.ConditionTrue, host), nodeWith("w2", corev1.ConditionTrue, "192.0.2.22"), nodeWith("gone", corev1.ConditionUnknown, "192.0.2.23"),
 		}}
-		if _, objection := r.judge(servingRequest(t, "w1", host)); want == "" {
+		if objection := judge(t, r, servingRequest(t, "w1", host), claim{}); want == "" {
 			require.NoError(t, objection, host)
 		} else {
 			require.ErrorContains(t, objection, want, host)
@@ -86,8 +100,7 @@ func TestNodeGetsNoCertificateForAnother(t *testing.T) {
 	for _, signer := range []string{certificatesv1.KubeletServingSignerName, certificatesv1.KubeAPIServerClientKubeletSignerName} {
 		csr := servingRequest(t, "w2", "w2")
 		csr.Spec.Username, csr.Spec.SignerName = components.NodeUserPrefix+"w1", signer
-		_, objection := rules{}.judge(csr)
-		require.ErrorContains(t, objection, "system:node:w1 may not ask")
+		require.ErrorContains(t, judge(t, rules{}, csr, claim{}), "system:node:w1 may not ask")
 	}
 }
 
@@ -100,20 +113,74 @@ func TestOthersRequestsAreLeftAlone(t *testing.T) {
 	require.False(t, isOurs(csr))
 }
 
-func TestJoinTokenClaimsANameOnlyIfFreeOrWithItsKey(t *testing.T) {
-	csr := servingRequest(t, "w1", "w1")
-	csr.Spec.Username, csr.Spec.Groups, csr.Spec.SignerName = "system:bootstrap:abcdef", []string{nodeconf.JoinGroup}, certificatesv1.KubeAPIServerClientKubeletSignerName
-	_, objection := rules{}.judge(csr)
-	require.NoError(t, objection)
-	holder := nodeWith("w1", corev1.ConditionTrue)
-	_, objection = rules{nodes: []corev1.Node{holder}}.judge(csr)
-	require.ErrorContains(t, objection, "another machine is the node w1")
-	block, _ := pem.Decode(csr.Spec.Request)
-	asked, err := x509.ParseCertificateRequest(block.Bytes)
+func TestJoinTokenOpensANameOnlyIfFreeOrWithItsKey(t *testing.T) {
+	authority, err := pki.NewAuthority("test", time.Now())
 	require.NoError(t, err)
-	holder.Annotations = map[string]string{nodeconf.KeyAnnotation: pki.Fingerprint(asked.RawSubjectPublicKeyInfo)}
-	_, objection = rules{nodes: []corev1.Node{holder}}.judge(csr)
-	require.NoError(t, objection)
+	keys := &pki.Keys{Cluster: authority}
+	derived, derivedErr := nodeconf.DeriveNodeKey(keys, "w1")
+	own, ownErr := pki.NewKey()
+	fingerprint, err := pki.KeyFingerprint(own)
+	require.NoError(t, errors.Join(derivedErr, ownErr, err))
+	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "w1", UID: "1", Annotations: map[string]string{nodeconf.KeyAnnotation: fingerprint}}}
+	nodes, others := []corev1.Node{node}, newClaim("w1", "another key")
+	for name, c := range map[string]struct {
+		key    []byte
+		listed []string
+		nodes  []corev1.Node
+		stored claim
+		want   string
+	}{
+		"free":                         {key: own},
+		"its own":                      {key: own, listed: []string{"w1"}, nodes: nodes, stored: newClaim("w1", fingerprint)},
+		"a forged annotation":          {key: own, nodes: nodes, stored: others, want: "another machine is the node w1"},
+		"an annotation and no claim":   {key: own, nodes: nodes, want: "another machine is the node w1"},
+		"claimed, and with no Node":    {key: derived, stored: others, want: "delete configmap " + others.Name},
+		"claimed by a deleted Node":    {key: own, stored: others.ownedBy(node), want: "not collected yet"},
+		"listed":                       {key: own, listed: []string{"w1"}, want: "imgbuild config w1"},
+		"listed, with its derived key": {key: derived, listed: []string{"w1"}},
+		"derived, a Node and no claim": {key: derived, nodes: nodes},
+	} {
+		csr := signedRequest(t, &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + "w1", Organization: []string{components.NodesGroup}}}, c.key)
+		csr.Spec.Username, csr.Spec.Groups, csr.Spec.SignerName = "system:bootstrap:abcdef", []string{nodeconf.JoinGroup}, certificatesv1.KubeAPIServerClientKubeletSignerName
+		r := rules{identity.Node{Membership: nodeconf.Membership{Keys: keys}}, c.listed, c.nodes}
+		asked, err := parse(csr)
+		require.NoError(t, err)
+		objection := r.judge(csr, asked, c.stored)
+		planned, _ := r.planClaim(csr, asked, c.stored, objection == nil)
+		if c.want != "" {
+			require.ErrorContains(t, objection, c.want, name)
+			require.Equal(t, c.stored.key(), planned.key(), name)
+			continue
+		}
+		require.NoError(t, objection, name)
+		require.Equal(t, asked.key, planned.key(), name)
+		require.Len(t, planned.OwnerReferences, len(c.nodes), name)
+	}
+}
+
+func TestAnnotationsAreBelievedOnlyOnce(t *testing.T) {
+	stored, annotation := map[string]string{}, "first"
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /api/v1/nodes", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"items": [{"metadata": {"name": "cp1"}}, {"metadata": {"name": %q, "annotations": {"imgbuild/node-key": %[1]q}}}]}`, annotation)
+	})
+	routes.HandleFunc("GET "+configMaps+"/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if _, found := stored[r.PathValue("name")]; !found {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		fmt.Fprint(w, "{}")
+	})
+	routes.HandleFunc("POST "+configMaps, func(w http.ResponseWriter, r *http.Request) {
+		var posted claim
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&posted))
+		stored[posted.Name] = posted.key()
+		fmt.Fprint(w, "{}")
+	})
+	client := nodetest.APIServer(t, routes)
+	for _, annotation = range []string{"first", "forged"} {
+		require.NoError(t, importAnnotations(t.Context(), client))
+		require.Equal(t, map[string]string{importedName: "", claimName("first"): "first"}, stored)
+	}
 }
 
 func TestPendingRequestsAreDecidedOnlyWithTheListOfNodes(t *testing.T) {
@@ -137,7 +204,7 @@ func TestPendingRequestsAreDecidedOnlyWithTheListOfNodes(t *testing.T) {
 			verdicts <- r.PathValue("name") + " " + string(csr.Status.Conditions[0].Type)
 			assert.NoError(t, json.NewEncoder(w).Encode(csr))
 		})
-		err := decidePending(t.Context(), nodetest.APIServer(t, routes), identity.Node{})
+		err := decidePending(t.Context(), nodetest.APIServer(t, routes), rules{})
 		require.Equal(t, want == nil, err != nil, err)
 		require.Len(t, verdicts, len(want))
 		for _, verdict := range want {

@@ -3,8 +3,8 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"os"
-	"time"
 
 	"imgbuild/firstboot/internal/credentials"
 	"imgbuild/firstboot/internal/etcd"
@@ -24,6 +24,9 @@ func Prepare(ctx context.Context) error {
 		return err
 	}
 	err := steps.Run(ctx, steps.Console, steps.Step{Name: status.StepCertificates, Run: func(ctx context.Context, progress *steps.Progress) (err error) {
+		if err := guardNetbootServer(ctx); err != nil {
+			return fmt.Errorf("keep pods from the netboot server: %w", err)
+		}
 		if me, err = identity.Resolve(ctx, progress); err != nil {
 			return err
 		}
@@ -63,7 +66,7 @@ func issueCertificates(me identity.Node) error {
 	if err != nil {
 		return err
 	}
-	return credentials.Issuer{Node: me, OtherAddresses: addresses, Now: time.Now()}.Issue()
+	return credentials.Issuer{Node: me, OtherAddresses: addresses, Now: host.Now()}.Issue()
 }
 
 // Renew replaces whichever certificates are due.

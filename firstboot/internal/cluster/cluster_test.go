@@ -1,11 +1,15 @@
 package cluster
 
 import (
+	"context"
 	"encoding/json"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
@@ -58,4 +62,23 @@ func TestFlannelsLeaseBecomesABridgeConfig(t *testing.T) {
 	config := testkit.Read(t, root, "/etc/cni/net.d/10-flannel.conflist")
 	require.True(t, json.Valid([]byte(config)))
 	require.Regexp(t, `(?s)"1.0.0".*"mtu": 1450.*"subnet": "10.244.3.0/24"`, config)
+}
+
+func TestFailedImportStopsOnlyAnImagesFirstBoot(t *testing.T) {
+	marker := t.TempDir() + "/marker"
+	boot := func(ctr, image string) ([]string, error) {
+		programs := t.TempDir()
+		require.NoError(t, os.Symlink(ctr, programs+"/ctr"))
+		t.Setenv("PATH", programs)
+		return nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return importArchive(ctx, p, marker, image) })
+	}
+	works, fails := testkit.Find(t, "true"), testkit.Find(t, "false")
+	_, err := boot(works, "a")
+	require.NoError(t, err)
+	notes, err := boot(fails, "a")
+	require.NoError(t, err)
+	require.Contains(t, notes[0], "kept from the last boot, since ctr: exit status 1")
+	_, err = boot(fails, "b")
+	require.ErrorContains(t, err, "ctr")
+	require.Equal(t, "a", testkit.Read(t, marker))
 }

@@ -13,18 +13,31 @@ import (
 // RegisterImages tells containerd of the baked images. The archive has no
 // layers: containerd finds each in its layer cache and mounts it from there.
 func RegisterImages(ctx context.Context) error {
-	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepImages, Run: importArchive})
+	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepImages, Run: func(ctx context.Context, progress *steps.Progress) error {
+		boot, err := cmdline.Read()
+		if err != nil {
+			return err
+		}
+		return importArchive(ctx, progress, paths.ContainerdMarker, boot.ImageID)
+	}})
 }
 
-func importArchive(ctx context.Context, _ *steps.Progress) error {
-	boot, err := cmdline.Read()
+// importArchive imports on every boot, which brings back an image that someone removed. Only the first time is that
+// needed, so later a full disk does not keep the kubelet from starting and making room.
+func importArchive(ctx context.Context, progress *steps.Progress, marker, imageID string) error {
+	imported, err := host.ReadLine(marker)
 	if err != nil {
 		return err
 	}
 	err = host.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform=linux/amd64",
 		"--label=io.cri-containerd.pinned=pinned", paths.ImageArchive)
-	if err != nil {
+	switch {
+	case imported != imageID && err == nil:
+		return host.WriteMarker(marker, imageID)
+	case imported != imageID:
 		return err
+	case err != nil:
+		progress.Note(status.Note{Kind: status.NoteNotImported, Name: err.Error()})
 	}
-	return host.WriteMarker(paths.ContainerdMarker, boot.ImageID)
+	return nil
 }

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/mod/semver"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/kube"
 )
@@ -40,25 +40,6 @@ func (r record) with(addons clusterconf.AddonsVersion, shipped []reference) reco
 	return r
 }
 
-// datalessKinds lists by API group the kinds whose objects hold nothing but what was applied. Any other kind, such as an
-// operator's resource, may stand for data.
-var datalessKinds = map[string][]string{
-	"":                             {"ConfigMap", "Endpoints", "LimitRange", "Pod", "PodTemplate", "ReplicationController", "ResourceQuota", "Secret", "Service", "ServiceAccount"},
-	"admissionregistration.k8s.io": {"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration"},
-	"apiregistration.k8s.io":       {"APIService"},
-	"apps":                         {"DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"},
-	"autoscaling":                  {"HorizontalPodAutoscaler"},
-	"batch":                        {"CronJob", "Job"},
-	"discovery.k8s.io":             {"EndpointSlice"},
-	"flowcontrol.apiserver.k8s.io": {"FlowSchema", "PriorityLevelConfiguration"},
-	"networking.k8s.io":            {"Ingress", "IngressClass", "NetworkPolicy"},
-	"node.k8s.io":                  {"RuntimeClass"},
-	"policy":                       {"PodDisruptionBudget", "PodSecurityPolicy"},
-	"rbac.authorization.k8s.io":    {"ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"},
-	"scheduling.k8s.io":            {"PriorityClass"},
-	"storage.k8s.io":               {"CSIDriver", "StorageClass"},
-}
-
 // dropped lists the candidates for pruning, last applied first.
 func (r record) dropped(shipped []reference) (candidates []reference) {
 	for _, old := range slices.Backward(r.Objects) {
@@ -78,15 +59,12 @@ const (
 )
 
 // planPrune decides on the server's copy of a candidate. Without the annotation, a user has taken the object over.
-// With this image's, it is still shipped, under another API version or step. Deleting it would delete the claims it owns.
+// With this image's, it is still shipped, under another API version or step.
 func planPrune(live *kube.Object, addons clusterconf.AddonsVersion, claims []corev1.PersistentVolumeClaim) prunePlan {
 	if appliedBy := live.GetAnnotations()[addonsAnnotation]; appliedBy == "" || appliedBy == addons.Hash {
 		return ignoreObject
 	}
-	isOwned := func(claim corev1.PersistentVolumeClaim) bool {
-		return slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == live.GetUID() })
-	}
-	if kind := live.GroupVersionKind(); !slices.Contains(datalessKinds[kind.Group], kind.Kind) || slices.ContainsFunc(claims, isOwned) {
+	if !guard.MayDelete(live, claims) {
 		return spareObject
 	}
 	return deleteObject

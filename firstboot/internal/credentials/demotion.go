@@ -2,12 +2,12 @@ package credentials
 
 import (
 	"io/fs"
-	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/paths"
@@ -17,7 +17,7 @@ import (
 // secrets hold them all, so nothing is lost.
 func removeControllerKeys(root string) error {
 	for _, component := range append(slices.Clone(components.ControlPlane), components.Admin) {
-		if err := os.RemoveAll(root + component.Secrets()); err != nil {
+		if err := guard.Remove(root, component.Secrets()); err != nil {
 			return err
 		}
 	}
@@ -26,7 +26,7 @@ func removeControllerKeys(root string) error {
 		membership := path.Join(paths.EtcLayersDir, layer.Name(), "upper", strings.TrimPrefix(paths.MembershipFile, "/etc"))
 		// By its text, since a power cut may have left half of it.
 		if keysField.MatchString(files.ReadLine(membership)) {
-			if err := os.Remove(root + membership); err != nil {
+			if err := guard.Remove(root, membership); err != nil {
 				return err
 			}
 		}

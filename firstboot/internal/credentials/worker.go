@@ -84,7 +84,7 @@ func (w *Worker) usableCertificate(data []byte) *x509.Certificate {
 		return nil
 	}
 	authority, err := pki.ParseCertificate([]byte(w.Membership.CA))
-	if err != nil || current.Certificate.CheckSignatureFrom(authority) != nil || time.Until(current.Certificate.NotAfter) < 10*time.Minute {
+	if err != nil || current.Certificate.CheckSignatureFrom(authority) != nil || current.Certificate.NotAfter.Sub(host.Now()) < 10*time.Minute {
 		return nil
 	}
 	return current.Certificate
@@ -98,7 +98,7 @@ func (w *Worker) Renew(ctx context.Context, progress *steps.Progress) error {
 		return err
 	}
 	if current != nil {
-		if !isDue(current, time.Now()) {
+		if !isDue(current, host.Now()) {
 			return nil
 		}
 		user = api.AuthInfo{ClientCertificate: w.certificateFile(), ClientKey: w.certificateFile()}
@@ -175,11 +175,4 @@ func (w *Worker) ask(ctx context.Context, client *kube.Client) error {
 }
 
 // KeyFingerprint is what the controllers compare a later request for this node's name with.
-func (w *Worker) KeyFingerprint() (string, error) {
-	key, err := pki.ParseKey(w.key)
-	if err != nil {
-		return "", err
-	}
-	public, err := x509.MarshalPKIXPublicKey(key.Public())
-	return pki.Fingerprint(public), err
-}
+func (w *Worker) KeyFingerprint() (string, error) { return pki.KeyFingerprint(w.key) }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
@@ -152,4 +153,27 @@ func (a allocator) assign(name string, system bool) *int {
 	}
 	a.settled[name] = id
 	return &id
+}
+
+// eachHome calls do with each home as a root, so that no link of its owner's leads out of it.
+func (m *machine) eachHome(do func(home host.Folder) error) error {
+	files := host.Observer{Root: m.root + sysroot}
+	homes := []string{"/var/roothome"}
+	for _, home := range files.List("/var/home") {
+		homes = append(homes, "/var/home/"+home.Name())
+	}
+	if err := files.Err(); err != nil {
+		return err
+	}
+	for _, name := range homes {
+		home, err := host.OS.OpenFolder(m.root + sysroot + name)
+		if err == nil {
+			err = errors.Join(do(home), home.Close())
+		}
+		// Users own these paths, and nothing that they make of them may stop the boot. A failing disk does.
+		if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EROFS) {
+			return err
+		}
+	}
+	return nil
 }

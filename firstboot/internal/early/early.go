@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"syscall"
 
@@ -101,11 +100,8 @@ func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) error
 }
 
 func mount(source, target, kind string, flags uintptr, options string) error {
-	if err := os.MkdirAll(target, 0o755); err != nil {
+	if err := host.OS.MkdirAll(target, 0o755); err != nil {
 		return err
 	}
-	if err := syscall.Mount(source, target, kind, flags, options); err != nil {
-		return fmt.Errorf("mount %s on %s: %w", source, target, err)
-	}
-	return nil
+	return host.OS.Mount(source, target, kind, flags, options)
 }

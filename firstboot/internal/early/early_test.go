@@ -17,6 +17,7 @@ import (
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/firstboot/internal/cloud"
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/nodetest"
@@ -30,12 +31,12 @@ import (
 )
 
 func TestNoDiskIsWipedOnceAConfigHasBeenApplied(t *testing.T) {
-	for past, wipes := range map[history]bool{{}: true, {attempted: true}: true, {attempted: true, completed: true}: false} {
+	for past, wipes := range map[guard.History]bool{{}: true, {Attempted: true}: true, {Attempted: true, Completed: true}: false} {
 		storage := types.Storage{
 			Filesystems: []types.Filesystem{{WipeFilesystem: new(true)}},
 			Disks:       []types.Disk{{WipeTable: new(true), Partitions: []types.Partition{{WipePartitionEntry: new(true)}}}},
 		}
-		past.adapt(&types.Config{Storage: storage})
+		past.Adapt(&types.Config{Storage: storage})
 		require.Equal(t, wipes, storage.Filesystems[0].WipeFilesystem != nil)
 		require.Equal(t, wipes, storage.Disks[0].WipeTable != nil)
 		require.Equal(t, wipes, storage.Disks[0].Partitions[0].WipePartitionEntry != nil)
@@ -48,7 +49,7 @@ func TestPartitionsThatExistAreNotMadeAgain(t *testing.T) {
 		wanted := []types.Partition{{Label: new("new")}, {Label: new("my data")}}
 		config := types.Config{Storage: types.Storage{Disks: []types.Disk{{Device: device, Partitions: wanted}}}}
 		_, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error {
-			return adaptToDisks(ctx, p, history{attempted: true}, &config)
+			return adaptToDisks(ctx, p, guard.History{Attempted: true}, &config)
 		})
 		return []int{wanted[0].Number, wanted[1].Number}, err
 	}
@@ -120,7 +121,7 @@ func TestAnotherImageClearsOlderLayersAndKeys(t *testing.T) {
 	testkit.Write(t, m.root, "/sys/block/vda/size", "8")
 	plan, err := m.prepareIgnition()
 	require.NoError(t, err)
-	require.Equal(t, history{true, true}, plan.past)
+	require.Equal(t, guard.History{Attempted: true, Completed: true}, plan.past)
 	for name, stays := range files {
 		_, err := os.Stat(m.root + name)
 		require.Equal(t, stays, err == nil, name)
@@ -180,8 +181,8 @@ func TestNewFileOrLinkReplacesNoFolderOfData(t *testing.T) {
 		"/var/lib/app/data": false, "/var/lib/link": false, "/var/empty": false, "/var/new/file": false, "/etc/app": false,
 	} {
 		for _, storage := range []types.Storage{{Files: []types.File{fileWith(path, "")}}, {Links: []types.Link{{Node: types.Node{Path: path}}}}} {
-			history{true, true}.adapt(&types.Config{Storage: storage})
-			if err := refuseReplacedFolders(root, storage); refused {
+			guard.History{Attempted: true, Completed: true}.Adapt(&types.Config{Storage: storage})
+			if err := guard.RefuseReplacedFolders(root, storage); refused {
 				require.ErrorContains(t, err, path+", where this node has a folder")
 			} else {
 				require.NoError(t, err, path)
@@ -205,7 +206,7 @@ func TestStateWithALostSuperblockIsNeverFormatted(t *testing.T) {
 		if c.used {
 			testkit.Write(t, files, "lib/data", "acknowledged")
 		}
-		require.NoError(t, host.FormatExt4(t.Context(), disk.Name(), "-L", disklayout.StateLabel, "-d", files))
+		testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-E", "lazy_journal_init", "-L", disklayout.StateLabel, "-d", files, disk.Name())
 		_, err := disk.WriteAt(make([]byte, c.zeroed), 0)
 		require.NoError(t, err)
 		notes, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return checkOrFormat(ctx, p, disk.Name()) })
@@ -257,36 +258,56 @@ func TestIdentityOutlivesTheEtcLayer(t *testing.T) {
 func TestStateOfANewerFormatIsRefused(t *testing.T) {
 	m := newMachine(t)
 	require.NoError(t, m.checkStateVersion())
-	require.Equal(t, "1\n", testkit.Read(t, m.root, "/state/lib/imgbuild/version"))
-	testkit.Write(t, m.root, "/state/lib/imgbuild/version", "2\n")
+	require.Equal(t, "1\n", testkit.Read(t, m.root, "/state/var/lib/imgbuild/version"))
+	testkit.Write(t, m.root, "/state/var/lib/imgbuild/version", "2\n")
 	require.ErrorContains(t, m.checkStateVersion(), "a newer image wrote")
 }
 
-func TestStatePartitionIsMadeAndGrown(t *testing.T) {
-	const start = disklayout.RootStart + 4<<30
-	m := newMachine(t)
-	disk := nodetest.Disk(t, m.root+"/dev/vda", 0)
-	m.addPartition(t, disklayout.RootPartition, disklayout.RootStart, 1<<30)
-	for _, c := range []struct {
-		size  int64
-		notes []string
-	}{{8 << 30, nil}, {9 << 30, []string{"grown"}}} {
-		require.NoError(t, disk.Truncate(c.size))
-		testkit.Write(t, m.root, "/sys/block/vda/size", fmt.Sprint(c.size/layout.Sector))
-		facts, err := m.observeDisk(disk.Name())
+// With the real sgdisk. partx, which needs a block device, and resize2fs do nothing.
+func TestStatePartitionIsMadeGrownAndFoundAgain(t *testing.T) {
+	const start, rootSize = disklayout.RootStart + 4<<30, 1 << 30
+	m, programs := newMachine(t), t.TempDir()
+	disk, partx := nodetest.Disk(t, m.root+"/dev/vda", 0), testkit.Find(t, "partx")
+	require.NoError(t, errors.Join(os.Symlink(testkit.Find(t, "true"), programs+"/partx"), os.Symlink(testkit.Find(t, "true"), programs+"/resize2fs")))
+	t.Setenv("PATH", programs+":"+os.Getenv("PATH"))
+	var size int64
+	resize := func(to int64) {
+		size = to
+		require.NoError(t, disk.Truncate(size))
+		testkit.Write(t, m.root, "/sys/block/vda/size", fmt.Sprint(size/layout.Sector))
+	}
+	table := func(columns string) string {
+		return testkit.Outside(t, partx, "--raw", "--noheadings", "--bytes", "--output=NR,START,SIZE,NAME"+columns, disk.Name())
+	}
+	stateUpTo := func(diskSize int64) string {
+		return fmt.Sprintf("5 %d %d imgbuild-state\n", start/layout.Sector, diskSize-start-layout.Mebibyte)
+	}
+	addState := func() {
+		plan, err := m.planState(layout.Disk{Size: size, Partitions: []layout.Partition{{Number: 3, Extent: layout.Extent{Start: disklayout.RootStart, Size: rootSize}}}})
 		require.NoError(t, err)
-		plan, err := layout.PlanState(facts)
-		require.NoError(t, err)
-		notes, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return writeStateEntry(ctx, p, disk.Name(), plan) })
-		require.NoError(t, err)
-		require.Equal(t, c.notes, notes)
-		require.Equal(t, fmt.Sprintf("5 %d %d imgbuild-state\n", start/layout.Sector, c.size-start-layout.Mebibyte),
-			testkit.Outside(t, "partx", "--raw", "--noheadings", "--bytes", "--output=NR,START,SIZE,NAME", disk.Name()))
+		require.NoError(t, guard.AddState(t.Context(), disk.Name(), plan))
 		m.addPartition(t, disklayout.StatePartition, plan.Start, plan.Size)
 	}
-	notes, err := nodetest.Run(t, m.partitionState)
+	resize(8 << 30)
+	addState()
+	require.Equal(t, stateUpTo(8<<30), table(""))
+	testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-L", disklayout.StateLabel, "-E", fmt.Sprintf("offset=%d,nodiscard", start), disk.Name(), "16M")
+	resize(9 << 30)
+	notes, err := nodetest.Run(t, m.growState)
 	require.NoError(t, err)
-	require.Empty(t, notes)
+	require.Equal(t, []string{"grown", "4989 MiB"}, notes)
+	require.Equal(t, stateUpTo(9<<30), table(""))
+
+	resize(10 << 30)
+	testkit.Outside(t, "sgdisk", "--move-second-header", "--new=4:9G:+100M", "--change-name=4:my dätä", "--typecode=4:8e00", "--attributes=4:set:60", disk.Name())
+	before := strings.SplitAfter(table(",TYPE,UUID,FLAGS"), "\n")[0]
+	image := nodetest.Disk(t, t.TempDir()+"/image", 2*layout.Mebibyte)
+	testkit.Outside(t, "sgdisk", "--clear", image.Name())
+	_, err = disk.WriteAt([]byte(testkit.Read(t, image.Name())), 0)
+	require.NoError(t, err)
+	addState()
+	require.Contains(t, table(",TYPE,UUID,FLAGS"), before)
+	require.Contains(t, table(""), stateUpTo(9<<30))
 }
 
 func TestStateIsFormattedOnceAndNeverOverOtherData(t *testing.T) {

@@ -13,21 +13,21 @@ import (
 	ignition "github.com/coreos/ignition/v2/config/v3_6_experimental"
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
-	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/status"
 )
 
-func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past history) error {
+func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past guard.History) error {
 	progress.Note(status.Note{Kind: status.NotePlatform, Name: string(m.platform)})
 	if err := m.readLaunch(ctx, progress); err != nil {
 		return err
 	}
 	platform := string(m.configSource(past))
 	// /run outlives the initramfs, and the config holds secrets.
-	defer os.Remove(fetchedConfig)
+	defer guard.Discard("", fetchedConfig)
 
 	base, err := readConfig(paths.BaseConfig)
 	if err != nil {
@@ -43,7 +43,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err := writeConfig(savedConfig, own); err != nil {
 		return err
 	}
-	if past.completed {
+	if past.Completed {
 		pinned, err := m.keepAccountIDs(ignition.Merge(base, own).Passwd)
 		if err != nil {
 			return err
@@ -63,8 +63,8 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 		return errors.New("the node config sets kernelArguments, but the command line is part of the image")
 	}
 	for _, stage := range stagesFor(whole) {
-		if stage == "files" && past.completed {
-			if err := refuseReplacedFolders(sysroot, whole.Storage); err != nil {
+		if stage == "files" && past.Completed {
+			if err := guard.RefuseReplacedFolders(sysroot, whole.Storage); err != nil {
 				return err
 			}
 		}
@@ -73,43 +73,6 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 		}
 	}
 	return enableUnits(ctx, whole.Systemd.Units)
-}
-
-// adaptToDisks makes a config safe to apply again, and ties it to the partitions that exist.
-func adaptToDisks(ctx context.Context, progress *steps.Progress, past history, config *types.Config) error {
-	if past.adapt(config); !past.attempted {
-		return nil
-	}
-	for _, disk := range config.Storage.Disks {
-		device, err := progress.AwaitDevice(ctx, "a disk that the config names", disk.Device)
-		if err != nil {
-			return err
-		}
-		table, err := listPartitions(ctx, device)
-		if err != nil {
-			return fmt.Errorf("list the partitions of %s: %w", disk.Device, err)
-		}
-		numberPartitions(disk.Partitions, table)
-	}
-	return nil
-}
-
-// listPartitions returns a line with the number and label of each partition, and nothing for a disk without a GPT.
-func listPartitions(ctx context.Context, device string) (string, error) {
-	table, listErr := host.Output(ctx, "partx", "--raw", "--noheadings", "--output=NR,NAME", device)
-	if host.ExitCode(listErr) != 1 {
-		return table, listErr
-	}
-	// partx exits with 1 both for a disk without a table and for any failure, so look at the disk itself.
-	disk, err := os.Open(device)
-	if err != nil {
-		return "", err
-	}
-	defer disk.Close()
-	if hasGPT, err := layout.HasGPT(disk); err != nil || hasGPT {
-		return "", errors.Join(listErr, err)
-	}
-	return "", nil
 }
 
 // stagesFor leaves out stages with nothing to do, each of which costs a start of Ignition.
@@ -124,8 +87,10 @@ func stagesFor(config types.Config) []string {
 func runStage(ctx context.Context, platform, stage string) error {
 	cmd := exec.CommandContext(ctx, "ignition", "--root="+sysroot, "--platform="+platform, "--stage="+stage, "--log-to-stdout")
 	cmd.Env = append(os.Environ(), "IGNITION_CONFIG_FILE="+embeddedConfigFile)
-	out, err := cmd.Output()
-	log := redact(string(out))
+	var out strings.Builder
+	cmd.Stdout = &out
+	err := host.OS.Run(cmd)
+	log := redact(out.String())
 	fmt.Print(log)
 	if err != nil {
 		return fmt.Errorf("Ignition's %s stage: %s", stage, cmp.Or(lastCriticalError(log), err.Error()))

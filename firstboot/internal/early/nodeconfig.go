@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
 	"reflect"
 	"slices"
 
@@ -14,6 +14,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 	"github.com/vincent-petithory/dataurl"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
@@ -44,17 +45,17 @@ func (m *machine) readEmbedded() error {
 	if !found {
 		return nil
 	}
-	partition, err := os.Open(config.Device)
+	partition, err := host.OS.OpenDisk(config.Device)
 	if err != nil {
 		return err
 	}
 	defer partition.Close()
-	m.embedded, err = nodeconf.ReadEmbedded(partition)
+	m.embedded, err = nodeconf.ReadEmbedded(io.NewSectionReader(partition, 0, disklayout.ConfigPartitionSize))
 	return err
 }
 
 func readConfig(file string) (types.Config, error) {
-	data, err := os.ReadFile(file)
+	data, err := host.OS.ReadFile(file)
 	if err != nil {
 		return types.Config{}, err
 	}
@@ -75,7 +76,7 @@ func writeConfig(file string, config types.Config) error {
 
 // fetch has Ignition get a platform's config, with all that it refers to.
 func fetch(ctx context.Context, platform string) (types.Config, error) {
-	if err := errors.Join(os.RemoveAll(fetchedConfig), runStage(ctx, platform, "fetch-offline")); err != nil {
+	if err := errors.Join(guard.Remove("", fetchedConfig), runStage(ctx, platform, "fetch-offline")); err != nil {
 		return types.Config{}, err
 	}
 	var files host.Observer
@@ -103,7 +104,7 @@ func (m *machine) fetchNodeConfig(ctx context.Context, platform string) (types.C
 		return config, err
 	}
 	if m.embedded.Config != nil {
-		defer os.Remove(embeddedConfigFile)
+		defer guard.Discard("", embeddedConfigFile)
 		if err := host.WriteFile(embeddedConfigFile, m.embedded.Config, 0o600); err != nil {
 			return config, err
 		}
@@ -153,4 +154,12 @@ func requireMembership(ctx context.Context, progress *steps.Progress, base, own 
 		return errors.New("this image is for a cluster of several nodes, and founds none by itself; " +
 			"give the machine the output of `imgbuild config`, by user data, fw_cfg or `imgbuild embed`, and restart it")
 	})
+}
+
+// rememberServer keeps the netboot server's address in the state, since a raw image replaces the config partition.
+func (m *machine) rememberServer() error {
+	if !m.embedded.Server.IsValid() {
+		return nil
+	}
+	return host.WriteIfChanged(m.root+sysroot+paths.NetbootServerFile, []byte(m.embedded.Server.String()), 0o644)
 }

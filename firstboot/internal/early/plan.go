@@ -5,39 +5,29 @@ import (
 	"fmt"
 	"strings"
 
-	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/guard"
 )
 
-// filesystemFacts is what the state partition holds.
-type filesystemFacts struct {
-	device  string
-	isState bool
-	// signatures names any other data on it.
-	signatures string
-	// backup is a backup superblock of the state, and unused is true if nothing was ever stored in that file system.
-	backup host.Ext4Backup
-	unused bool
-}
+// reserveSize is enough for the kubelet and etcd to start.
+const reserveSize = 256 << 20
 
-type filesystemPlan int
+type reservePlan int
 
 const (
-	checkFilesystem filesystemPlan = iota
-	formatFilesystem
-	repairFilesystem
+	leaveReserve reservePlan = iota
+	releaseReserve
+	makeReserve
 )
 
-// planFilesystem formats only a partition with no known signature, and no trace of a state that was used.
-func planFilesystem(f filesystemFacts) (filesystemPlan, error) {
+// planReserve gives the reserve up on a state that is nearly full, and takes it back once that costs little.
+func planReserve(exists bool, free int64) reservePlan {
 	switch {
-	case f.isState:
-		return checkFilesystem, nil
-	case f.signatures != "":
-		return checkFilesystem, fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", f.device, f.signatures)
-	case f.backup.Found() && !f.unused:
-		return repairFilesystem, nil
+	case exists && free < reserveSize:
+		return releaseReserve
+	case !exists && free > 4*reserveSize:
+		return makeReserve
 	}
-	return formatFilesystem, nil
+	return leaveReserve
 }
 
 // containerdFacts names the image that is booting, and the one whose layers containerd's state refers to, if any.
@@ -68,7 +58,7 @@ type ignitionPlan struct {
 	layer string
 	run   bool
 	// past and deleteLayers are set only for a run.
-	past         history
+	past         guard.History
 	deleteLayers []string
 }
 
@@ -86,7 +76,7 @@ func planIgnition(f ignitionFacts) (ignitionPlan, error) {
 	if f.applied == plan.layer {
 		return plan, nil
 	}
-	plan.run, plan.past = true, history{attempted: f.hasLayersDir, completed: f.hasApplied}
+	plan.run, plan.past = true, guard.History{Attempted: f.hasLayersDir, Completed: f.hasApplied}
 	for _, layer := range f.layers {
 		if layer != f.applied {
 			plan.deleteLayers = append(plan.deleteLayers, layer)

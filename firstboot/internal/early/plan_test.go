@@ -6,6 +6,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/internal/contract/platforms"
 )
 
@@ -16,15 +17,15 @@ func TestPlanIgnition(t *testing.T) {
 		want  ignitionPlan
 	}{
 		"first boot":          {ignitionFacts{}, ignitionPlan{layer: "b", run: true}},
-		"first boot, cut off": {ignitionFacts{hasLayersDir: true, layers: []string{"b"}}, ignitionPlan{"b", true, history{attempted: true}, []string{"b"}}},
+		"first boot, cut off": {ignitionFacts{hasLayersDir: true, layers: []string{"b"}}, ignitionPlan{"b", true, guard.History{Attempted: true}, []string{"b"}}},
 		"later boot":          {ignitionFacts{hasApplied: true, applied: "b", hasLayersDir: true, layers: []string{"a", "b"}}, ignitionPlan{layer: "b"}},
 		"another image": {
 			ignitionFacts{hasApplied: true, applied: "a", hasLayersDir: true, layers: []string{"a", "b", "older"}},
-			ignitionPlan{"b", true, history{true, true}, []string{"b", "older"}},
+			ignitionPlan{"b", true, guard.History{Attempted: true, Completed: true}, []string{"b", "older"}},
 		},
 		"another node config": {
 			ignitionFacts{embeddedConfig: []byte("{}"), hasApplied: true, applied: "b", hasLayersDir: true, layers: []string{"b"}},
-			ignitionPlan{withConfig, true, history{true, true}, nil},
+			ignitionPlan{withConfig, true, guard.History{Attempted: true, Completed: true}, nil},
 		},
 		"same node config": {ignitionFacts{embeddedConfig: []byte("{}"), hasApplied: true, applied: withConfig}, ignitionPlan{layer: withConfig}},
 	} {
@@ -37,14 +38,10 @@ func TestPlanIgnition(t *testing.T) {
 	require.ErrorContains(t, err, "/var/lib/imgbuild/applied-image is empty")
 }
 
-func TestPlanFilesystem(t *testing.T) {
-	for facts, want := range map[filesystemFacts]filesystemPlan{{}: formatFilesystem, {isState: true}: checkFilesystem, {isState: true, signatures: "ext4"}: checkFilesystem} {
-		plan, err := planFilesystem(facts)
-		require.NoError(t, err)
-		require.Equal(t, want, plan, facts)
+func TestPlanReserve(t *testing.T) {
+	for free, want := range map[int64][2]reservePlan{0: {releaseReserve, leaveReserve}, 512 << 20: {leaveReserve, leaveReserve}, 2 << 30: {leaveReserve, makeReserve}} {
+		require.Equal(t, want, [2]reservePlan{planReserve(true, free), planReserve(false, free)}, free)
 	}
-	_, err := planFilesystem(filesystemFacts{device: "/dev/vda5", signatures: "xfs"})
-	require.ErrorContains(t, err, "/dev/vda5, holds other data (xfs)")
 }
 
 func TestPlanContainerd(t *testing.T) {
@@ -60,7 +57,7 @@ func TestSecondRunOverwritesOnlyOutsideEtc(t *testing.T) {
 			config.Storage.Files = append(config.Storage.Files, fileWith(path, "text"))
 			config.Storage.Links = append(config.Storage.Links, types.Link{Node: types.Node{Path: path}})
 		}
-		history{attempted: attempted}.adapt(&config)
+		guard.History{Attempted: attempted}.Adapt(&config)
 		for i, want := range []bool{false, attempted} {
 			require.Equal(t, want, config.Storage.Files[i].Overwrite != nil)
 			require.Equal(t, want, config.Storage.Links[i].Overwrite != nil)
@@ -70,10 +67,10 @@ func TestSecondRunOverwritesOnlyOutsideEtc(t *testing.T) {
 
 func TestAzureIsNotAskedForADiscThatIsGone(t *testing.T) {
 	m := machine{platform: platforms.Azure}
-	require.Equal(t, platforms.Azure, m.configSource(history{attempted: true}))
-	require.Equal(t, platforms.Metal, m.configSource(history{true, true}))
+	require.Equal(t, platforms.Azure, m.configSource(guard.History{Attempted: true}))
+	require.Equal(t, platforms.Metal, m.configSource(guard.History{Attempted: true, Completed: true}))
 	m.launch.HasUserData = true
-	require.Equal(t, platforms.Azure, m.configSource(history{true, true}))
+	require.Equal(t, platforms.Azure, m.configSource(guard.History{Attempted: true, Completed: true}))
 }
 
 func TestDiskStagesRunOnlyForAConfigWithDisks(t *testing.T) {

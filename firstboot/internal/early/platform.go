@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"imgbuild/firstboot/internal/cloud"
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/platforms"
@@ -44,8 +45,8 @@ func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) erro
 
 // configSource is the platform that Ignition is told of. On Azure, without user data, it waits for
 // ever for the provisioning disc, which is gone once an earlier image has reported ready.
-func (m *machine) configSource(past history) platforms.Platform {
-	if m.platform == platforms.Azure && !m.launch.HasUserData && past.completed {
+func (m *machine) configSource(past guard.History) platforms.Platform {
+	if m.platform == platforms.Azure && !m.launch.HasUserData && past.Completed {
 		return platforms.Metal
 	}
 	return m.platform

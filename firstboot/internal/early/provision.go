@@ -8,11 +8,11 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/crypto/ssh"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/clusterconf"
@@ -22,9 +22,8 @@ import (
 )
 
 const (
-	stateDir = sysroot + paths.StateDir
-	// appliedFile holds the id of the image whose config was last applied in full.
-	appliedFile = stateDir + "/applied-image"
+	stateDir    = sysroot + paths.StateDir
+	appliedFile = sysroot + paths.AppliedImageFile
 	layersDir   = sysroot + paths.EtcLayersDir
 )
 
@@ -55,7 +54,7 @@ func (m *machine) prepareIgnition() (plan ignitionPlan, err error) {
 	if err := m.readEmbedded(); err != nil {
 		return plan, err
 	}
-	if err := m.setPlatform(); err != nil {
+	if err := errors.Join(m.setPlatform(), m.rememberServer()); err != nil {
 		return plan, err
 	}
 	facts, err := m.observeIgnition()
@@ -66,7 +65,7 @@ func (m *machine) prepareIgnition() (plan ignitionPlan, err error) {
 		return plan, err
 	}
 	if !plan.run {
-		return plan, m.eachHome(func(home *os.Root) error { return settleKeys(home, plan.layer) })
+		return plan, m.eachHome(func(home host.Folder) error { return guard.SettleKeys(home, plan.layer) })
 	}
 	return plan, m.clearEarlierRuns(plan, facts.applied)
 }
@@ -85,11 +84,11 @@ func (m *machine) observeIgnition() (ignitionFacts, error) {
 
 // clearEarlierRuns sets the SSH keys aside, and deletes the plan's layers.
 func (m *machine) clearEarlierRuns(plan ignitionPlan, applied string) error {
-	if err := m.eachHome(func(home *os.Root) error { return setKeysAside(home, applied) }); err != nil {
+	if err := m.eachHome(func(home host.Folder) error { return guard.SetKeysAside(home, applied) }); err != nil {
 		return err
 	}
 	for _, layer := range plan.deleteLayers {
-		if err := os.RemoveAll(filepath.Join(m.root+layersDir, layer)); err != nil {
+		if err := guard.Remove(m.root+sysroot, filepath.Join(paths.EtcLayersDir, layer)); err != nil {
 			return err
 		}
 	}
@@ -98,7 +97,7 @@ func (m *machine) clearEarlierRuns(plan ignitionPlan, applied string) error {
 
 func mountEtc(layer string) error {
 	upper, work := layer+"/upper", layer+"/work"
-	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700)); err != nil {
+	if err := errors.Join(host.OS.MkdirAll(upper, 0o755), host.OS.MkdirAll(work, 0o700)); err != nil {
 		return err
 	}
 	return mount("overlay", sysroot+"/etc", "overlay", 0, fmt.Sprintf("lowerdir=%s/etc,upperdir=%s,workdir=%s", sysroot, upper, work))

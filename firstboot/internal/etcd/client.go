@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/pki"
@@ -38,7 +39,7 @@ func mutualTLS(root string, authority *x509.Certificate) *tls.Config {
 		return &pair, err
 	}
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, RootCAs: roots, ClientCAs: roots, ClientAuth: tls.RequireAndVerifyClientCert,
+		MinVersion: tls.VersionTLS13, RootCAs: roots, ClientCAs: roots, ClientAuth: tls.RequireAndVerifyClientCert, Time: host.Now,
 		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return load() },
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return load() },
 	}

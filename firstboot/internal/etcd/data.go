@@ -8,11 +8,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/mod/semver"
 	"golang.org/x/sys/unix"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
@@ -103,7 +103,7 @@ func (m *Member) checkData() error {
 		return err
 	}
 	if plan == deleteOrigin {
-		return os.Remove(m.Root + originFile)
+		return guard.Remove(m.Root, originFile)
 	}
 	stored, err := os.ReadFile(m.Root + originFile)
 	if err != nil {
@@ -126,10 +126,10 @@ func (m *Member) recordOrigin() error {
 
 // setAside never deletes: the data may be the last copy of something.
 func (m *Member) setAside() error {
-	err := os.Rename(m.Root+memberDir, m.Root+paths.EtcdDir+"/replaced-"+time.Now().UTC().Format(timeLayout))
+	err := guard.Move(m.Root, memberDir, paths.EtcdDir+"/replaced-"+host.Now().UTC().Format(timeLayout))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	defer unix.Sync()
-	return errors.Join(os.RemoveAll(m.Root+originFile), os.RemoveAll(m.Root+resetFile))
+	return errors.Join(guard.Remove(m.Root, originFile), guard.Remove(m.Root, resetFile))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/disklayout"
@@ -83,7 +84,7 @@ func (m *Member) MountDisk(ctx context.Context, progress *steps.Progress) error 
 	if err := m.checkOrFormat(ctx, progress, device); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	if err := errors.Join(os.RemoveAll(m.Root+formattingFile), host.WriteMarker(m.Root+dataDiskFile, name)); err != nil {
+	if err := errors.Join(guard.Remove(m.Root, formattingFile), host.WriteMarker(m.Root+dataDiskFile, name)); err != nil {
 		return err
 	}
 	if err := syscall.Mount(device, paths.EtcdDir, "ext4", syscall.MS_NOATIME|syscall.MS_NODEV|syscall.MS_NOSUID, ""); err != nil {
@@ -100,55 +101,12 @@ func checkMountedFrom(device string) error {
 	return fmt.Errorf("something other than %s is mounted on %s", device, paths.EtcdDir)
 }
 
-func (m *Member) observeDisk(ctx context.Context, device string) (diskFacts, error) {
-	facts := diskFacts{ownUUID: m.diskUUID()}
-	disk, err := os.Open(device)
-	if err != nil {
-		return facts, err
-	}
-	defer disk.Close()
-	if facts.filesystem, err = host.ReadExt4(disk, 0); err != nil || facts.isOurs() {
-		return facts, err
-	}
-	formatting, err := host.ReadLine(m.Root + formattingFile)
-	if err != nil {
-		return facts, err
-	}
-	facts.formatInterrupted = formatting == m.EtcdDisk()
-	if facts.signatures, err = host.Signatures(ctx, device); err != nil {
-		return facts, err
-	}
-	whole, err := host.Whole(disk)
-	if err != nil {
-		return facts, err
-	}
-	if facts.backup, err = host.FindExt4Backup(whole, disklayout.EtcdLabel); err != nil {
-		return facts, err
-	}
-	facts.contents, err = host.Contents(ctx, disk)
-	return facts, err
-}
-
 func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
-	facts, err := m.observeDisk(ctx, device)
-	if err != nil {
-		return err
+	volume := guard.Volume{Device: device, Label: disklayout.EtcdLabel, UUID: m.diskUUID(), Marker: m.Root + formattingFile, Name: m.EtcdDisk()}
+	done, err := volume.Prepare(ctx)
+	if _, refused := errors.AsType[*guard.OtherDataError](err); refused {
+		return fmt.Errorf("%w and was left untouched; name another disk, or fill this one with zeros", err)
 	}
-	plan, err := planDisk(facts)
-	if err != nil {
-		return err
-	}
-	switch plan {
-	case checkDisk:
-		progress.Note(status.Note{Kind: status.NoteKept})
-		return host.CheckExt4(ctx, device)
-	case repairDisk:
-		progress.Note(status.Note{Kind: status.NoteRepaired})
-		return facts.backup.Repair(ctx, device)
-	}
-	if err := host.WriteMarker(m.Root+formattingFile, m.EtcdDisk()); err != nil {
-		return err
-	}
-	progress.Note(status.Note{Kind: status.NoteFormatted})
-	return host.FormatExt4(ctx, device, "-L", disklayout.EtcdLabel, "-U", m.diskUUID().String())
+	progress.Note(status.Note{Kind: done})
+	return err
 }

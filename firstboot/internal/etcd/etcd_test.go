@@ -11,6 +11,7 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 )
 
@@ -38,14 +39,15 @@ func TestWhichDataMayBeUsed(t *testing.T) {
 }
 
 func TestPruningKeepsTheLatestAndOneADay(t *testing.T) {
-	dir, now := t.TempDir(), time.Date(2026, time.March, 10, 7, 0, 0, 0, time.UTC)
+	root := t.TempDir()
+	dir, now := root+paths.SnapshotDir, time.Date(2026, time.March, 10, 7, 0, 0, 0, time.UTC)
 	for hours := 0; hours < 24*9; hours += 6 {
 		testkit.Write(t, dir, now.Add(-time.Duration(hours)*time.Hour).Format(snapshotLayout), "")
 	}
 	const afterClockWentBack = "20200101T000000.000Z.db"
 	testkit.Write(t, dir, afterClockWentBack, "")
 	testkit.Write(t, dir, "before-upgrade.db", "")
-	require.NoError(t, pruneSnapshots(dir, afterClockWentBack, clusterconf.Retention{Latest: 4, Days: 4}))
+	require.NoError(t, pruneSnapshots(root, afterClockWentBack, clusterconf.Retention{Latest: 4, Days: 4}))
 
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)

@@ -21,7 +21,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"imgbuild/firstboot/internal/credentials"
-	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/firstboot/internal/steps"
@@ -150,7 +149,7 @@ func TestDiskWithALostSuperblockIsNeverFormatted(t *testing.T) {
 	disk, files := nodetest.Disk(t, m.Root+"/dev/sdb", 1<<30), t.TempDir()
 	m.Settings.EtcdDisk, other.Settings.EtcdDisk = disk.Name(), disk.Name()
 	testkit.Write(t, files, "member/log", "acknowledged")
-	require.NoError(t, host.FormatExt4(t.Context(), disk.Name(), "-L", disklayout.EtcdLabel, "-U", m.diskUUID().String(), "-d", files))
+	testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-E", "lazy_journal_init", "-L", disklayout.EtcdLabel, "-U", m.diskUUID().String(), "-d", files, disk.Name())
 	prepare := func(m *Member, zeroed int) string {
 		_, err := disk.WriteAt(make([]byte, zeroed), 0)
 		require.NoError(t, err)

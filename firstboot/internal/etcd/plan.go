@@ -4,11 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/uuid"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 )
 
@@ -166,51 +163,4 @@ func initialCluster(self nodeconf.Controller, members []*etcdserverpb.Member) []
 		}
 	}
 	return entries
-}
-
-// diskFacts is what the disk named for etcd holds.
-type diskFacts struct {
-	filesystem host.Ext4
-	// backup is a backup superblock of a disk for etcd. It is looked for only if the disk is not plainly ours.
-	backup host.Ext4Backup
-	// ownUUID is the one that this cluster gives the file system.
-	ownUUID uuid.UUID
-	// signatures and contents are those of package host.
-	signatures, contents string
-	// formatInterrupted is true if an earlier boot found the disk blank and began to format it.
-	formatInterrupted bool
-}
-
-func (f diskFacts) isOurs() bool {
-	return f.filesystem.Label == disklayout.EtcdLabel && f.filesystem.UUID == f.ownUUID
-}
-
-type diskPlan int
-
-const (
-	checkDisk diskPlan = iota
-	formatDisk
-	repairDisk
-)
-
-// planDisk formats a blank disk, keeps one of this cluster, and refuses any other.
-func planDisk(f diskFacts) (diskPlan, error) {
-	other := f.signatures
-	switch {
-	case f.isOurs():
-		return checkDisk, nil
-	case f.filesystem.Label == disklayout.EtcdLabel:
-		other = "etcd's, from a cluster with other secrets"
-	case other != "" || f.formatInterrupted:
-	case f.backup.Found() && f.backup.UUID == f.ownUUID:
-		return repairDisk, nil
-	case f.backup.Found():
-		other = "etcd's, damaged, from a cluster with other secrets"
-	default:
-		other = f.contents
-	}
-	if other != "" {
-		return checkDisk, fmt.Errorf("it holds other data (%s) and was left untouched; name another disk, or fill this one with zeros", other)
-	}
-	return formatDisk, nil
 }

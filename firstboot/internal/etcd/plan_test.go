@@ -5,12 +5,9 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"imgbuild/firstboot/internal/host"
-	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 )
 
@@ -101,29 +98,4 @@ func TestPlanJoin(t *testing.T) {
 		require.Equal(t, []bool{c.remove, c.remove, c.add, c.blocked}, []bool{plan.remove != nil, plan.remove == c.other, plan.add, plan.blocked != nil}, name)
 	}
 	require.Equal(t, []string{"cp2=https://192.0.2.12:2380", "cp1=https://192.0.2.11:2380"}, initialCluster(cp2, members{voter, member("", cp2, true)}))
-}
-
-func TestPlanDisk(t *testing.T) {
-	own := uuid.New()
-	for name, c := range map[string]struct {
-		facts diskFacts
-		want  diskPlan
-		err   string
-	}{
-		"blank":                 {want: formatDisk},
-		"ours":                  {facts: diskFacts{filesystem: host.Ext4{Label: disklayout.EtcdLabel, UUID: own}, signatures: "ext4"}, want: checkDisk},
-		"another cluster's":     {facts: diskFacts{filesystem: host.Ext4{Label: disklayout.EtcdLabel}, formatInterrupted: true}, err: "other secrets"},
-		"unknown data":          {facts: diskFacts{contents: "of no known kind"}, err: "of no known kind"},
-		"half formatted":        {facts: diskFacts{contents: "of no known kind", formatInterrupted: true}, want: formatDisk},
-		"swapped in mid-format": {facts: diskFacts{signatures: "xfs", formatInterrupted: true}, err: "(xfs)"},
-	} {
-		c.facts.ownUUID = own
-		plan, err := planDisk(c.facts)
-		if c.err != "" {
-			require.ErrorContains(t, err, c.err, name)
-			continue
-		}
-		require.NoError(t, err, name)
-		require.Equal(t, c.want, plan, name)
-	}
 }

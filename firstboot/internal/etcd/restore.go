@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/endpoints"
@@ -29,6 +30,7 @@ import (
 // A restore is prepared in stagingDir. Renaming that to restoredDir commits it, and Start does the rest.
 const (
 	stagingDir  = paths.EtcdDir + "/imgbuild-staging"
+	stagedCopy  = stagingDir + "/snapshot"
 	restoredDir = paths.EtcdDir + "/imgbuild-restored"
 	absentFile  = "/absent"
 )
@@ -52,7 +54,7 @@ func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source i
 	if !locked || begun {
 		return errors.New("a restore is under way already; see `imgbuild-node status`")
 	}
-	defer os.RemoveAll(m.Root + stagingDir)
+	defer guard.Discard(m.Root, stagingDir)
 	if err := m.stage(progress, source, absent); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
@@ -60,7 +62,7 @@ func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source i
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
 	unix.Sync()
-	if err := errors.Join(os.RemoveAll(m.Root+restoredDir), os.Rename(m.Root+stagingDir, m.Root+restoredDir)); err != nil {
+	if err := errors.Join(guard.Remove(m.Root, restoredDir), guard.Move(m.Root, stagingDir, restoredDir)); err != nil {
 		return err
 	}
 	return progress.Await(ctx, "the controllers to take up the data", func(ctx context.Context) error {
@@ -95,14 +97,14 @@ func (m *Member) checkPeers(ctx context.Context, absent []string) error {
 }
 
 func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []string) error {
-	if err := errors.Join(os.RemoveAll(m.Root+stagingDir), os.Mkdir(m.Root+stagingDir, 0o700)); err != nil {
+	if err := errors.Join(guard.Remove(m.Root, stagingDir), os.Mkdir(m.Root+stagingDir, 0o700)); err != nil {
 		return err
 	}
-	copied, err := os.CreateTemp(m.Root+stagingDir, "")
+	copied, err := os.OpenFile(m.Root+stagedCopy, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(copied.Name())
+	defer guard.Discard(m.Root, stagedCopy)
 	_, err = io.Copy(copied, source)
 	if err = errors.Join(err, copied.Close()); err != nil {
 		return fmt.Errorf("copy the snapshot: %w", err)
@@ -122,12 +124,12 @@ func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []stri
 	err = snapshots.Restore(snapshot.RestoreConfig{
 		SnapshotPath: copied.Name(), OutputDataDir: m.Root + stagingDir + "/data",
 		Name: m.Name, PeerURLs: []string{peerURL(m.Member())}, InitialCluster: entry(m.Member()), InitialClusterToken: m.token,
-		RevisionBump: revisionBump(found.Revision, time.Now()), MarkCompacted: true,
+		RevisionBump: revisionBump(found.Revision, host.Now()), MarkCompacted: true,
 	})
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(m.Root+stagingDir+"/data/member", m.Root+stagingDir+"/member"), os.WriteFile(m.Root+stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
+	return errors.Join(guard.Move(m.Root, stagingDir+"/data/member", stagingDir+"/member"), os.WriteFile(m.Root+stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
 }
 
 // revisionBump moves the revision past every one that a watcher may have seen. A fixed step would
@@ -177,10 +179,10 @@ func (m *Member) takeRestored(ctx context.Context, progress *steps.Progress) err
 	if err := m.setAside(); err != nil {
 		return err
 	}
-	if err := os.Rename(m.Root+restoredDir+"/member", m.Root+memberDir); err != nil {
+	if err := guard.Move(m.Root, restoredDir+"/member", memberDir); err != nil {
 		return err
 	}
 	unix.Sync()
 	progress.Note(status.Note{Kind: status.NoteRestored})
-	return os.RemoveAll(m.Root + restoredDir)
+	return guard.Remove(m.Root, restoredDir)
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/paths"
@@ -104,11 +105,11 @@ func (m *Member) makeRoom() error {
 	if err != nil {
 		return err
 	}
-	return removeSnapshots(dir, remove)
+	return removeSnapshots(m.Root, remove)
 }
 
-func pruneSnapshots(dir, justTaken string, keep clusterconf.Retention) error {
-	stored, err := listSnapshots(dir)
+func pruneSnapshots(root, justTaken string, keep clusterconf.Retention) error {
+	stored, err := listSnapshots(root + paths.SnapshotDir)
 	if err != nil {
 		return err
 	}
@@ -116,12 +117,12 @@ func pruneSnapshots(dir, justTaken string, keep clusterconf.Retention) error {
 	for _, snapshot := range stored {
 		names = append(names, snapshot.name)
 	}
-	return removeSnapshots(dir, expiredSnapshots(names, justTaken, keep))
+	return removeSnapshots(root, expiredSnapshots(names, justTaken, keep))
 }
 
-func removeSnapshots(dir string, names []string) error {
+func removeSnapshots(root string, names []string) error {
 	for _, name := range names {
-		if err := os.Remove(filepath.Join(dir, name)); err != nil {
+		if err := guard.Remove(root, filepath.Join(paths.SnapshotDir, name)); err != nil {
 			return err
 		}
 	}

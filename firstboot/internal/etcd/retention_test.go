@@ -48,7 +48,7 @@ func TestEmptyClusterNeverPushesOutTheEarlierSnapshots(t *testing.T) {
 	require.Contains(t, strings.Join(notes, ", "), "restore one of the 1 snapshots in /var/lib/imgbuild/snapshots/earlier")
 
 	testkit.Write(t, dir, ofTheEmptyCluster, "empty")
-	require.NoError(t, pruneSnapshots(dir, ofTheEmptyCluster, clusterconf.Retention{Latest: 1}))
+	require.NoError(t, pruneSnapshots(m.Root, ofTheEmptyCluster, clusterconf.Retention{Latest: 1}))
 	require.NoFileExists(t, dir+"/"+good)
 	require.Equal(t, "good", testkit.Read(t, dir, "earlier", good))
 	last, err := LastSnapshot(m.Root)

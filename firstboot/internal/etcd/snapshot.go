@@ -17,6 +17,8 @@ import (
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 
+	"imgbuild/firstboot/internal/guard"
+	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/paths"
 )
@@ -41,21 +43,21 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 	if err := m.makeRoom(); err != nil {
 		return "", err
 	}
-	unverified := m.Root + paths.SnapshotDir + "/.unverified"
-	defer os.Remove(unverified)
-	if err := m.save(ctx, unverified); err != nil {
+	const unverified = paths.SnapshotDir + "/.unverified"
+	defer guard.Discard(m.Root, unverified)
+	if err := m.save(ctx, m.Root+unverified); err != nil {
 		return "", err
 	}
-	if _, err := verify(unverified); err != nil {
+	if _, err := verify(m.Root + unverified); err != nil {
 		return "", err
 	}
 	syscall.Sync() // the data before its name
-	file = filepath.Join(m.Root+paths.SnapshotDir, time.Now().UTC().Format(snapshotLayout))
-	if err := os.Rename(unverified, file); err != nil {
+	file = filepath.Join(paths.SnapshotDir, host.Now().UTC().Format(snapshotLayout))
+	if err := guard.Move(m.Root, unverified, file); err != nil {
 		return "", err
 	}
 	syscall.Sync()
-	return file, pruneSnapshots(m.Root+paths.SnapshotDir, filepath.Base(file), m.Cluster.Snapshots)
+	return m.Root + file, pruneSnapshots(m.Root, filepath.Base(file), m.Cluster.Snapshots)
 }
 
 func (m *Member) save(ctx context.Context, name string) error {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,7 +16,7 @@ func Signatures(ctx context.Context, device string) (string, error) {
 }
 
 // Contents is empty for a blank disk: one with no known signature, and zeros at both ends.
-func Contents(ctx context.Context, disk *os.File) (string, error) {
+func Contents(ctx context.Context, disk Disk) (string, error) {
 	const span = 8 << 20
 	if known, err := Signatures(ctx, disk.Name()); known != "" || err != nil {
 		return known, err

@@ -3,9 +3,9 @@ package host
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/google/uuid"
 )
@@ -14,6 +14,8 @@ import (
 type Ext4 struct {
 	Label string
 	UUID  uuid.UUID
+	// Size is in bytes.
+	Size int64
 }
 
 const superblockSize = 1024
@@ -34,7 +36,10 @@ func parseSuperblock(superblock []byte) Ext4 {
 		return Ext4{}
 	}
 	label, _, _ := bytes.Cut(superblock[labelAt:][:labelSize], []byte{0})
-	return Ext4{string(label), uuid.UUID(superblock[uuidAt:])}
+	const blocksLowAt, blocksHighAt, blockShiftAt = 0x4, 0x150, 0x18
+	field := func(at int) int64 { return int64(binary.LittleEndian.Uint32(superblock[at:])) }
+	blocks := field(blocksHighAt)<<32 | field(blocksLowAt)
+	return Ext4{string(label), uuid.UUID(superblock[uuidAt:]), blocks << (10 + field(blockShiftAt))}
 }
 
 // CheckExt4 makes the repairs that are safe without a person.
@@ -44,9 +49,4 @@ func CheckExt4(ctx context.Context, device string, options ...string) error {
 		return fmt.Errorf("the file system needs repair by hand: %w", err)
 	}
 	return nil
-}
-
-// FormatExt4 does not discard, so that a file system whose first block was lost can still be rescued.
-func FormatExt4(ctx context.Context, device string, options ...string) error {
-	return Run(ctx, "mkfs.ext4", slices.Concat([]string{"-q", "-F", "-m", "1", "-E", "nodiscard,lazy_journal_init"}, options, []string{device})...)
 }

@@ -11,9 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-
-	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 )
 
 // Run runs a program, and puts its output into the error.
@@ -24,8 +21,11 @@ func Run(ctx context.Context, program string, args ...string) error {
 
 // Output is Run, returning the program's output.
 func Output(ctx context.Context, program string, args ...string) (string, error) {
-	out, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
-	text := strings.TrimSpace(string(out))
+	var out bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr = &out, &out
+	err := OS.Run(cmd)
+	text := strings.TrimSpace(out.String())
 	if err != nil {
 		return text, fmt.Errorf("%s: %w: %s", program, err, text)
 	}
@@ -42,23 +42,15 @@ func ExitCode(err error) int {
 
 // WriteFile replaces a file so that a power cut leaves the old one or the new one.
 func WriteFile(name string, data []byte, mode fs.FileMode) error {
-	dir := filepath.Dir(name)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := OS.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(name, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
-		return err
-	}
-	parent, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
+	return OS.ReplaceFile(name, data, mode)
 }
 
 // WriteIfChanged is WriteFile, unless the file already holds the data.
 func WriteIfChanged(name string, data []byte, mode fs.FileMode) error {
-	current, err := os.ReadFile(name)
+	current, err := OS.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !bytes.Equal(current, data) {
 		return WriteFile(name, data, mode)
 	}
@@ -67,7 +59,7 @@ func WriteIfChanged(name string, data []byte, mode fs.FileMode) error {
 
 // ReadOrCreate returns a secret or identity, making and storing it the first time.
 func ReadOrCreate(name string, create func() ([]byte, error)) ([]byte, error) {
-	data, err := os.ReadFile(name)
+	data, err := OS.ReadFile(name)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
 	}
@@ -79,7 +71,7 @@ func ReadOrCreate(name string, create func() ([]byte, error)) ([]byte, error) {
 
 // WriteMarker records that earlier work is complete, after syncing that work to disk.
 func WriteMarker(name, text string) error {
-	unix.Sync()
+	OS.Sync()
 	return WriteFile(name, []byte(text), 0o644)
 }
 

@@ -3,13 +3,9 @@ package host
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // ignoreAbsent is the agent's one rule for absence: only "does not exist" counts.
@@ -23,13 +19,13 @@ func ignoreAbsent(err error) error {
 
 // Exists follows symbolic links.
 func Exists(name string) (bool, error) {
-	_, err := os.Stat(name)
+	_, err := OS.Stat(name)
 	return err == nil, ignoreAbsent(err)
 }
 
 // ReadFile returns nil for a file that does not exist.
 func ReadFile(name string) ([]byte, error) {
-	data, err := os.ReadFile(name)
+	data, err := OS.ReadFile(name)
 	return data, ignoreAbsent(err)
 }
 
@@ -37,29 +33,6 @@ func ReadFile(name string) ([]byte, error) {
 func ReadLine(name string) (string, error) {
 	data, err := ReadFile(name)
 	return strings.TrimSpace(string(data)), err
-}
-
-// IsFilledFolder reports whether name is a folder with something in it, and no link to one. The links above it are
-// followed as if root were /.
-func IsFilledFolder(root, name string) (bool, error) {
-	top, err := os.Open(root)
-	if err != nil {
-		return false, err
-	}
-	defer top.Close()
-	fd, err := unix.Openat2(int(top.Fd()), name, &unix.OpenHow{Flags: unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
-	if errors.Is(err, unix.ENOTDIR) {
-		return false, nil
-	}
-	if err != nil {
-		return false, ignoreAbsent(&fs.PathError{Op: "open", Path: name, Err: err})
-	}
-	folder := os.NewFile(uintptr(fd), name)
-	defer folder.Close()
-	if _, err = folder.Readdirnames(1); errors.Is(err, io.EOF) {
-		return false, nil
-	}
-	return err == nil, err
 }
 
 // Observer gathers several facts about files, and keeps the first error. Check Err before using any of them.
@@ -103,7 +76,7 @@ func (o *Observer) ReadInt(name string) int64 {
 
 // List is empty for a folder that does not exist.
 func (o *Observer) List(dir string) []fs.DirEntry {
-	entries, err := os.ReadDir(o.Root + dir)
+	entries, err := OS.ReadDir(o.Root + dir)
 	o.keep(ignoreAbsent(err))
 	return entries
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"os"
 )
 
 // Ext4Backup is a backup superblock. The zero value means that there is none.
@@ -86,7 +85,7 @@ func (b Ext4Backup) Repair(ctx context.Context, device string) error {
 }
 
 // Whole returns a file or block device from its start to its end.
-func Whole(device *os.File) (*io.SectionReader, error) {
+func Whole(device Disk) (*io.SectionReader, error) {
 	size, err := device.Seek(0, io.SeekEnd)
 	return io.NewSectionReader(device, 0, size), err
 }

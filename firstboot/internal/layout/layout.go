@@ -3,6 +3,7 @@ package layout
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 
@@ -46,6 +47,16 @@ func (d Disk) Partition(number int) (Partition, bool) {
 	return Partition{}, false
 }
 
+// After returns the partition that comes next on the disk.
+func (d Disk) After(p Partition) (next Partition, found bool) {
+	for _, other := range d.Partitions {
+		if other.Start > p.Start && (!found || other.Start < next.Start) {
+			next, found = other, true
+		}
+	}
+	return next, found
+}
+
 // ReadDisk reads a disk, such as vda, from the sysfs below root.
 func ReadDisk(root, name string) (Disk, error) {
 	sysfs := host.Observer{Root: root + "/sys/block/" + name + "/"}
@@ -75,12 +86,11 @@ func StateStarts(diskSize, rootStart int64) (starts []int64) {
 	return starts
 }
 
-// FindStates lists those of StateStarts at which a state file system starts. If there is none, it lists those at which
-// one has lost its superblock.
-func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []int64, err error) {
-	var damaged []int64
+// FindStates lists the state file systems at StateStarts. If there is none, it lists those that have lost their superblock.
+func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []Extent, err error) {
+	var damaged []Extent
 	for _, start := range StateStarts(diskSize, rootStart) {
-		isState, err := HoldsState(disk, start)
+		primary, err := host.ReadExt4(disk, start)
 		if err != nil {
 			return nil, err
 		}
@@ -88,10 +98,10 @@ func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []int64, err
 		switch {
 		case err != nil:
 			return nil, err
-		case isState:
-			found = append(found, start)
+		case primary.Label == disklayout.StateLabel:
+			found = append(found, Extent{start, primary.Size})
 		case backup.Found():
-			damaged = append(damaged, start)
+			damaged = append(damaged, Extent{start, backup.Size})
 		}
 	}
 	if found == nil {
@@ -100,22 +110,11 @@ func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []int64, err
 	return found, nil
 }
 
-// HoldsState is true if a state file system starts at the offset.
-func HoldsState(disk io.ReaderAt, start int64) (bool, error) {
-	found, err := host.ReadExt4(disk, start)
-	return found.Label == disklayout.StateLabel, err
-}
-
-// HasGPT is true if a disk starts with a protective MBR and a GPT header, with sectors of 512 or 4096 bytes.
-func HasGPT(disk io.ReaderAt) (bool, error) {
-	const largeSector, signature = 4096, "EFI PART"
-	start := make([]byte, 2*largeSector)
-	if _, err := disk.ReadAt(start, 0); err != nil {
+// IsFollowedByData looks at the half mebibyte after a state, which ends before the backup table of a disk that it filled.
+func IsFollowedByData(disk io.ReaderAt, state Extent) (bool, error) {
+	data := make([]byte, Mebibyte/2)
+	if _, err := disk.ReadAt(data, state.End()); err != nil && !errors.Is(err, io.EOF) {
 		return false, fmt.Errorf("read the disk: %w", err)
 	}
-	hasHeader := bytes.HasPrefix(start[Sector:], []byte(signature)) || bytes.HasPrefix(start[largeSector:], []byte(signature))
-	return hasHeader && HasBootSignature(start[:Sector]), nil
+	return !bytes.Equal(data, make([]byte, len(data))), nil
 }
-
-// HasBootSignature is true of a sector that ends as an MBR or a FAT boot sector does.
-func HasBootSignature(sector []byte) bool { return bytes.HasSuffix(sector, []byte{0x55, 0xaa}) }

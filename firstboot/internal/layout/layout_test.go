@@ -14,25 +14,23 @@ import (
 const gibibyte = 1 << 30
 
 func TestPlanState(t *testing.T) {
-	const rootStart, usual, larger, end = 130 * Mebibyte, 130*Mebibyte + 4*gibibyte, 130*Mebibyte + 8*gibibyte, 20*gibibyte - Mebibyte
-	root := func(size int64) Partition { return Partition{Number: 3, Extent: Extent{rootStart, size}} }
-	state := func(size int64) Partition { return Partition{Number: 5, Extent: Extent{usual, size}} }
-	disk := func(partitions ...Partition) Disk { return Disk{20 * gibibyte, partitions} }
+	const rootStart, usual, larger, size, end = 130 * Mebibyte, 130*Mebibyte + 4*gibibyte, 130*Mebibyte + 8*gibibyte, 20 * gibibyte, 20*gibibyte - Mebibyte
+	small, large, state := Extent{rootStart, gibibyte}, Extent{rootStart, 3 * gibibyte}, Extent{usual, 2 * gibibyte}
+	behind := Entry{Extent: Extent{larger, gibibyte}, Number: 4}
+	table := []Entry{{Extent: small, Number: 3}, behind, {Extent: Extent{usual, 3 * gibibyte}, Number: 5}}
 	for name, c := range map[string]struct {
 		facts Facts
 		want  Plan
 		err   string
 	}{
-		"first boot":               {facts: Facts{Disk: disk(root(gibibyte))}, want: Plan{Create, Extent{usual, end - usual}}},
-		"large root":               {facts: Facts{Disk: disk(root(3 * gibibyte))}, want: Plan{Create, Extent{larger, end - larger}}},
-		"state of a smaller image": {facts: Facts{disk(root(3 * gibibyte)), []int64{usual}}, want: Plan{Adopt, Extent{usual, end - usual}}},
-		"state of a larger image":  {facts: Facts{disk(root(gibibyte)), []int64{larger}}, want: Plan{Adopt, Extent{larger, end - larger}}},
-		"state inside the root":    {facts: Facts{disk(root(5 * gibibyte)), []int64{usual, larger}}, want: Plan{Adopt, Extent{larger, end - larger}}},
-		"later boot":               {facts: Facts{Disk: disk(root(gibibyte), state(end-usual))}, want: Plan{Keep, Extent{usual, end - usual}}},
-		"enlarged disk":            {facts: Facts{Disk: disk(root(gibibyte), state(gibibyte))}, want: Plan{Grow, Extent{usual, end - usual}}},
-		"partition behind":         {facts: Facts{Disk: disk(state(gibibyte), Partition{Number: 6, Extent: Extent{larger, gibibyte}})}, want: Plan{Keep, Extent{usual, gibibyte}}},
-		"small disk":               {facts: Facts{Disk: Disk{5 * gibibyte, []Partition{root(gibibyte)}}}, err: "has 5.0 GiB and needs 7 GiB"},
-		"no root":                  {facts: Facts{Disk: disk()}, err: "has no partition 3"},
+		"first boot":               {facts: Facts{DiskSize: size, Root: small}, want: Plan{Extent: Extent{usual, end - usual}}},
+		"large root":               {facts: Facts{DiskSize: size, Root: large}, want: Plan{Extent: Extent{larger, end - larger}}},
+		"large slot":               {facts: Facts{DiskSize: size, Root: small, Slot: 4 * gibibyte}, want: Plan{Extent: Extent{larger, end - larger}}},
+		"state of a smaller image": {facts: Facts{DiskSize: size, Root: large, Slot: 4 * gibibyte, States: []Extent{state}}, want: Plan{Extent: state, Adopted: true}},
+		"partition behind":         {facts: Facts{size, small, 0, []Extent{state}, table, true}, want: Plan{table[2].Extent, true, []Entry{behind}}},
+		"another system's table":   {facts: Facts{size, small, 0, []Extent{state}, table[:2], false}, want: Plan{Extent: state, Adopted: true}},
+		"shrunk disk":              {facts: Facts{DiskSize: 5 * gibibyte, Root: small, States: []Extent{state}}, err: "past the disk's end"},
+		"small disk":               {facts: Facts{DiskSize: 5 * gibibyte, Root: small}, err: "has 5.0 GiB and needs 7 GiB"},
 	} {
 		plan, err := PlanState(c.facts)
 		if c.err != "" {
@@ -51,8 +49,8 @@ func TestOnlyAStateIsFound(t *testing.T) {
 	}
 	states, err := FindStates(disk, 20*gibibyte, Mebibyte)
 	require.NoError(t, err)
-	require.Equal(t, []int64{Mebibyte + 8*gibibyte}, states)
-	_, err = disk.WriteAt(make([]byte, 4096), states[0])
+	require.Equal(t, []Extent{{Mebibyte + 8*gibibyte, 16 * Mebibyte}}, states)
+	_, err = disk.WriteAt(make([]byte, 4096), states[0].Start)
 	require.NoError(t, err)
 	damaged, err := FindStates(disk, 20*gibibyte, Mebibyte)
 	require.NoError(t, err)

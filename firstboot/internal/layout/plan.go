@@ -4,65 +4,60 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/google/uuid"
+
 	"imgbuild/internal/contract/disklayout"
 )
 
-// Facts is what decides where the state partition goes.
+// mostUnusedByExt4 is how far short of its partition's end a file system may stop.
+const mostUnusedByExt4 = 16 * Mebibyte
+
+var linuxData = uuid.MustParse("0fc63daf-8483-4772-8e79-3d69d8477de4")
+
+// Facts is what decides where the state partition goes, on a disk whose table has none.
 type Facts struct {
-	Disk
-	// States is the result of FindStates. It matters only on a disk without a state partition.
-	States []int64
+	DiskSize int64
+	Root     Extent
+	// Slot is the room that the image wants for each of two roots, or 0 if its spec names none.
+	Slot int64
+	// States is the result of FindStates, and EarlierTable that of ReadBackupTable.
+	States       []Extent
+	EarlierTable []Entry
+	// DataFollows is true if the first state is followed by anything but zeros.
+	DataFollows bool
 }
 
-// Action is what to do to the state's entry in the partition table.
-type Action int
-
-// The actions.
-const (
-	Keep Action = iota
-	Grow
-	// Adopt makes an entry for a file system that an earlier image left.
-	Adopt
-	Create
-)
-
-// Plan is an action, and the state's extent after it.
+// Plan is the entries to add to the partition table.
 type Plan struct {
-	Action Action
+	// Extent is the state's.
 	Extent
+	// Adopted is true if an earlier image left the state.
+	Adopted bool
+	// Behind lists the partitions that followed the state in the earlier table.
+	Behind []Entry
 }
 
-// PlanState gives the state the rest of the disk, unless another partition follows it.
+// PlanState gives a new state the rest of the disk. Writing an image over a disk replaces the table but not what lies
+// behind the root, so a state that is there is preferred. That keeps its size, since only it knows whether it may grow.
 func PlanState(f Facts) (Plan, error) {
-	state, exists := f.Partition(disklayout.StatePartition)
-	if !exists {
-		root, found := f.Partition(disklayout.RootPartition)
-		if !found {
-			return Plan{}, fmt.Errorf("the boot disk has no partition %d, which is the root's", disklayout.RootPartition)
-		}
-		return PlaceState(f.Size, root.Extent, f.States)
-	}
-	end := UsableEnd(f.Size)
-	if state.End() >= end || slices.ContainsFunc(f.Partitions, func(p Partition) bool { return p.Start > state.Start }) {
-		return Plan{Keep, state.Extent}, nil
-	}
-	return Plan{Grow, Extent{state.Start, end - state.Start}}, nil
-}
-
-// PlaceState plans for a disk that has no state partition. Writing an image over a disk
-// replaces the table but not the state behind the root, so one of states is preferred.
-func PlaceState(diskSize int64, root Extent, states []int64) (Plan, error) {
-	end := UsableEnd(diskSize)
-	for _, start := range states {
-		if start >= root.End() {
-			return Plan{Adopt, Extent{start, end - start}}, nil
-		}
-	}
-	start := root.Start + 2*disklayout.RootSlot(root.Size)
-	if end-start < disklayout.MinStateSize {
+	start := f.Root.Start + 2*disklayout.RootSlot(max(f.Slot, f.Root.Size))
+	plan := Plan{Extent: Extent{start, UsableEnd(f.DiskSize) - start}}
+	if len(f.States) > 0 {
+		plan = Plan{Extent: f.States[0], Adopted: true}
+	} else if plan.Size < disklayout.MinStateSize {
 		const gibibyte = 1 << 30
 		return Plan{}, fmt.Errorf("the disk has %.1f GiB and needs %d GiB or more; enlarge it and boot again",
-			float64(diskSize)/gibibyte, (start+disklayout.MinStateSize)/gibibyte+1)
+			float64(f.DiskSize)/gibibyte, (start+disklayout.MinStateSize)/gibibyte+1)
 	}
-	return Plan{Create, Extent{start, end - start}}, nil
+	if i := slices.IndexFunc(f.EarlierTable, func(e Entry) bool { return e.Number == disklayout.StatePartition && e.Start == plan.Start }); i >= 0 {
+		plan.Extent = f.EarlierTable[i].Extent
+		plan.Behind = slices.DeleteFunc(slices.Clone(f.EarlierTable), func(e Entry) bool { return e.Start < plan.End() })
+	} else if rest := (Extent{plan.End(), UsableEnd(f.DiskSize) - plan.End()}); f.DataFollows && rest.Size > mostUnusedByExt4 {
+		// It may be a partition whose entry is lost. An entry of its own keeps every later boot off it.
+		plan.Behind = []Entry{{Extent: rest, Number: disklayout.StatePartition + 1, Label: "unknown-data", Type: linuxData, GUID: uuid.New()}}
+	}
+	if plan.End() > f.DiskSize {
+		return Plan{}, fmt.Errorf("the state reaches %d MiB past the disk's end, and was left untouched; enlarge the disk again", (plan.End()-f.DiskSize)/Mebibyte)
+	}
+	return plan, nil
 }

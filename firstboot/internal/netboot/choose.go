@@ -11,10 +11,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/verity"
 )
 
@@ -82,7 +84,7 @@ func resolvePath(choice cmdline.DiskChoice) (cmdline.DiskChoice, error) {
 }
 
 // findTarget waits for a disk that fits, and plans the install.
-func (m *machine) findTarget(ctx context.Context) (t target, plan installPlan, err error) {
+func (m *machine) findTarget(ctx context.Context, role nodeconf.Role) (t target, plan installPlan, err error) {
 	var chosen disk
 	err = m.progress.Await(ctx, "a disk to install to", func(ctx context.Context) error {
 		disks, err := m.listDisks(ctx)
@@ -101,7 +103,11 @@ func (m *machine) findTarget(ctx context.Context) (t target, plan installPlan, e
 	if t, err = m.observeTarget(ctx, chosen); err != nil {
 		return t, plan, fmt.Errorf("%s: %w", chosen, err)
 	}
-	plan, err = planInstall(t, m.Install.Wipe)
+	if m.KeepConfig && t.embedded.Config == nil {
+		return t, plan, fmt.Errorf("%s has no node config, and the server holds a controller's back; run `imgbuild serve --release NAME`, and boot again", chosen)
+	}
+	t.install.To = role
+	plan, err = planInstall(t)
 	return t, plan, err
 }
 
@@ -126,12 +132,22 @@ func (m *machine) observeTarget(ctx context.Context, chosen disk) (target, error
 	if err != nil {
 		return t, err
 	}
-	t.holdsEtcd = t.holdsEtcd || filesystem.Label == disklayout.EtcdLabel
-	switch {
-	case t.isOurs() && hasRoot:
+	t.install = guard.Install{
+		HoldsEtcd: t.holdsEtcd || filesystem.Label == disklayout.EtcdLabel,
+		// A disc has no server to ask through, and only a person puts a node config on it.
+		Wipe: m.Install.Wipe, NewRole: m.NewRole || m.Source == cmdline.FromISO,
+	}
+	if !t.isOurs() {
+		if !m.Install.Wipe {
+			t.install.OtherData, err = host.Contents(ctx, device)
+		}
+		return t, err
+	}
+	if t.embedded, err = readInstalledConfig(device); err != nil {
+		return t, err
+	}
+	if t.install.From = roleIn(t.embedded.Config); hasRoot {
 		t.holdsImage, err = m.holdsImage(device, t.size)
-	case !t.isOurs() && !m.Install.Wipe:
-		t.contents, err = host.Contents(ctx, device)
 	}
 	return t, err
 }

@@ -29,7 +29,7 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 	if !isUEFI {
 		return false, errors.New("an installed disk boots only under UEFI; switch the firmware to that, or run the node live")
 	}
-	t, plan, err := m.findTarget(ctx)
+	t, plan, err := m.findTarget(ctx, roleIn(embedded.Config))
 	if err != nil {
 		return false, err
 	}
@@ -38,7 +38,7 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 			return false, err
 		}
 		// Again, since a slow disk controller may have shown another disk meanwhile.
-		if t, _, err = m.findTarget(ctx); err != nil {
+		if t, _, err = m.findTarget(ctx, roleIn(embedded.Config)); err != nil {
 			return false, err
 		}
 		if err := m.report(ctx, status.Installing, t.String()); err != nil {
@@ -55,7 +55,7 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 		err = m.writeImage(ctx, t, device, embedded)
 	} else {
 		m.progress.Note(status.Note{Kind: status.NoteAlreadyInstalled, Name: t.String()})
-		err = writeEmbedded(device, embedded)
+		err = writeEmbedded(device, t.embedded, embedded)
 	}
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", t.disk, err)
@@ -72,18 +72,6 @@ func (m *machine) fetchImage(ctx context.Context) error {
 		_, err := io.Copy(hash, io.NewSectionReader(frame, 0, disklayout.RootStart))
 		return fmt.Sprintf("%x", hash.Sum(nil)) == m.FrameHash, err
 	})
-}
-
-// writeEmbedded keeps the disk's node config if this boot brought none.
-func writeEmbedded(device *os.File, embedded nodeconf.Embedded) error {
-	if embedded.Config == nil {
-		return nil
-	}
-	partition, err := embedded.Encode()
-	if err != nil {
-		return err
-	}
-	return writeAt(device, disklayout.ConfigStart, bytes.NewReader(partition))
 }
 
 // writeAt returns once the data is on the disk.
@@ -112,7 +100,7 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, emb
 	}
 	defer frame.Close()
 	place := layout.Extent{Start: disklayout.RootStart, Size: (info.Size() + mebibyte - 1) / mebibyte * mebibyte}
-	facts, err := observeForErase(t, device, place)
+	facts, err := m.observeForErase(t, device, place)
 	if err != nil {
 		return err
 	}
@@ -120,7 +108,7 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, emb
 	if err != nil {
 		return err
 	}
-	if err := erase(ctx, device, plan); err != nil {
+	if err := erase(ctx, t, device, plan); err != nil {
 		return err
 	}
 	table, espStart := make([]byte, disklayout.ESPStart), make([]byte, mebibyte)
@@ -132,10 +120,14 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, emb
 	for _, write := range []func() error{
 		func() error { return eraseAt(device, disklayout.ESPStart) },
 		func() error { return writeAt(device, 0, bytes.NewReader(table)) },
+		func() error { return writeEmbedded(device, t.embedded, embedded) },
 		func() error {
 			return writeAt(device, disklayout.ESPStart+mebibyte, io.LimitReader(frame, disklayout.ConfigStart-disklayout.ESPStart-mebibyte))
 		},
-		func() error { return writeConfig(plan, device, frame, embedded) },
+		func() error {
+			_, err := io.CopyN(io.Discard, frame, disklayout.ConfigPartitionSize)
+			return err
+		},
 		func() error { return writeAt(device, place.Start, root) },
 		func() error { return writeAt(device, place.End(), frame) },
 		func() error { return writeAt(device, disklayout.ESPStart, bytes.NewReader(espStart)) },
@@ -147,42 +139,19 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, emb
 	return nil
 }
 
-func writeConfig(plan erasePlan, device *os.File, frame io.Reader, embedded nodeconf.Embedded) error {
-	if _, err := io.CopyN(io.Discard, frame, disklayout.ConfigPartitionSize); err != nil {
-		return err
-	}
-	if plan.config {
-		if err := eraseAt(device, disklayout.ConfigStart); err != nil {
-			return err
-		}
-	}
-	return writeEmbedded(device, embedded)
-}
-
 func eraseAt(device *os.File, offset int64) error {
 	return writeAt(device, offset, bytes.NewReader(make([]byte, mebibyte)))
 }
 
-func observeForErase(t target, device io.ReaderAt, root layout.Extent) (facts eraseFacts, err error) {
-	facts = eraseFacts{isOurs: t.isOurs(), diskSize: t.size, root: root}
-	if facts.states, err = layout.FindStates(device, t.size, root.Start); err != nil || !facts.isOurs {
-		return facts, err
-	}
-	// Read apart from parsing, so that a read error is not taken for a torn config.
-	config := make([]byte, disklayout.ConfigPartitionSize)
-	if _, err := device.ReadAt(config, disklayout.ConfigStart); err != nil {
-		return facts, fmt.Errorf("read the node config: %w", err)
-	}
-	_, invalid := nodeconf.ReadEmbedded(bytes.NewReader(config))
-	facts.configIsValid = invalid == nil
-	return facts, nil
+func (m *machine) observeForErase(t target, device io.ReaderAt, root layout.Extent) (facts eraseFacts, err error) {
+	facts = eraseFacts{isOurs: t.isOurs(), diskSize: t.size, root: root, slot: m.Slot()}
+	facts.states, err = layout.FindStates(device, t.size, root.Start)
+	return facts, err
 }
 
-// erase carries out all of a plan but the config's part, which writeConfig does.
-func erase(ctx context.Context, device *os.File, plan erasePlan) error {
+func erase(ctx context.Context, t target, device *os.File, plan erasePlan) error {
 	if plan.signatures {
-		// The signatures of RAID and LVM may be anywhere that wipefs knows of.
-		if err := host.Run(ctx, "wipefs", "--all", "--force", device.Name()); err != nil {
+		if err := t.install.WipeSignatures(ctx, device.Name()); err != nil {
 			return err
 		}
 	}

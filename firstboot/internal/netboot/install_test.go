@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"strings"
 	"syscall"
@@ -17,6 +18,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/firstboot/internal/steps"
@@ -33,21 +35,22 @@ func TestPlanInstall(t *testing.T) {
 	ours, mixed := []string{"imgbuild-esp", "imgbuild-root"}, []string{"imgbuild-esp", "photos"}
 	for name, c := range map[string]struct {
 		target target
-		wipe   bool
 		want   installPlan
 		err    string
 	}{
-		"blank":               {want: writeWholeImage},
-		"another image":       {target: target{labels: ours}, want: writeWholeImage},
-		"this image":          {target: target{labels: ours, holdsImage: true}, wipe: true, want: writeConfigOnly},
-		"other data":          {target: target{contents: "xfs"}, err: "holds other data (xfs)"},
-		"a user's partition":  {target: target{labels: mixed, contents: "gpt", holdsImage: true}, err: "holds other data (gpt)"},
-		"other data, to wipe": {target: target{contents: "xfs"}, wipe: true, want: writeWholeImage},
-		"etcd's, to wipe":     {target: target{disk: disk{holdsEtcd: true}}, wipe: true, err: "holds etcd's data"},
-		"large sectors":       {target: target{sectorSize: 4096}, err: "sectors of 4096 bytes"},
+		"blank":                   {want: writeWholeImage},
+		"another image":           {target: target{labels: ours}, want: writeWholeImage},
+		"this image":              {target: target{labels: ours, holdsImage: true, install: guard.Install{Wipe: true}}, want: writeConfigOnly},
+		"other data":              {target: target{install: guard.Install{OtherData: "xfs"}}, err: "holds other data (xfs)"},
+		"a user's partition":      {target: target{labels: mixed, install: guard.Install{OtherData: "gpt"}, holdsImage: true}, err: "holds other data (gpt)"},
+		"other data, to wipe":     {target: target{install: guard.Install{OtherData: "xfs", Wipe: true}}, want: writeWholeImage},
+		"etcd's, to wipe":         {target: target{install: guard.Install{HoldsEtcd: true, Wipe: true}}, err: "holds etcd's data"},
+		"another role":            {target: target{labels: ours, holdsImage: true, install: guard.Install{From: "controller", To: "worker", Wipe: true}}, err: "is a controller's"},
+		"another role, asked for": {target: target{labels: ours, install: guard.Install{From: "controller", To: "worker", NewRole: true}}, want: writeWholeImage},
+		"large sectors":           {target: target{sectorSize: 4096}, err: "sectors of 4096 bytes"},
 	} {
 		c.target.sectorSize = cmp.Or(c.target.sectorSize, 512)
-		plan, err := planInstall(c.target, c.wipe)
+		plan, err := planInstall(c.target)
 		if c.err != "" {
 			require.ErrorContains(t, err, c.err, name)
 			continue
@@ -58,17 +61,17 @@ func TestPlanInstall(t *testing.T) {
 }
 
 func TestPlanErase(t *testing.T) {
-	const state = disklayout.RootStart + 4<<30
+	states := []layout.Extent{{Start: disklayout.RootStart + 4<<30, Size: 2 << 30}}
 	small, large := layout.Extent{Start: disklayout.RootStart, Size: 1 << 30}, layout.Extent{Start: disklayout.RootStart, Size: 5 << 30}
 	for name, c := range map[string]struct {
 		facts eraseFacts
 		want  erasePlan
 		err   string
 	}{
-		"ours":            {facts: eraseFacts{true, diskSize, small, []int64{state}, true}},
-		"torn config":     {facts: eraseFacts{true, diskSize, small, []int64{state}, false}, want: erasePlan{config: true}},
-		"root over state": {facts: eraseFacts{true, 40 << 30, large, []int64{state}, true}, err: "would overwrite the node's state"},
-		"too small":       {facts: eraseFacts{false, 5 << 30, small, nil, false}, err: "needs 7 GiB"},
+		"ours":            {facts: eraseFacts{true, diskSize, small, 0, states}},
+		"slot too large":  {facts: eraseFacts{false, diskSize, small, 4 << 30, nil}, err: "needs 11 GiB"},
+		"root over state": {facts: eraseFacts{true, 40 << 30, large, 0, states}, err: "would overwrite the node's state"},
+		"too small":       {facts: eraseFacts{false, 5 << 30, small, 0, nil}, err: "needs 7 GiB"},
 	} {
 		plan, err := planErase(c.facts)
 		if c.err != "" {
@@ -82,17 +85,17 @@ func TestPlanErase(t *testing.T) {
 
 func TestForeignDiskIsClearedOfAnyOldState(t *testing.T) {
 	const state = disklayout.RootStart + 4<<30
-	_, device := newMachine(t)
+	m, device := newMachine(t)
 	testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-L", disklayout.StateLabel, "-E", fmt.Sprintf("offset=%d,nodiscard,lazy_journal_init", state), device.Name(), "2G")
 	root := layout.Extent{Start: disklayout.RootStart, Size: 1 << 30}
-	facts, err := observeForErase(target{disk: disk{size: diskSize}}, device, root)
+	facts, err := m.observeForErase(target{disk: disk{size: diskSize}}, device, root)
 	require.NoError(t, err)
-	require.Equal(t, []int64{state}, facts.states)
+	require.Equal(t, []layout.Extent{{Start: state, Size: 2 << 30}}, facts.states)
 	plan, err := planErase(facts)
 	require.NoError(t, err)
-	require.True(t, plan.signatures && plan.config)
+	require.True(t, plan.signatures)
 	require.Contains(t, plan.offsets, int64(diskSize-mebibyte))
-	require.NoError(t, erase(t.Context(), device, plan))
+	require.NoError(t, erase(t.Context(), target{}, device, plan))
 	states, err := layout.FindStates(device, diskSize, root.Start)
 	require.NoError(t, err)
 	require.Empty(t, states)
@@ -136,7 +139,7 @@ func TestEtcdsDiskIsKnownWithoutUdev(t *testing.T) {
 	testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-L", disklayout.EtcdLabel, device.Name(), "16M")
 	found, err := m.observeTarget(t.Context(), disk{name: "sda", size: diskSize})
 	require.NoError(t, err)
-	require.True(t, found.holdsEtcd)
+	require.True(t, found.install.HoldsEtcd)
 }
 
 func TestReadErrorIsNotTakenForAMissingImage(t *testing.T) {
@@ -147,7 +150,7 @@ func TestReadErrorIsNotTakenForAMissingImage(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrClosed)
 	_, err = m.isRoot(device)
 	require.ErrorIs(t, err, fs.ErrClosed)
-	_, err = observeForErase(target{labels: []string{"imgbuild-esp"}}, device, layout.Extent{})
+	_, err = readInstalledConfig(device)
 	require.ErrorContains(t, err, "read the node config")
 	intact, err := m.isRoot(strings.NewReader("cut short"))
 	require.NoError(t, err)
@@ -177,6 +180,7 @@ func serveImage(t *testing.T, m *machine) (dir string) {
 }
 
 func TestInstalledImageIsRecognisedAndKeepsItsNodeConfig(t *testing.T) {
+	const config = `{"ignition":{"version":"3.5.0"},"storage":{"files":[{"path":"/etc/imgbuild/membership.json","contents":{"source":"data:,%7B%22role%22%3A%22controller%22%7D"}}]}}`
 	m, device := newMachine(t)
 	served := serveImage(t, m)
 	fetchRoot := func(ctx context.Context, progress *steps.Progress) error {
@@ -190,12 +194,12 @@ func TestInstalledImageIsRecognisedAndKeepsItsNodeConfig(t *testing.T) {
 	observe := func(want installPlan) target {
 		found, err := m.observeTarget(t.Context(), disk{name: "sda", size: diskSize})
 		require.NoError(t, err)
-		plan, err := planInstall(found, false)
+		plan, err := planInstall(found)
 		require.NoError(t, err)
 		require.Equal(t, want, plan)
 		return found
 	}
-	require.NoError(t, m.writeImage(t.Context(), observe(writeWholeImage), device, nodeconf.Embedded{Config: []byte(`{"a":1}`)}))
+	require.NoError(t, m.writeImage(t.Context(), observe(writeWholeImage), device, nodeconf.Embedded{Config: []byte(config)}))
 	for offset, want := range map[int64]string{0: "table", disklayout.RootStart: "root", disklayout.RootStart + mebibyte: "backup"} {
 		found := make([]byte, len(want))
 		_, err := device.ReadAt(found, offset)
@@ -209,11 +213,11 @@ func TestInstalledImageIsRecognisedAndKeepsItsNodeConfig(t *testing.T) {
 	}
 	observe(writeConfigOnly)
 	require.NoError(t, eraseAt(device, disklayout.RootStart))
-	require.NoError(t, m.writeImage(t.Context(), observe(writeWholeImage), device, nodeconf.Embedded{}))
-	observe(writeConfigOnly)
+	require.NoError(t, m.writeImage(t.Context(), observe(writeWholeImage), device, nodeconf.Embedded{Server: netip.MustParseAddrPort("192.0.2.1:8080")}))
+	require.Equal(t, nodeconf.ControllerRole, observe(writeConfigOnly).install.From)
 	kept, err := nodeconf.ReadEmbedded(io.NewSectionReader(device, disklayout.ConfigStart, mebibyte))
 	require.NoError(t, err)
-	require.Equal(t, `{"a":1}`, string(kept.Config))
+	require.Equal(t, []string{config, "192.0.2.1:8080"}, []string{string(kept.Config), kept.Server.String()})
 
 	testkit.Write(t, served, disklayout.RootFile, "X"+testkit.Read(t, served, disklayout.RootFile)[1:])
 	_, err = nodetest.Run(t, fetchRoot)

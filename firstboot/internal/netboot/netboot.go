@@ -3,9 +3,9 @@ package netboot
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"syscall"
 
@@ -36,6 +36,8 @@ type machine struct {
 	root     string
 	progress *steps.Progress
 	source   source
+	// server is where the last report went.
+	server netip.AddrPort
 }
 
 // Run touches no disk until all that it will write has been verified.
@@ -52,6 +54,7 @@ func Run(ctx context.Context, progress *steps.Progress, boot cmdline.Boot) (outc
 	if err := m.report(ctx, status.Configured, ""); err != nil {
 		return outcome, err
 	}
+	embedded.Server = m.server
 	if m.Live {
 		outcome = Outcome{LiveRoot: memoryDir + "/" + disklayout.RootFile, Embedded: embedded}
 		if err = m.fetchRoot(ctx); err == nil {
@@ -65,28 +68,6 @@ func Run(ctx context.Context, progress *steps.Progress, boot cmdline.Boot) (outc
 		_ = m.post(ctx, status.Report{Stage: status.Stopped, Detail: err.Error()})
 	}
 	return outcome, err
-}
-
-func (m *machine) readEmbedded(ctx context.Context) (embedded nodeconf.Embedded, err error) {
-	if m.Source == cmdline.FromISO {
-		file, err := os.Open(isoDir + "/" + disklayout.EmbeddedFile)
-		if err != nil {
-			return embedded, err
-		}
-		defer file.Close()
-		return nodeconf.ReadEmbedded(file)
-	}
-	if m.Config == "" {
-		return embedded, nil
-	}
-	err = m.progress.Await(ctx, "the node config", func(ctx context.Context) (err error) {
-		embedded.Config, err = get(ctx, m.Config)
-		return err
-	})
-	if err == nil && !json.Valid(embedded.Config) {
-		err = errors.New("the node config is no Ignition JSON")
-	}
-	return embedded, err
 }
 
 // report waits for the server, which would otherwise offer this machine an install again.

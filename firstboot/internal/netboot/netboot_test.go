@@ -96,7 +96,9 @@ func TestNodeConfigIsFetchedAndAcknowledged(t *testing.T) {
 				return err
 			}
 			require.Equal(t, "{}", string(embedded.Config))
-			return m.report(ctx, status.Configured, "")
+			err = m.report(ctx, status.Configured, "")
+			require.Equal(t, server.URL, "http://"+m.server.String())
+			return err
 		})
 		if want != "" {
 			require.ErrorContains(t, err, want)

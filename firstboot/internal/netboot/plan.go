@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/nodeconf"
 )
 
 // choose picks the one disk that fits. choice.Path must have had its links resolved.
@@ -33,9 +35,10 @@ type target struct {
 	disk
 	sectorSize int64
 	// labels are those of its partitions.
-	labels []string
-	// contents names its data. It is observed only if the disk is not ours and may not be wiped.
-	contents string
+	labels  []string
+	install guard.Install
+	// embedded is in its config partition. It is zero if the disk is not ours, or if that is torn.
+	embedded nodeconf.Embedded
 	// holdsImage is true if this very image is on it, complete and intact.
 	holdsImage bool
 }
@@ -53,15 +56,13 @@ const (
 	writeWholeImage
 )
 
-// planInstall overwrites only a disk that is blank or ours, unless the spec allows a wipe.
-func planInstall(t target, wipe bool) (plan installPlan, err error) {
-	switch {
+// planInstall overwrites only a disk that the guard allows.
+func planInstall(t target) (plan installPlan, err error) {
+	switch err := t.install.Check(); {
 	case t.sectorSize != layout.Sector:
 		return plan, fmt.Errorf("%s has sectors of %d bytes, and the image needs 512", t.disk, t.sectorSize)
-	case t.holdsEtcd:
-		return plan, fmt.Errorf("%s holds etcd's data and was left untouched; choose another disk", t.disk)
-	case !t.isOurs() && !wipe && t.contents != "":
-		return plan, fmt.Errorf("%s holds other data (%s) and was left untouched; choose another disk, or set `wipe: true` under install", t.disk, t.contents)
+	case err != nil:
+		return plan, fmt.Errorf("%s %w", t.disk, err)
 	case t.isOurs() && t.holdsImage:
 		return writeConfigOnly, nil
 	}
@@ -74,22 +75,20 @@ type eraseFacts struct {
 	diskSize int64
 	// root is where the new root goes, and states is the result of layout.FindStates.
 	root   layout.Extent
-	states []int64
-	// configIsValid is false if the config partition's place holds a torn node config, or other data.
-	configIsValid bool
+	slot   int64
+	states []layout.Extent
 }
 
 type erasePlan struct {
 	// offsets each start a mebibyte to fill with zeros.
 	offsets    []int64
 	signatures bool
-	config     bool
 }
 
-// planErase checks that the image fits. A disk of ours keeps its state and node config,
-// and any other is cleared of all that could be taken for them.
+// planErase checks that the image fits. A disk of ours keeps its state, and any other is cleared of all that could be
+// taken for one.
 func planErase(f eraseFacts) (erasePlan, error) {
-	if _, err := layout.PlaceState(f.diskSize, f.root, f.states); err != nil {
+	if _, err := layout.PlanState(layout.Facts{DiskSize: f.diskSize, Root: f.root, Slot: f.slot, States: f.states}); err != nil {
 		return erasePlan{}, err
 	}
 	if !f.isOurs {
@@ -100,10 +99,10 @@ func planErase(f eraseFacts) (erasePlan, error) {
 				offsets = append(offsets, start+backup)
 			}
 		}
-		return erasePlan{offsets: offsets, signatures: true, config: true}, nil
+		return erasePlan{offsets: offsets, signatures: true}, nil
 	}
-	if slices.ContainsFunc(f.states, func(start int64) bool { return start < f.root.End()+mebibyte }) {
+	if guard.RootCoversState(f.root, f.states) {
 		return erasePlan{}, errors.New("this image's root would overwrite the node's state, so nothing was written; wipe the disk to install it")
 	}
-	return erasePlan{config: !f.configIsValid}, nil
+	return erasePlan{}, nil
 }

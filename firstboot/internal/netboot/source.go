@@ -9,6 +9,8 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"net/http/httptrace"
+	"net/netip"
 	"os"
 	"strings"
 	"syscall"
@@ -139,6 +141,8 @@ func get(ctx context.Context, url string) ([]byte, error) {
 	switch response.StatusCode {
 	case http.StatusOK:
 		return io.ReadAll(io.LimitReader(response.Body, disklayout.ConfigPartitionSize))
+	case http.StatusLocked:
+		return nil, errors.New("the server holds a controller's back; run `imgbuild serve --release NAME` there")
 	case http.StatusGone:
 		return nil, steps.Permanent(errors.New("the node config's address has expired; boot from the network again"))
 	}
@@ -150,6 +154,9 @@ func (m *machine) post(ctx context.Context, report status.Report) error {
 	if err != nil || m.Report == "" {
 		return err
 	}
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		m.server, _ = netip.ParseAddrPort(got.Conn.RemoteAddr().String()) // it is a TCP connection's
+	}})
 	response, err := send(ctx, http.MethodPost, m.Report, http.Header{"Content-Type": {"application/json"}}, body)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/internal/contract/components"
@@ -71,7 +72,7 @@ func HasVariable(me identity.Node, component components.Component, variable core
 // Deactivate has the kubelet stop the components.
 func Deactivate(me identity.Node, components ...components.Component) error {
 	for _, component := range components {
-		if err := os.RemoveAll(podFile(me.Root+paths.StaticPodDir, component)); err != nil {
+		if err := guard.Remove(me.Root, podFile(paths.StaticPodDir, component)); err != nil {
 			return err
 		}
 	}

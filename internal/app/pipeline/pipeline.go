@@ -104,6 +104,9 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err := images.CheckOutput(dir, w.spec.Name, formats, Inputs(file)); err != nil {
 			return err
 		}
+		if warning := w.spec.SlotWarning(); warning != "" {
+			log.Warnf("%s", warning)
+		}
 		options, err := assembleOptions(w.spec)
 		if err != nil {
 			return err

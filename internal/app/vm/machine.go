@@ -100,7 +100,7 @@ func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err er
 	if err := m.provideEtcdDisk(image.EtcdDisk); err != nil {
 		return err
 	}
-	size := strconv.FormatInt(images.BootSize(image.Root().Size), 10)
+	size := strconv.FormatInt(images.BootSize(image.Slot(image.Root().Size)), 10)
 	if _, err := tool.Run(tool.QEMUImg.Command(ctx, "create", "-f", "qcow2", "-F", image.Format.QEMUName(), "-b", image.Path, m.Disk(), size)); err != nil {
 		return err
 	}

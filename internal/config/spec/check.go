@@ -81,6 +81,7 @@ func (c *checker) check() {
 	c.checkKubernetes()
 	c.checkNetwork()
 	c.checkOS()
+	c.checkSlot()
 	c.checkImages()
 	c.checkMirrors()
 	c.checkCluster()

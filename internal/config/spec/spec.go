@@ -28,6 +28,7 @@ type Spec struct {
 	Kubernetes Kubernetes           `yaml:"kubernetes"`
 	Network    Network              `yaml:"network"`
 	OS         OS                   `yaml:"os"`
+	Disk       Disk                 `yaml:"disk"`
 	Images     []Image              `yaml:"images"`
 	Butane     []string             `yaml:"butane"`
 	Manifests  []string             `yaml:"manifests"`

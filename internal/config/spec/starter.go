@@ -25,6 +25,10 @@ kubernetes:
 network:
   provider: calico
 
+# The most that the root may ever take. Nodes keep their data behind it, so it cannot be raised later.
+disk:
+  slotGiB: 2
+
 # More container images to bake:
 # images:
 #   - registry.example.com/app:1.2

@@ -19,6 +19,8 @@ type Boot struct {
 	RootUUID   string
 	RootHash   string
 	HashOffset int64
+	// SlotGiB is the room for each of two roots, or 0 if the spec names none.
+	SlotGiB int
 	// Platform overrides the detected one.
 	Platform platforms.Platform
 	Netboot
@@ -26,11 +28,18 @@ type Boot struct {
 
 // Arguments spells out b for the command line.
 func (b Boot) Arguments() []string {
-	return []string{
+	arguments := []string{
 		"imgbuild.image=" + b.ImageID, "imgbuild.root=" + b.RootUUID,
 		"roothash=" + b.RootHash, fmt.Sprintf("imgbuild.hashoffset=%d", b.HashOffset),
 	}
+	if b.SlotGiB != 0 {
+		arguments = append(arguments, fmt.Sprintf("imgbuild.slot=%d", b.SlotGiB))
+	}
+	return arguments
 }
+
+// Slot is SlotGiB in bytes.
+func (b Boot) Slot() int64 { return int64(b.SlotGiB) << 30 }
 
 // Read parses the running kernel's command line.
 func Read() (Boot, error) {
@@ -62,6 +71,8 @@ func ParseBoot(commandLine string) (b Boot, err error) {
 			b.RootHash = value
 		case "imgbuild.hashoffset":
 			b.HashOffset, _ = strconv.ParseInt(value, 10, 64)
+		case "imgbuild.slot":
+			b.SlotGiB, _ = strconv.Atoi(value)
 		case "ignition.platform.id":
 			b.Platform = platforms.Platform(value)
 		default:

@@ -18,6 +18,9 @@ type Netboot struct {
 	FrameHash string
 	// Config is the node config's URL, and Report where progress is posted.
 	Config, Report string
+	// KeepConfig says that the server holds the node config back, since the disk has it. NewRole lets the config give
+	// the disk another role.
+	KeepConfig, NewRole bool
 	Target
 }
 
@@ -63,6 +66,12 @@ const (
 	ReportArgument    = "imgbuild.report="
 )
 
+// The arguments for the switches of Netboot.
+const (
+	KeepConfigArgument = "imgbuild.keepconfig"
+	NewRoleArgument    = "imgbuild.newrole"
+)
+
 func (n *Netboot) parse(key, value string) (err error) {
 	switch key + "=" {
 	case SourceArgument:
@@ -73,6 +82,10 @@ func (n *Netboot) parse(key, value string) (err error) {
 		n.Config = cmp.Or(value, n.Config)
 	case ReportArgument:
 		n.Report = value
+	case KeepConfigArgument + "=":
+		n.KeepConfig = true
+	case NewRoleArgument + "=":
+		n.NewRole = true
 	case "imgbuild.live=":
 		n.Live = true
 	case "imgbuild.disk.path=":

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 
 	"imgbuild/internal/contract/disklayout"
@@ -21,6 +22,8 @@ type Embedded struct {
 	Platform platforms.Platform `json:"platform,omitempty"`
 	// Config is a node config, as Ignition JSON.
 	Config json.RawMessage `json:"config,omitempty"`
+	// Server is the `imgbuild serve` that installed the disk, if one did.
+	Server netip.AddrPort `json:"server,omitzero"`
 	// Checksum covers Platform and Config. An older imgbuild wrote none.
 	Checksum string `json:"checksum,omitempty"`
 }

@@ -68,7 +68,7 @@ const JoinGroup = "system:bootstrappers:imgbuild"
 // The label and the annotation that a worker sets on its own Node.
 const (
 	PoolLabel = "imgbuild/pool"
-	// KeyAnnotation ties the node's name to its key for as long as the Node exists.
+	// KeyAnnotation holds its key's fingerprint, for controllers that keep no claims of their own. Others can write it too.
 	KeyAnnotation = "imgbuild/node-key"
 )
 

@@ -19,6 +19,8 @@ const (
 	ClusterFile    = "/etc/imgbuild/cluster.json"
 	SettingsFile   = "/etc/imgbuild/node.json"
 	MembershipFile = "/etc/imgbuild/membership.json"
+	// WorkersFile is in a controller's node config, if the spec lists workers.
+	WorkersFile = "/etc/imgbuild/workers.json"
 	// ControlPlaneDir holds static pods until the agent moves them into the kubelet's view.
 	ControlPlaneDir = "/etc/imgbuild/control-plane"
 	StaticPodDir    = "/etc/kubernetes/manifests"
@@ -35,6 +37,12 @@ const (
 	SecretsDir = StateDir + "/pki"
 	// KeysDir holds the keys that the node made itself. Everything beside it is derived and can be deleted.
 	KeysDir = SecretsDir + "/keys"
+	// AppliedImageFile names the layer of the image whose config was last applied in full.
+	AppliedImageFile = StateDir + "/applied-image"
+	// ReserveFile only takes up room, which a boot with a full state gets back.
+	ReserveFile = StateDir + "/reserve"
+	// NetbootServerFile holds the address and port of the `imgbuild serve` that the node came from.
+	NetbootServerFile = StateDir + "/netboot-server"
 	// EtcLayersDir has a folder for each layer over /etc, with its files in upper.
 	EtcLayersDir = StateDir + "/etc"
 	// KubeletServingCertificate is where a worker's kubelet keeps the serving certificate that the cluster signed.

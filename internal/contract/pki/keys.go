@@ -98,3 +98,13 @@ func ParseCertificate(data []byte) (*x509.Certificate, error) {
 
 // Fingerprint names a public key, given as a certificate's or a request's RawSubjectPublicKeyInfo.
 func Fingerprint(publicKeyInfo []byte) string { return fmt.Sprintf("%x", sha256.Sum256(publicKeyInfo)) }
+
+// KeyFingerprint is the Fingerprint of a private key in PEM format.
+func KeyFingerprint(data []byte) (string, error) {
+	key, err := ParseKey(data)
+	if err != nil {
+		return "", err
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	return Fingerprint(public), err
+}

@@ -31,9 +31,12 @@ const (
 	NoteSnapshot         NoteKind = "snapshot" // Count of keys, Revision
 	NoteRestored         NoteKind = "restored"
 	NoteSuperseded       NoteKind = "superseded"
-	NoteApplied          NoteKind = "applied" // Count of objects
-	NotePruned           NoteKind = "pruned"  // Name of the object
-	NoteSpared           NoteKind = "spared"  // Name of the object
+	NoteApplied          NoteKind = "applied"          // Count of objects
+	NotePruned           NoteKind = "pruned"           // Name of the object
+	NoteSpared           NoteKind = "spared"           // Name of the object
+	NoteNotGrown         NoteKind = "not-grown"        // Name of the file that says where the state must end
+	NoteReserveReleased  NoteKind = "reserve-released" // MiB
+	NoteNotImported      NoteKind = "not-imported"     // Name is the reason
 	NoteRepaired         NoteKind = "repaired"
 	NoteEarlierSnapshots NoteKind = "earlier-snapshots" // Name of the folder, Count of snapshots
 	NoteControllerData   NoteKind = "controller-data"   // Name of a file or folder
@@ -91,6 +94,12 @@ func (n Note) String() string {
 		return "removed " + n.Name
 	case NoteSpared:
 		return "left " + n.Name + ", which may hold data"
+	case NoteNotGrown:
+		return "not grown, since a partition once lay behind it; if that is gone for good, remove " + n.Name
+	case NoteReserveReleased:
+		return fmt.Sprintf("full, so its reserve of %d MiB was released", n.MiB)
+	case NoteNotImported:
+		return "kept from the last boot, since " + n.Name
 	case NoteRepaired:
 		return "superblock restored from a backup"
 	case NoteEarlierSnapshots:

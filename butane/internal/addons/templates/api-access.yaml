@@ -13,3 +13,23 @@ metadata: {name: "imgbuild:join"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-bootstrapper"}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "{{joinGroup}}"}
+{{- if not .Release.HasPodSecurityPolicy}}
+---
+# The network addon's token may patch any Node's status, and with it the metadata. An owner that does not exist would
+# have the Node collected, and so free its name.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: imgbuild-node-owners}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+  validations:
+    - expression: "object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([])"
+      message: a Node's owners cannot be changed through its status
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: imgbuild-node-owners}
+spec: {policyName: imgbuild-node-owners, validationActions: [Deny]}
+{{- end}}

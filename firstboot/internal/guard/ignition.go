@@ -1,8 +1,7 @@
-package early
+package guard
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
@@ -10,13 +9,13 @@ import (
 	"imgbuild/firstboot/internal/host"
 )
 
-// history is what Ignition did to this state on earlier boots.
-type history struct{ attempted, completed bool }
+// History is what Ignition did to this state on earlier boots.
+type History struct{ Attempted, Completed bool }
 
-// adapt makes a config, written for a blank machine, safe to apply again.
-func (h history) adapt(config *types.Config) {
+// Adapt makes a config, written for a blank machine, safe to apply again.
+func (h History) Adapt(config *types.Config) {
 	storage := &config.Storage
-	if h.attempted {
+	if h.Attempted {
 		for i, file := range storage.Files {
 			if file.Contents.Source != nil && !strings.HasPrefix(file.Path, "/etc/") {
 				storage.Files[i].Overwrite = new(true)
@@ -28,7 +27,7 @@ func (h history) adapt(config *types.Config) {
 			}
 		}
 	}
-	if !h.completed {
+	if !h.Completed {
 		return
 	}
 	for i := range storage.Directories {
@@ -45,9 +44,9 @@ func (h history) adapt(config *types.Config) {
 	}
 }
 
-// refuseReplacedFolders refuses a file or link that would overwrite a folder with something in it, since Ignition would
+// RefuseReplacedFolders refuses a file or link that would overwrite a folder with something in it, since Ignition would
 // delete all of that. The config's file systems must be mounted below root.
-func refuseReplacedFolders(root string, storage types.Storage) error {
+func RefuseReplacedFolders(root string, storage types.Storage) error {
 	var nodes []types.Node
 	for _, file := range storage.Files {
 		nodes = append(nodes, file.Node)
@@ -60,26 +59,11 @@ func refuseReplacedFolders(root string, storage types.Storage) error {
 		if node.Overwrite == nil || !*node.Overwrite || strings.HasPrefix(node.Path, "/etc/") {
 			continue
 		}
-		if filled, err := host.IsFilledFolder(root, node.Path); err != nil {
+		if filled, err := host.OS.IsFilledFolder(root, node.Path); err != nil {
 			return err
 		} else if filled {
 			return fmt.Errorf("the config puts a file or link at %s, where this node has a folder, which was left untouched; boot the previous image, and move the folder away", node.Path)
 		}
 	}
 	return nil
-}
-
-// numberPartitions ties each partition that has only a label to the one on the
-// disk with that label. Without a number, Ignition would make it a second time.
-func numberPartitions(wanted []types.Partition, table string) {
-	for line := range strings.Lines(table) {
-		field, escaped, _ := strings.Cut(strings.TrimSpace(line), " ")
-		number, numberErr := strconv.Atoi(field)
-		label, labelErr := strconv.Unquote(`"` + escaped + `"`)
-		for i, partition := range wanted {
-			if numberErr == nil && labelErr == nil && partition.Number == 0 && partition.Label != nil && *partition.Label == label {
-				wanted[i].Number = number
-			}
-		}
-	}
 }

@@ -1,0 +1,86 @@
+package guard
+
+import (
+	"io/fs"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
+)
+
+func TestNoOtherPackageCanDestroy(t *testing.T) {
+	means := regexp.MustCompile(`\.(Remove|RemoveAll|Rename|Renameat2?|Unlink|Unlinkat|Rmdir)\(|"(mkfs[.\w]*|mke2fs|sgdisk|blkdiscard|rm|mv|dd)"|"wipefs", "--all`)
+	agent, seen := os.DirFS("../.."), 0
+	require.NoError(t, fs.WalkDir(agent, ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
+			return err
+		}
+		source, err := fs.ReadFile(agent, name)
+		found := means.FindAllString(strings.ReplaceAll(string(source), "guard.Remove(", ""), -1)
+		if regexp.MustCompile(`^internal/(guard/|nodetest/|host/system.go)`).MatchString(name) {
+			seen += len(found)
+		} else {
+			require.Empty(t, found, "%s must go through package guard", name)
+		}
+		return err
+	}))
+	require.NotZero(t, seen)
+}
+
+func TestOnlyWhatIsDisposableIsDeleted(t *testing.T) {
+	const snapshot = paths.SnapshotDir + "/20260101T000000.000Z.db"
+	root := t.TempDir()
+	testkit.Write(t, root, paths.AppliedImageFile, "applied")
+	for name, goes := range map[string]bool{
+		paths.ContainerdDir: true, paths.EtcLayersDir + "/older": true, paths.SecretsDir + "/etcd": true, paths.EtcdDir + "/imgbuild-staging": true,
+		paths.EtcLayersDir + "/applied": false, paths.KeysDir: false, paths.EtcdDir + "/member": false, paths.EtcdDir + "/replaced-1": false,
+		paths.SnapshotDir + "/earlier": false, snapshot: false, paths.EtcLayersDir + "/..": false, paths.EtcLayersDir + "/": false, "/var/lib/app": false, "": false,
+	} {
+		file := testkit.Write(t, root+name, "data", "")
+		err := Remove(root, name)
+		_, statErr := os.Stat(file)
+		require.Equal(t, []bool{goes, goes}, []bool{err == nil, statErr != nil}, name)
+	}
+	testkit.Write(t, root+paths.SnapshotDir, "20260102T000000.000Z.db", "")
+	require.NoError(t, Remove(root, snapshot))
+	nodetest.Unreadable(t, root+paths.AppliedImageFile)
+	require.ErrorIs(t, Remove(root, paths.EtcLayersDir+"/applied"), syscall.ELOOP)
+	require.ErrorIs(t, Move(root, paths.KeysDir+"/data", "/var/lib/app/data"), fs.ErrExist)
+}
+
+func TestWhichVolumeIsFormatted(t *testing.T) {
+	volume := Volume{Label: "own", UUID: uuid.New()}
+	own, others := host.Ext4{Label: "own", UUID: volume.UUID}, host.Ext4{Label: "own", UUID: uuid.New()}
+	for name, c := range map[string]struct {
+		facts volumeFacts
+		want  status.NoteKind
+		err   string
+	}{
+		"blank":                 {want: status.NoteFormatted},
+		"ours":                  {facts: volumeFacts{filesystem: own, signatures: "ext4"}, want: status.NoteKept},
+		"ours, damaged":         {facts: volumeFacts{backup: host.Ext4Backup{Ext4: own, BlockSize: 4096}}, want: status.NoteRepaired},
+		"another cluster's":     {facts: volumeFacts{filesystem: others, formatInterrupted: true}, err: "other secrets"},
+		"another's, damaged":    {facts: volumeFacts{backup: host.Ext4Backup{Ext4: others, BlockSize: 4096}}, err: "damaged"},
+		"unknown data":          {facts: volumeFacts{contents: "of no known kind"}, err: "of no known kind"},
+		"half formatted":        {facts: volumeFacts{contents: "of no known kind", formatInterrupted: true}, want: status.NoteFormatted},
+		"swapped in mid-format": {facts: volumeFacts{signatures: "xfs", formatInterrupted: true}, err: "(xfs)"},
+	} {
+		plan, err := volume.plan(c.facts)
+		require.Equal(t, c.want, plan, name)
+		if c.err != "" {
+			require.ErrorContains(t, err, c.err, name)
+		} else {
+			require.NoError(t, err, name)
+		}
+	}
+}
