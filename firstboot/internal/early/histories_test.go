@@ -98,6 +98,9 @@ func (n *node) boot(t *testing.T, f fault) (system *simSystem, stopped string) {
 	m := &machine{disk: "vda", boot: cmdline.Boot{ImageID: n.image.id, Platform: platforms.Metal, SlotGiB: 2}}
 	err = steps.Run(t.Context(), func(event status.Event) { stopped = cmp.Or(stopped, event.Error) },
 		steps.Step{Name: status.StepState, Run: m.mountState}, steps.Step{Name: status.StepIgnition, Run: m.provision})
+	if f.kind == powerLoss {
+		_ = system.step("go on with the boot") // a cut here loses whatever the steps left unsynced
+	}
 	require.Equal(t, err != nil, stopped != "", "a boot that stops says why")
 	if f.step > 0 && f.step <= len(system.steps) {
 		n.history = append(n.history, fmt.Sprintf("%s at step %d, %s", f.kind, f.step, system.steps[f.step-1]))
