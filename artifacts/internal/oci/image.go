@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -76,7 +77,11 @@ func (m manifest) kind() types.MediaType {
 // there already, it does not touch the source.
 func Pull(ctx context.Context, store *cache.Store, source Source, ref imageref.Ref, pinned digest.Digest) (Image, error) {
 	p := puller{store: store, source: source, image: Image{Ref: ref}}
-	if err := p.pull(ctx, pinned); err != nil {
+	err := p.pull(ctx, pinned)
+	for i := 0; err == nil && i < len(p.variants); i++ {
+		err = p.pullVariant(ctx, p.variants[i])
+	}
+	if err != nil {
 		return Image{}, fmt.Errorf("image %s: %w", ref, err)
 	}
 	return p.image, nil
@@ -86,6 +91,8 @@ type puller struct {
 	store  *cache.Store
 	source Source
 	image  Image
+	// variants are the index's other entries for this platform, or for any.
+	variants []digest.Digest
 }
 
 func (p *puller) pull(ctx context.Context, next digest.Digest) error {
@@ -103,7 +110,35 @@ func (p *puller) pull(ctx context.Context, next digest.Digest) error {
 		if next, err = choosePlatform(current.Manifests); err != nil {
 			return err
 		}
+		for _, child := range current.Manifests {
+			if toDigest(child.Digest) != next && (child.Platform == nil || isOwnPlatform(child.Platform)) {
+				p.variants = append(p.variants, toDigest(child.Digest))
+			}
+		}
 	}
+}
+
+// pullVariant adds the metadata of another entry that containerd's import will walk, such as the same image compressed
+// another way. It needs no layer of its own only if it unpacks to the same ones.
+func (p *puller) pullVariant(ctx context.Context, variant digest.Digest) error {
+	m, _, err := readMetadata[manifest](ctx, p, variant, p.source.Manifest)
+	if err != nil {
+		return err
+	}
+	var config v1.ConfigFile
+	if m.Config.MediaType.IsConfig() {
+		if config, _, err = readMetadata[v1.ConfigFile](ctx, p, toDigest(m.Config.Digest), p.source.Blob); err != nil {
+			return err
+		}
+	}
+	if !slices.EqualFunc(config.RootFS.DiffIDs, p.image.Layers, func(id v1.Hash, layer Layer) bool { return toDigest(id) == layer.DiffID }) {
+		return fault.Inputf("its index has several entries that fit linux/amd64 and differ, such as %s; name the one to bake by its digest", variant)
+	}
+	return nil
+}
+
+func isOwnPlatform(p *v1.Platform) bool {
+	return p.OS == "linux" && p.Architecture == "amd64" && (p.Variant == "" || p.Variant == "v1")
 }
 
 func readMetadata[T manifest | v1.ConfigFile](ctx context.Context, p *puller, want digest.Digest,
@@ -132,7 +167,7 @@ func choosePlatform(manifests []v1.Descriptor) (digest.Digest, error) {
 		case p == nil && unlabelled == "":
 			unlabelled = toDigest(m.Digest)
 		case p == nil || p.OS == "unknown": // an attestation
-		case p.OS == "linux" && p.Architecture == "amd64" && (p.Variant == "" || p.Variant == "v1"):
+		case isOwnPlatform(p):
 			return toDigest(m.Digest), nil
 		default:
 			offered = append(offered, p.String())

@@ -1,18 +1,20 @@
 package oci
 
 import (
+	"archive/tar"
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/opencontainers/go-digest"
 
@@ -26,7 +28,7 @@ const (
 	refAnnotation  = "org.opencontainers.image.ref.name"
 )
 
-// Local reads ref from an OCI layout or a `docker save` file. With anyName, a source that holds a single image is
+// Local reads ref from an OCI layout, a tar file of one, or a `docker save` file. With anyName, a source that holds a single image is
 // accepted whatever it calls that image.
 func Local(path string, ref imageref.Ref, anyName bool) (Source, error) {
 	info, err := os.Stat(path)
@@ -34,9 +36,38 @@ func Local(path string, ref imageref.Ref, anyName bool) (Source, error) {
 		return nil, err
 	}
 	if info.IsDir() {
-		return ociLayout{layout.Path(path), ref, anyName}, nil
+		return ociLayout{path, func(name string) (io.ReadCloser, error) { return os.Open(filepath.Join(path, name)) }, ref, anyName}, nil
+	}
+	inArchive := func(name string) (io.ReadCloser, error) { return openInTar(path, name) }
+	// Newer versions of `docker save` write both formats.
+	if !exists(inArchive, "manifest.json") && exists(inArchive, "oci-layout") {
+		return ociLayout{path, inArchive, ref, anyName}, nil
 	}
 	return dockerArchive{sync.OnceValues(func() (v1.Image, error) { return openDockerArchive(path, ref, anyName) })}, nil
+}
+
+func exists(open func(string) (io.ReadCloser, error), name string) bool {
+	file, err := open(name)
+	return err == nil && file.Close() == nil
+}
+
+func openInTar(archive, name string) (io.ReadCloser, error) {
+	file, err := os.Open(archive)
+	if err != nil {
+		return nil, err
+	}
+	for entries := tar.NewReader(file); ; {
+		header, err := entries.Next()
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("find %s in %s: %w", name, archive, err), file.Close())
+		}
+		if filepath.Clean(header.Name) == name {
+			return struct {
+				io.Reader
+				io.Closer
+			}{entries, file}, nil
+		}
+	}
 }
 
 func sameName(written string, ref imageref.Ref) bool {
@@ -48,18 +79,21 @@ func errNotInSource(path string, available []string) error {
 	return fault.Inputf("not in %s, which holds: %s", path, strings.Join(available, ", "))
 }
 
+// ociLayout is a folder, or a tar file of one.
 type ociLayout struct {
-	path    layout.Path
+	path    string
+	open    func(name string) (io.ReadCloser, error)
 	ref     imageref.Ref
 	anyName bool
 }
 
 func (l ociLayout) Resolve(context.Context) (digest.Digest, error) {
-	index, err := l.path.ImageIndex()
+	file, err := l.open("index.json")
 	if err != nil {
 		return "", fault.Inputf("%s is no OCI layout: %v", l.path, err)
 	}
-	listed, err := index.IndexManifest()
+	defer file.Close()
+	listed, err := v1.ParseIndexManifest(file)
 	if err != nil {
 		return "", fault.Inputf("%s is no OCI layout: %v", l.path, err)
 	}
@@ -67,15 +101,22 @@ func (l ociLayout) Resolve(context.Context) (digest.Digest, error) {
 		return l.ref.Digest, nil
 	}
 	var available []string
+	var fitting []v1.Descriptor
 	for _, entry := range listed.Manifests {
 		full, short := entry.Annotations[nameAnnotation], entry.Annotations[refAnnotation]
-		named := sameName(full, l.ref) || sameName(short, l.ref)
-		if named || l.anyName && (len(listed.Manifests) == 1 || full == "" && short == l.ref.Tag) {
-			return toDigest(entry.Digest), nil
+		if sameName(full, l.ref) || sameName(short, l.ref) || l.anyName && (len(listed.Manifests) == 1 || full == "" && short == l.ref.Tag) {
+			fitting = append(fitting, entry)
 		}
 		available = append(available, cmp.Or(full, short, entry.Digest.String()))
 	}
-	return "", errNotInSource(string(l.path), available)
+	switch len(fitting) {
+	case 0:
+		return "", errNotInSource(l.path, available)
+	case 1:
+		return toDigest(fitting[0].Digest), nil
+	}
+	// One name may stand for several platforms, side by side.
+	return choosePlatform(fitting)
 }
 
 func (l ociLayout) Manifest(ctx context.Context, d digest.Digest) (io.ReadCloser, error) {
@@ -87,7 +128,7 @@ func (l ociLayout) Blob(_ context.Context, d digest.Digest) (io.ReadCloser, erro
 	if err != nil {
 		return nil, err
 	}
-	return l.path.Blob(hash)
+	return l.open(filepath.Join("blobs", hash.Algorithm, hash.Hex))
 }
 
 type dockerArchive struct{ image func() (v1.Image, error) }
@@ -96,7 +137,7 @@ func openDockerArchive(path string, ref imageref.Ref, anyName bool) (v1.Image, e
 	open := func() (io.ReadCloser, error) { return os.Open(path) }
 	entries, err := tarball.LoadManifest(open)
 	if err != nil {
-		return nil, fault.Inputf("%s is no uncompressed `docker save` file: %v", path, err)
+		return nil, fault.Inputf("%s is no uncompressed `docker save` file or OCI archive: %v", path, err)
 	}
 	if anyName && len(entries) == 1 {
 		return tarball.Image(open, nil)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -179,4 +180,40 @@ func TestDockerSaveFile(t *testing.T) {
 
 	_, err = pullLocal(t, testkit.Write(t, t.TempDir(), "notes.txt", "hello"), true)
 	require.ErrorContains(t, err, "is no uncompressed `docker save` file")
+}
+
+func TestArchiveOfALayoutWithPlatformsSideBySide(t *testing.T) {
+	dir, archive := t.TempDir(), t.TempDir()+"/app.tar"
+	path, err := layout.Write(dir, empty.Index)
+	require.NoError(t, err)
+	for _, architecture := range []string{"arm64", "amd64"} {
+		require.NoError(t, path.AppendImage(testkit.Image(t, architecture, testkit.Tar(t, testkit.File("for", architecture))),
+			layout.WithPlatform(v1.Platform{OS: "linux", Architecture: architecture}), layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": app.String()})))
+	}
+	testkit.Outside(t, "tar", "-C", dir, "-cf", archive, ".")
+	for _, source := range []string{dir, archive} {
+		image, err := pullLocal(t, source, false)
+		require.NoError(t, err)
+		require.Equal(t, digest.FromBytes(testkit.Tar(t, testkit.File("for", "amd64"))), image.Layers[0].DiffID)
+	}
+}
+
+func TestEveryEntryThatANodeImportsIsThere(t *testing.T) {
+	layer := testkit.Tar(t, testkit.File("a", "b"))
+	first := testkit.Image(t, "amd64", layer)
+	pullWith := func(second v1.Image) (oci.Image, error) {
+		dir, own := t.TempDir(), v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "amd64"}}
+		path, err := layout.Write(dir, empty.Index)
+		require.NoError(t, err)
+		require.NoError(t, path.AppendIndex(mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: first, Descriptor: own}, mutate.IndexAddendum{Add: second, Descriptor: own})))
+		return pullLocal(t, dir, true)
+	}
+	variant := mutate.Annotations(first, map[string]string{"compressed": "another way"}).(v1.Image)
+	image, err := pullWith(variant)
+	require.NoError(t, err)
+	wanted, err := variant.Digest()
+	require.NoError(t, err)
+	require.True(t, slices.ContainsFunc(image.Metadata, func(blob cache.Blob) bool { return blob.Digest.String() == wanted.String() }))
+	_, err = pullWith(testkit.Image(t, "amd64", layer, layer))
+	require.ErrorContains(t, err, "several entries that fit linux/amd64")
 }

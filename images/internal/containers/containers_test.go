@@ -12,6 +12,7 @@ import (
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/build/cache"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/testkit"
 )
@@ -55,4 +56,11 @@ func TestLayerThatIsNotWhatItsConfigSaysIsRefused(t *testing.T) {
 	layer.DiffID = digest.FromString("another layer")
 	_, err := unpack(layer, t.TempDir())
 	require.ErrorContains(t, err, "wrong hash")
+}
+
+func TestHardLinkIntoAnotherLayerIsTheInputsFault(t *testing.T) {
+	link := testkit.Entry{Header: tar.Header{Name: "alias", Typeflag: tar.TypeLink, Linkname: "lower"}}
+	_, err := unpack(zstdLayer(t, testkit.Store(t, t.TempDir()), testkit.Tar(t, link)), t.TempDir())
+	require.True(t, fault.IsInput(err))
+	require.ErrorContains(t, err, "flatten the image")
 }

@@ -71,7 +71,9 @@ func unpack(layer artifacts.Layer, scratch string) (tree *fstree.Tree, err error
 	if plain.Digest != layer.DiffID {
 		return nil, fmt.Errorf("wrong hash: the layer unpacks to %s, and its image's config says %s; the image is damaged", plain.Digest, layer.DiffID)
 	}
-	if tree, err = fstree.FromTar(plain); err != nil {
+	if tree, err = fstree.FromTar(plain); errors.Is(err, fstree.ErrDanglingLink) {
+		return nil, fault.Inputf("%v; a layer that is mounted in place cannot link into another, so flatten the image, or let the node pull it", err)
+	} else if err != nil {
 		return nil, err
 	}
 	resolveWhiteouts(tree)

@@ -78,7 +78,7 @@ func (t *Tree) addEntry(h *tar.Header, data io.Reader, stored Content) error {
 		}
 	case tar.TypeLink:
 		if node = t.Get(h.Linkname); node == nil || node.IsDir() {
-			return fmt.Errorf("is a hard link to %q, which is no file in this archive", h.Linkname)
+			return fmt.Errorf("is a hard link to %q, %w", h.Linkname, ErrDanglingLink)
 		}
 	case tar.TypeSymlink:
 		node.Target = h.Linkname
@@ -134,3 +134,6 @@ func (t *Tree) SaveTar(name string) error {
 	}
 	return errors.Join(t.WriteTar(file), file.Close())
 }
+
+// ErrDanglingLink is a hard link whose target does not come before it.
+var ErrDanglingLink = errors.New("which is no file in this archive")
