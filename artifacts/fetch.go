@@ -75,6 +75,9 @@ func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
 	if set.Modules, err = linkedModules(cluster, set.Ignition, set.Agent); err != nil {
 		return nil, err
 	}
+	if err := p.checkFlags(ctx, cluster); err != nil {
+		return nil, err
+	}
 	assembled, err := p.assembleImages(ctx, set.Base, cluster)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 type Kernel struct {
 	Release string
 	Image   fstree.Content
-	// Files holds the modules and the licence.
+	// Files holds the modules, the config and the licence.
 	Files *fstree.Tree
 }
 
@@ -70,7 +70,8 @@ func findKernel(files *fstree.Tree) (Kernel, error) {
 		return Kernel{}, errors.New("the kernel package does not hold exactly one kernel")
 	}
 	kernel := Kernel{Release: strings.TrimPrefix(images[0], prefix), Image: files.Get(images[0]).Content, Files: files.Clone()}
-	kernel.Files.Remove("/boot")
+	// The config stays, since Node Feature Discovery and others read it, and this kernel has no /proc/config.gz.
+	kernel.Files.RemoveMatching(images[0], "/boot/System.map-*")
 	return kernel, nil
 }
 

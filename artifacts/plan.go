@@ -45,7 +45,11 @@ func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error)
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return p, s.lock.Finish()
+	err := s.lock.Finish()
+	for _, name := range s.lock.Outdated() {
+		s.log.Warnf("%s differs from what this imgbuild needs in %s, so builds may differ too; run `imgbuild lock`", s.spec.LockFile(), name)
+	}
+	return p, err
 }
 
 // Key changes whenever an input or a tool does.

@@ -129,6 +129,8 @@ func TestImagesOfUsersStaticPodsAreBaked(t *testing.T) {
 	config, err := renderWith(t, pod("tool:1"))
 	require.NoError(t, err)
 	require.Equal(t, "docker.io/library/tool:1", config.Images[0].String())
-	_, err = renderWith(t, pod("tool"))
-	require.ErrorContains(t, err, "would be pulled at every start")
+	config, err = renderWith(t, pod("tool"))
+	require.NoError(t, err)
+	require.Contains(t, fileIn(t, config, "/etc/kubernetes/manifests/own.yaml"), "imagePullPolicy: IfNotPresent")
+	require.Contains(t, config.Warnings[0], "site.bu:3:26: the static pod /etc/kubernetes/manifests/own.yaml: Pod own: tool is baked")
 }

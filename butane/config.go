@@ -9,7 +9,10 @@ import (
 	clarketm "github.com/clarketm/json"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
+	"imgbuild/butane/internal/addons"
+	"imgbuild/butane/internal/manifests"
 	"imgbuild/butane/internal/userconfig"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/config/spec"
 )
@@ -22,6 +25,10 @@ type Config struct {
 	Butane []byte
 	// Images is every container image that the config names.
 	Images []imageref.Ref
+	// Reclassified are images of which an earlier imgbuild judged otherwise whether to bake them, so a lock may differ.
+	Reclassified []imageref.Ref
+	// Warnings are findings that do not stop a build. CheckAgainst adds to them.
+	Warnings []string
 
 	merged types.Config
 	user   userFiles
@@ -31,15 +38,16 @@ type Config struct {
 // manifest of Calico or canal. Without it, a config that needs one is good only for validation.
 func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	user := loadUserFiles(s)
-	if len(user.manifestProblems) > 0 {
+	if len(user.objects.Problems) > 0 {
 		return nil, user.problems()
 	}
 	config := &Config{user: user}
-	own, err := renderOwn(s, networkManifest, user.objects)
+	config.warn(slices.Concat(user.warnings, user.objects.Warnings))
+	own, err := renderOwn(s, networkManifest, addons.UserObjects{Policies: manifests.Plain(user.objects.Policies), Manifests: manifests.Plain(user.objects.Manifests)})
 	if err != nil {
 		return nil, cmp.Or(user.butaneProblems.Err(), err)
 	}
-	source, err := own.butane(nil)
+	source, err := own.withTokens(user.payloads).butane(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +61,10 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	if config.merged, problems = merge(translated, user.butane); problems != nil {
 		return nil, problems
 	}
-	if err := refuseSecrets(s, config.merged, user.payloads); err != nil {
+	if err := refuseSecrets(s, config.merged, user); err != nil {
 		return nil, err
 	}
-	if config.Images, err = namedImages(s, own, user); err != nil {
+	if err := config.nameImages(s, own); err != nil {
 		return nil, err
 	}
 	if config.Ignition, err = marshal(config.merged); err != nil {
@@ -65,6 +73,12 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	config.Butane, err = own.butane(user.butane)
 	config.Ignition, config.Butane = user.payloads.Fill(config.Ignition), user.payloads.Fill(config.Butane)
 	return config, err
+}
+
+func (c *Config) warn(warnings fault.Problems) {
+	for _, warning := range warnings {
+		c.Warnings = append(c.Warnings, warning.String())
+	}
 }
 
 // marshal leaves out the empty sections that Ignition's types would print.

@@ -1,59 +1,29 @@
 package butane
 
 import (
-	"path"
 	"slices"
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
-
 	"imgbuild/butane/internal/addons"
-	"imgbuild/butane/internal/userconfig"
+	"imgbuild/butane/internal/manifests"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/config/spec"
-	"imgbuild/internal/config/yamlfile"
-	"imgbuild/internal/contract/kube"
-	"imgbuild/internal/contract/paths"
 )
 
-// namedImages gathers the sandbox image and those of all pods, the user's static pods included.
-func namedImages(s *spec.Spec, own *ownConfig, users userFiles) ([]imageref.Ref, error) {
-	images, err := addons.Images(own.objects...)
-	if err != nil {
-		return nil, fault.Inputf("%v", err)
+// nameImages gathers the sandbox image and those of all pods, the user's static pods included.
+func (c *Config) nameImages(s *spec.Spec, own *ownConfig) error {
+	var named addons.PodImages
+	if err := named.Add(slices.Concat(own.objects, c.user.staticPods)...); err != nil {
+		return fault.Inputf("%v", err)
 	}
-	var problems fault.Problems
-	for _, user := range users.butane {
-		for _, file := range user.Config.Storage.Files {
-			// The kubelet ignores files whose names start with a dot.
-			if path.Dir(file.Path) != paths.StaticPodDir || strings.HasPrefix(path.Base(file.Path), ".") {
-				continue
-			}
-			found, err := staticPodImages(file.Contents, users.payloads)
-			if err != nil {
-				problems.Addf(user.At(file.Path), "the static pod %s: %v", file.Path, err)
-			}
-			images = append(images, found...)
-		}
+	c.Images = append(slices.Concat(named.Containers, named.Volumes), s.SystemImages().Pause)
+	slices.SortFunc(c.Images, func(a, b imageref.Ref) int { return strings.Compare(a.String(), b.String()) })
+	c.Images, c.Reclassified = slices.Compact(c.Images), slices.Concat(named.Volumes, named.Foreign)
+	baked := slices.Clone(c.Images)
+	for _, image := range s.Images {
+		baked = append(baked, image.Name)
 	}
-	images = append(images, s.SystemImages().Pause)
-	slices.SortFunc(images, func(a, b imageref.Ref) int { return strings.Compare(a.String(), b.String()) })
-	return slices.Compact(images), problems.Err()
-}
-
-func staticPodImages(contents types.Resource, payloads *userconfig.Payloads) ([]imageref.Ref, error) {
-	source, err := open(contents, payloads)
-	if err != nil {
-		return nil, err
-	}
-	data, err := yamlfile.ReadLimited("its file", source)
-	if err != nil {
-		return nil, err
-	}
-	objects, err := kube.Decode(data)
-	if err != nil {
-		return nil, err
-	}
-	return addons.Images(objects...)
+	c.warn(manifests.UnbakedImages(c.user.objects.All(), baked))
+	return nil
 }

@@ -91,6 +91,17 @@ func renderOwn(s *spec.Spec, networkManifest []byte, user addons.UserObjects) (o
 	return own, own.addCluster(s, fmt.Sprintf("%.8x", hash.Sum(nil)))
 }
 
+// withTokens returns the config with a token in place of each file's contents, which makes it quick to translate.
+func (o *ownConfig) withTokens(payloads *userconfig.Payloads) *ownConfig {
+	light := &ownConfig{template: o.template, files: slices.Clone(o.files)}
+	for i, file := range light.files {
+		if file.Contents != nil {
+			light.files[i].Contents = &inline{payloads.Token([]byte(file.Contents.Inline))}
+		}
+	}
+	return light
+}
+
 // butane returns the config as one Butane file, with the user's files under ignition.config.merge.
 func (o *ownConfig) butane(users []userconfig.File) ([]byte, error) {
 	root, problems := yamlfile.ParseOne("node.bu", o.template)

@@ -5,60 +5,51 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/paths"
 )
 
-// CheckAgainst compares the user's Butane files with the root file system, and refuses what would fail at boot: a
-// group, owner, shell or unit that the root lacks, or a file that it already has.
+// CheckAgainst compares the user's Butane files with the root file system. It refuses what would stop the boot, and
+// warns of what would not work there.
 func (c *Config) CheckAgainst(root *fstree.Tree) error {
-	users, err := accountNames(root, "/etc/passwd")
+	accounts, err := tryAccounts(root, c.merged.Passwd)
 	if err != nil {
 		return err
-	}
-	groups, err := accountNames(root, "/etc/group")
-	if err != nil {
-		return err
-	}
-	for _, user := range c.merged.Passwd.Users {
-		users, groups = append(users, user.Name), append(groups, user.Name)
-	}
-	for _, group := range c.merged.Passwd.Groups {
-		groups = append(groups, group.Name)
 	}
 	written, _ := writtenPaths(c.merged)
-	var problems fault.Problems
+	var problems, warnings fault.Problems
+	targets := map[string]string{}
 	for _, file := range c.user.butane {
-		check := rootCheck{file, root, users, groups, written, &problems}
+		check := rootCheck{file, root, accounts, written, targets, &problems, &warnings}
 		check.accounts()
 		check.files()
 		check.units()
 	}
+	c.warn(warnings)
 	return problems.Err()
-}
-
-func accountNames(root *fstree.Tree, database string) (names []string, err error) {
-	data, err := root.ReadFile(database)
-	for line := range strings.Lines(string(data)) {
-		name, _, _ := strings.Cut(line, ":")
-		names = append(names, name)
-	}
-	return names, err
 }
 
 // rootCheck checks one of the user's Butane files against the root file system.
 type rootCheck struct {
 	userconfig.File
-	root                   *fstree.Tree
-	users, groups, written []string
-	problems               *fault.Problems
+	root    *fstree.Tree
+	made    accounts
+	written []string
+	// targets maps where each entry so far really lands to the path that it was written as.
+	targets            map[string]string
+	problems, warnings *fault.Problems
 }
 
-func (c rootCheck) require(kind string, known []string, name *string) {
-	if name != nil && *name != "" && !slices.Contains(known, *name) && strings.Trim(*name, "0123456789") != "" {
+func (c rootCheck) require(kind string, known ids, name *string) {
+	if name == nil || strings.Trim(*name, "0123456789") == "" {
+		return
+	}
+	if _, exists := known[*name]; !exists {
 		c.problems.Addf(c.At(*name), "this OS has no %s %s; add it under passwd.%[1]ss (administrators are in the group sudo)", kind, *name)
 	}
 }
@@ -68,46 +59,79 @@ func (c rootCheck) has(name string) bool {
 }
 
 func (c rootCheck) accounts() {
+	for _, group := range c.Config.Passwd.Groups {
+		if clash := c.made.groupClashes[group.Name]; clash != "" {
+			c.problems.Addf(c.At(group.Name), "%s", clash)
+		}
+	}
 	for _, user := range c.Config.Passwd.Users {
-		c.require("group", c.groups, user.PrimaryGroup)
+		if clash := c.made.userClashes[user.Name]; clash != "" {
+			c.problems.Addf(c.At(user.Name), "%s", clash)
+		}
+		c.require("group", c.made.groups, user.PrimaryGroup)
 		for _, group := range user.Groups {
-			c.require("group", c.groups, new(string(group)))
+			c.require("group", c.made.groups, new(string(group)))
 		}
 		if user.Shell != nil && *user.Shell != "" && !c.has(*user.Shell) {
 			c.problems.Addf(c.At(*user.Shell), "this OS has no shell %s; add its package to os.packages", *user.Shell)
 		}
 	}
 	for _, entry := range userconfig.Entries(c.Config) {
-		c.require("user", c.users, entry.User.Name)
-		c.require("group", c.groups, entry.Group.Name)
+		c.require("user", c.made.users, entry.User.Name)
+		c.require("group", c.made.groups, entry.Group.Name)
 	}
+}
+
+// unreadFolders hold settings of programs that other systems have, and say what to do here.
+var unreadFolders = []struct{ dir, instead string }{
+	{"/etc/NetworkManager", "NetworkManager; write a file in /etc/systemd/network, or give the node an address in the spec"},
+	{"/etc/zincati", "Zincati; a node changes only with its image"},
+	{"/etc/containers/systemd", "Podman; run a static pod, or a workload under `manifests`"},
 }
 
 func (c rootCheck) files() {
-	refuseExisting := func(entry types.Node) {
-		if c.root.Get(entry.Path) != nil && (entry.Overwrite == nil || !*entry.Overwrite) {
-			c.problems.Addf(c.At(entry.Path), "%s is already in the image; set `overwrite: true` to replace it", entry.Path)
+	for _, entry := range userconfig.Entries(c.Config) {
+		target := path.Join(c.root.Resolve(path.Dir(entry.Path)), path.Base(entry.Path))
+		if other, taken := c.targets[target]; taken && other != entry.Path {
+			c.problems.Addf(c.At(entry.Path), "%s and %s are the same place, through a link; keep one", entry.Path, other)
+		}
+		if c.targets[target] = entry.Path; !paths.IsWritable(target) {
+			c.problems.Addf(c.At(entry.Path), "%s leads to %s, which is on the read-only root while the config is applied", entry.Path, target)
+		}
+		for _, unread := range unreadFolders {
+			if paths.Within(entry.Path, unread.dir) && c.root.Get(unread.dir) == nil {
+				c.warnings.Addf(c.At(entry.Path), "nothing reads %s, since this OS has no %s", entry.Path, unread.instead)
+			}
 		}
 	}
 	for _, file := range c.Config.Storage.Files {
-		if file.Contents.Source != nil {
-			refuseExisting(file.Node)
-		}
+		c.refuseExisting(file.Node, func(existing *fstree.Node) bool { return file.Contents.Source == nil && existing.IsFile() })
 	}
 	for _, link := range c.Config.Storage.Links {
-		refuseExisting(link.Node)
+		c.refuseExisting(link.Node, func(existing *fstree.Node) bool { return link.Target != nil && existing.Target == *link.Target })
+	}
+	for _, dir := range c.Config.Storage.Directories {
+		c.refuseExisting(dir.Node, (*fstree.Node).IsDir)
 	}
 }
 
-func (c rootCheck) units() {
-	for _, unit := range c.Config.Systemd.Units {
-		template := unit.Name
-		if prefix, _, isInstance := strings.Cut(unit.Name, "@"); isInstance {
-			template = prefix + "@" + path.Ext(unit.Name)
+// refuseExisting refuses an entry where there is something already, unless Ignition may replace it or can use it.
+func (c rootCheck) refuseExisting(entry types.Node, isUsable func(existing *fstree.Node) bool) {
+	existing, overwrites := c.root.Get(entry.Path), util.IsTrue(entry.Overwrite)
+	for _, home := range c.made.homes {
+		if rest, inside := strings.CutPrefix(c.root.Resolve(entry.Path), c.root.Resolve(home)+"/"); inside && existing == nil {
+			existing = c.root.Get("/etc/skel/" + rest) // useradd copies it first
 		}
-		exists := c.has(path.Join(unitDir, unit.Name)) || c.has(path.Join(unitDir, template)) || c.has("/usr/lib/systemd/system/"+template)
-		if unit.Enabled != nil && *unit.Enabled && !exists {
-			c.problems.Addf(c.At(unit.Name), "this OS has no unit %s to enable; give its contents, or add its package to os.packages", unit.Name)
-		}
+	}
+	isOnRoot := slices.ContainsFunc(paths.Relocated, func(r struct{ Link, Target string }) bool { return r.Link == entry.Path })
+	switch {
+	case existing == nil || isUsable(existing):
+	case isOnRoot:
+		c.problems.Addf(c.At(entry.Path), "%s is a link on the read-only root; write %s instead", entry.Path, c.root.Resolve(entry.Path))
+	case overwrites:
+	case existing.Target != "":
+		c.problems.Addf(c.At(entry.Path), "%s is already in the image, as a link to %s; give its whole contents, and set `overwrite: true` to replace it", entry.Path, existing.Target)
+	default:
+		c.problems.Addf(c.At(entry.Path), "%s is already in the image; set `overwrite: true` to replace it", entry.Path)
 	}
 }

@@ -12,14 +12,18 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/vincent-petithory/dataurl"
 
+	"imgbuild/butane/internal/manifests"
 	"imgbuild/butane/internal/userconfig"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/build/secretscan"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
 )
 
 // refuseSecrets scans the config's files and units for secrets, decoded as they will be on the node.
-func refuseSecrets(s *spec.Spec, config types.Config, payloads *userconfig.Payloads) error {
+func refuseSecrets(s *spec.Spec, config types.Config, user userFiles) error {
 	var findings []secretscan.Finding
 	scan := func(name string, content io.Reader) error {
 		kind, err := secretscan.File(name, content)
@@ -29,8 +33,11 @@ func refuseSecrets(s *spec.Spec, config types.Config, payloads *userconfig.Paylo
 		return err
 	}
 	for _, file := range config.Storage.Files {
+		if file.Path == status.StepPodSecurity.ObjectsFile() || file.Path == status.StepManifests.ObjectsFile() {
+			continue // scanned object by object
+		}
 		for _, resource := range append(slices.Clone(file.Append), file.Contents) {
-			content, err := open(resource, payloads)
+			content, err := open(resource, user.payloads)
 			if err == nil {
 				err = scan(file.Path, content)
 			}
@@ -50,7 +57,25 @@ func refuseSecrets(s *spec.Spec, config types.Config, payloads *userconfig.Paylo
 			}
 		}
 	}
-	return secretscan.Refuse(s.AllowedSecrets(), imageref.Ref{}, findings).Err()
+	return slices.Concat(secretscan.Refuse(s.AllowedSecrets(), imageref.Ref{}, findings),
+		refuseSecretObjects(s, status.StepPodSecurity, user.objects.Policies), refuseSecretObjects(s, status.StepManifests, user.objects.Manifests)).Err()
+}
+
+// refuseSecretObjects names each object that holds a secret. The spec can allow one as a path below its step's file, or all by that file.
+func refuseSecretObjects(s *spec.Spec, step status.Step, objects []manifests.Object) (problems fault.Problems) {
+	for _, o := range objects {
+		own := path.Join(step.ObjectsFile(), o.GetKind(), o.GetNamespace(), o.GetName())
+		if slices.Contains(s.AllowSecrets, spec.AllowedFile{Path: own}) || slices.Contains(s.AllowSecrets, spec.AllowedFile{Path: step.ObjectsFile()}) {
+			continue
+		}
+		text, _ := o.MarshalJSON()                                            // it came from JSON
+		kind, _ := secretscan.File(step.ObjectsFile(), bytes.NewReader(text)) // reading bytes cannot fail
+		if kind != "" {
+			problems.Addf(o.At(""), "%s holds %s, which every node and whoever gets the image would share; apply it to the running cluster, or list %s under allowSecrets",
+				kube.Describe(o.Object), kind, own)
+		}
+	}
+	return problems
 }
 
 // open decodes a data: URL resource. userconfig has already refused every other kind.

@@ -3,27 +3,30 @@ package butane
 import (
 	"fmt"
 	"slices"
+	"strings"
 
-	"imgbuild/butane/internal/addons"
+	"imgbuild/butane/internal/manifests"
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/kube"
 )
 
 // userFiles are the Butane files and manifests that the spec lists, parsed, with the mistakes in them.
 type userFiles struct {
-	butane   []userconfig.File
-	payloads *userconfig.Payloads
-	objects  addons.UserObjects
+	butane     []userconfig.File
+	payloads   *userconfig.Payloads
+	objects    manifests.Set
+	staticPods []*kube.Object
 
-	butaneProblems, manifestProblems fault.Problems
+	butaneProblems, warnings fault.Problems
 }
 
 // CheckUserFiles returns the mistakes in the spec's Butane files and manifests. The spec itself need not be valid.
 func CheckUserFiles(s *spec.Spec) fault.Problems { return loadUserFiles(s).problems() }
 
 func (u userFiles) problems() fault.Problems {
-	return slices.Concat(u.butaneProblems, u.manifestProblems)
+	return slices.Concat(u.butaneProblems, u.objects.Problems)
 }
 
 func loadUserFiles(s *spec.Spec) (u userFiles) {
@@ -31,18 +34,34 @@ func loadUserFiles(s *spec.Spec) (u userFiles) {
 	for i, name := range s.Butane {
 		file, found := userconfig.Load(s.Path(name), s.At(fmt.Sprintf("butane.%d", i)), u.payloads)
 		u.butane, u.butaneProblems = append(u.butane, file), append(u.butaneProblems, found...)
+		u.fitStaticPods(file)
 	}
-	policies, inPolicies := addons.Load(s.Release, listedPaths(s, "kubernetes.policies", s.Kubernetes.Policies))
-	manifests, inManifests := addons.Load(s.Release, listedPaths(s, "manifests", s.Manifests))
-	u.objects, u.manifestProblems = addons.UserObjects{Policies: policies, Manifests: manifests}, slices.Concat(inPolicies, inManifests)
+	flags := s.Kubernetes.APIServer.Flags
+	policies, others := manifestEntries(s)
+	u.objects = manifests.Load(manifests.Cluster{
+		Release: s.Release, SwitchesAPIs: flags["runtime-config"] != "",
+		OwnAdmission: flags["admission-control-config-file"] != "" || strings.Contains(flags["disable-admission-plugins"], "PodSecurity"),
+	}, policies, others)
 	return u
 }
 
-func listedPaths(s *spec.Spec, key string, written []string) (listed []addons.ListedPath) {
-	for i, path := range written {
-		listed = append(listed, addons.ListedPath{Path: s.Path(path), Key: key, At: s.At(fmt.Sprintf("%s.%d", key, i))})
+func manifestEntries(s *spec.Spec) (policies, others []manifests.Entry) {
+	entry := func(key string, i int, m spec.Manifest) manifests.Entry {
+		m.Path, m.Values = s.Path(m.Path), slices.Clone(m.Values)
+		for j, file := range m.Values {
+			m.Values[j] = s.Path(file)
+		}
+		return manifests.Entry{Manifest: m, Key: key, At: s.At(fmt.Sprintf("%s.%d", key, i))}
 	}
-	return listed
+	for i, path := range s.Kubernetes.Policies {
+		policies = append(policies, entry("kubernetes.policies", i, spec.Manifest{Path: path}))
+	}
+	for i, m := range s.Manifests {
+		if m.Path != "" {
+			others = append(others, entry("manifests", i, m))
+		}
+	}
+	return policies, others
 }
 
 // Inputs lists the spec's manifests, and the files and folders that its Butane files embed. The spec need not be valid.
@@ -50,9 +69,8 @@ func Inputs(s *spec.Spec) (inputs []string) {
 	for _, name := range s.Butane {
 		inputs = append(inputs, userconfig.Inputs(s.Path(name))...)
 	}
-	for _, name := range slices.Concat(s.Kubernetes.Policies, s.Manifests) {
-		files, _ := addons.ManifestFiles(s.Path(name)) // Render reports what is missing
-		inputs = append(inputs, files...)
+	for _, entry := range slices.Concat(manifestEntries(s)) {
+		inputs = append(inputs, manifests.Inputs(entry)...)
 	}
 	return inputs
 }

@@ -33,6 +33,8 @@ func TestAddonsOn136(t *testing.T) {
 		c.run("a killed bootstrap resumes", checkKilledBootstrapResumes)
 		c.run("every network is accepted", func(c cluster) { checkEveryNetwork(c, kubernetes136) })
 		c.run("a newer image updates the addons, and an older one does not undo it", checkUpdateAndDowngrade)
+		c.run("a refused object holds back no other", checkRefusedObjectHoldsBackNoOther)
+		c.run("hooks run in order, once for each image", checkHooksRunInOrderOnceForEachImage)
 	})
 }
 

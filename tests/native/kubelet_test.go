@@ -122,7 +122,7 @@ func (k *kubelet) reportPods(ctx context.Context) (ready corev1.ConditionStatus,
 		}
 		if pod.DeletionTimestamp != nil {
 			err = k.pods.Namespace(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
-		} else if kube.PodReady(pod) != nil {
+		} else if kube.PodReady(pod) != nil && pod.Status.Phase != corev1.PodSucceeded {
 			const running = `{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`
 			_, err = k.pods.Namespace(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, []byte(running), metav1.PatchOptions{}, "status")
 		}

@@ -8,8 +8,10 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -31,7 +33,10 @@ func writeLayeredImage(t *testing.T, dir string) {
 		testkit.Entry{Header: tar.Header{Name: "linked", Typeflag: tar.TypeLink, Linkname: "tool"}})
 	path, err := layout.Write(dir, empty.Index)
 	require.NoError(t, err)
-	require.NoError(t, path.AppendImage(testkit.Image(t, "amd64", lower, upper)))
+	// Two entries for one platform, as an image has that is compressed in two ways.
+	image, own := testkit.Image(t, "amd64", lower, upper), v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "amd64"}}
+	variant := mutate.Annotations(image, map[string]string{"variant": "second"}).(v1.Image)
+	require.NoError(t, path.AppendIndex(mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: image, Descriptor: own}, mutate.IndexAddendum{Add: variant, Descriptor: own})))
 }
 
 const siteSettings = `
@@ -125,13 +130,15 @@ func checkSiteConfig(t *testing.T, s shell) {
 		"tail -n 20 " + paths.CABundle + " | tac | sed /BEGIN/q | tac | openssl x509 -noout -subject": "CN=site$",
 		"tr '\\0' ' ' </proc/$(pidof containerd)/environ":                                             "HTTPS_PROXY=http://proxy.site.test:3128/a%20b .*NO_PROXY=localhost,",
 		"systemctl show -p ExecStart kubelet":                                                         `--provider-id=50% of \$\$HOME "x" `,
-		"iptables --version":                                                                          `^iptables \S+ \(nf_tables\)`,
-		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                 "^found$",
-		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":           "unmanaged",
-		"env -u KUBECONFIG sudo -i kubectl config current-context":                                    "^quickstart$",
-		"imgbuild-node status":                                                                        `(?s)certificates +done.*ready +pending`,
-		"systemctl is-active imgbuild-ready.target || true":                                           "^inactive$",
-		"systemctl --failed --no-legend":                                                              "^$",
+		"grep CONFIG_EROFS_FS= /boot/config-$(uname -r)":                                              "^CONFIG_EROFS_FS=m$",
+		"touch " + paths.DefaultVolumePluginDir + "/driver && ls " + paths.VolumePluginDir:            "^driver$",
+		"iptables --version": `^iptables \S+ \(nf_tables\)`,
+		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":       "^found$",
+		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0": "unmanaged",
+		"env -u KUBECONFIG sudo -i kubectl config current-context":                          "^quickstart$",
+		"imgbuild-node status":                              `(?s)certificates +done.*ready +pending`,
+		"systemctl is-active imgbuild-ready.target || true": "^inactive$",
+		"systemctl --failed --no-legend":                    "^$",
 	} {
 		assert.Regexp(t, want, s.run(t, command), command)
 	}

@@ -3,6 +3,7 @@
 package qemu
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,4 +25,18 @@ func TestConfigThatIgnitionCannotApplyFails(t *testing.T) {
 	console := p.Read(t, quickstartImage+".test-report/console.log")
 	require.Contains(t, console, "ignition: failed")
 	require.NotContains(t, console, "hush")
+}
+
+func TestFlagThatABakedProgramRefusesFailsTheBuild(t *testing.T) {
+	p := harness.NewProject(t, example(t, "quickstart")+`kubernetes:
+  etcd: {flags: {log-level: warn, no-such-flag: "1"}}
+  apiServer: {flags: {audit-policy-file: /only/on/the/node, event-ttl: soon}}
+  kubelet: {flags: {max-pods: "50", dynamic-config-dir: /var/lib/kubelet/dynamic}}
+`)
+	p.Lock(t)
+	refusals := strings.Split(strings.TrimSpace(p.Fail(t, 2, "build")), "\n")
+	require.Len(t, refusals, 3)
+	for i, flag := range []string{"etcd.flags.no-such-flag", "apiServer.flags.event-ttl", "kubelet.flags.dynamic-config-dir"} {
+		require.Regexp(t, `imgbuild.yaml:\d+:\d+: kubernetes.`+flag+": the image's .* would not start", refusals[i])
+	}
 }

@@ -83,6 +83,8 @@ type File struct {
 
 	mu   sync.Mutex
 	used map[string]input
+	// excused are the inputs that may differ in a frozen lock, and outdated those of them that do.
+	excused, outdated []string
 }
 
 // Open reads the lock at path, if there is one.
@@ -127,10 +129,11 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 		return nil, fault.Inputf("%s is damaged: %s has %d pins and had %d; restore it, or pin those anew with `imgbuild lock`", f.path, name, len(in.Pins), in.Count)
 	}
 	if !found || !in.isWhole() || !slices.Equal(in.Request, request) {
-		if f.frozen && !found {
+		switch {
+		case !f.frozen || !found && f.isExcused(name):
+		case !found:
 			return nil, f.stale("it does not pin " + name)
-		}
-		if f.frozen {
+		default:
 			return nil, f.stale(fmt.Sprintf("%s has changed (%s)", name, describeChange(in.Request, request)))
 		}
 		pins, err := resolve()
@@ -146,6 +149,23 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 	f.used[name] = in
 	return in.Pins, nil
 }
+
+// Excuse names an input that a lock of an earlier imgbuild may lack, or have to spare, through no change of the user's.
+// Call it before Pins.
+func (f *File) Excuse(name string) { f.excused = append(f.excused, name) }
+
+func (f *File) isExcused(name string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	excused := slices.Contains(f.excused, name)
+	if excused {
+		f.outdated = append(f.outdated, name)
+	}
+	return excused
+}
+
+// Outdated lists, after Finish, the excused inputs in which the lock differs.
+func (f *File) Outdated() []string { return f.outdated }
 
 // Unaccounted returns those of the names that an input without a count has no pin of. Unless the lock is frozen, it then
 // forgets the input, so that Pins resolves it anew.
@@ -212,7 +232,7 @@ func (f *File) stale(why string) error {
 func (f *File) Finish() error {
 	if f.frozen {
 		for _, name := range slices.Sorted(maps.Keys(f.stored)) {
-			if _, needed := f.used[name]; !needed {
+			if _, needed := f.used[name]; !needed && !f.isExcused(name) {
 				return f.stale("the spec no longer needs " + name)
 			}
 		}

@@ -81,3 +81,29 @@ func TestUnreadableLocks(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestExcusedInputNeitherStopsABuildNorChangesTheLock(t *testing.T) {
+	path := t.TempDir() + "/imgbuild.lock"
+	use := func(name string, excused ...string) (*lock.File, error) {
+		f, err := lock.Open(path, lock.Frozen)
+		require.NoError(t, err)
+		for _, name := range excused {
+			f.Excuse(name)
+		}
+		if _, err := f.Pin(name, nil, func() (lock.Pin, error) { return lock.Pin{Name: name, Version: "1", Hash: "sha256:0"}, nil }); err != nil {
+			return f, err
+		}
+		return f, f.Finish()
+	}
+	_, err := use("old")
+	require.NoError(t, err)
+	before := testkit.Read(t, path)
+	_, err = use("new", "old")
+	require.ErrorContains(t, err, "does not pin new")
+	_, err = use("new", "new")
+	require.ErrorContains(t, err, "no longer needs old")
+	f, err := use("new", "old", "new")
+	require.NoError(t, err)
+	require.Equal(t, []string{"new", "old"}, f.Outdated())
+	require.Equal(t, before, testkit.Read(t, path))
+}

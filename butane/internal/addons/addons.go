@@ -76,6 +76,7 @@ func Objects(s Settings, calico CalicoManifest, user UserObjects) (steps Steps, 
 		return nil, err
 	}
 	steps[status.StepPodSecurity], steps[status.StepManifests] = append(steps[status.StepPodSecurity], user.Policies...), user.Manifests
+	addMissingNamespaces(steps)
 	return steps, refuseDuplicates(steps)
 }
 

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"imgbuild/butane/internal/manifests"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
@@ -38,7 +39,8 @@ func network(s Settings, calico CalicoManifest) ([]*kube.Object, error) {
 	if err != nil {
 		return nil, fault.Inputf("%s is not the %s manifest that imgbuild can edit: %v", calico.Name, s.Network.Provider, err)
 	}
-	return definitionsFirst(objects), nil
+	slices.SortStableFunc(objects, func(a, b *kube.Object) int { return cmp.Compare(kube.RankOf(a), kube.RankOf(b)) })
+	return objects, nil
 }
 
 // editUpstreamManifest makes the provider's own edits, and those that Calico and canal share.
@@ -59,9 +61,9 @@ func editUpstreamManifest(s Settings, m manifest) error {
 		err = cmp.Or(err, m.replaceSetting(configMap, "veth_mtu", strconv.Itoa(s.Network.MTU)))
 	}
 	for _, object := range m {
-		err = cmp.Or(err, refuseRemovedKind(s.Release, object), kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
+		err = cmp.Or(err, manifests.RefuseRemovedKind(s.Release, object), kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
 			moveVolumePlugins(pod)
-			return refuseWritesToUsr(pod)
+			return manifests.RefuseWritesToUsr(pod)
 		}))
 	}
 	return err

@@ -77,24 +77,9 @@ func replaceEnv(c *corev1.Container, name, value string) error {
 func moveVolumePlugins(pod *corev1.PodSpec) {
 	for _, volume := range pod.Volumes {
 		if host := volume.HostPath; host != nil {
-			if rest, is := strings.CutPrefix(host.Path, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"); is {
+			if rest, is := strings.CutPrefix(host.Path, paths.DefaultVolumePluginDir); is {
 				host.Path = paths.VolumePluginDir + rest
 			}
 		}
 	}
-}
-
-func refuseWritesToUsr(pod *corev1.PodSpec) error {
-	for _, volume := range pod.Volumes {
-		if volume.HostPath == nil || !paths.Within(volume.HostPath.Path, "/usr") || paths.IsWritable(volume.HostPath.Path) {
-			continue
-		}
-		for _, c := range kube.Containers(pod) {
-			if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly }) {
-				return fmt.Errorf("container %s mounts the host's %s writable, and /usr is read-only; mount it readOnly, or use a folder below /var",
-					c.Name, volume.HostPath.Path)
-			}
-		}
-	}
-	return nil
 }

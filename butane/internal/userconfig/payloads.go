@@ -41,9 +41,14 @@ func (p *Payloads) add(name string) (token string, err error) {
 		return "", err
 	}
 	data, err := os.ReadFile(name)
-	token = fmt.Sprintf("%s%x", tokenPrefix, sha256.Sum256(data))
+	return p.Token(data), err
+}
+
+// Token keeps data, and returns the text that stands for it.
+func (p *Payloads) Token(data []byte) string {
+	token := fmt.Sprintf("%s%x", tokenPrefix, sha256.Sum256(data))
 	p.byToken[token] = data
-	return token, err
+	return token
 }
 
 // count adds a file to the total, unless that would pass the limit.

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"imgbuild/firstboot/internal/identity"
-	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/join"
@@ -86,28 +83,4 @@ func (b *bootstrap) readObjects() error {
 		}
 	}
 	return nil
-}
-
-func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step status.Step) error {
-	if b.record.supersedes(b.me.Cluster.Addons) {
-		progress.Note(status.Note{Kind: status.NoteSuperseded})
-		return nil
-	}
-	for _, object := range b.objects[step] {
-		if b.me.Settings.SlowMachine && step != status.StepManifests {
-			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { staticpods.AdaptToSlowMachine(pod); return nil }); err != nil {
-				return err
-			}
-		}
-		annotate(object, b.me.Cluster.Addons)
-		err := progress.Await(ctx, "the API server to accept an object", func(ctx context.Context) error { return b.client.Apply(ctx, object) })
-		if err != nil {
-			return err
-		}
-	}
-	progress.Note(status.Note{Kind: status.NoteApplied, Count: len(b.objects[step])})
-	if step != status.AddonSteps[len(status.AddonSteps)-1] {
-		return nil
-	}
-	return progress.Await(ctx, "the removal of dropped objects", func(ctx context.Context) error { return b.prune(ctx, progress) })
 }

@@ -69,6 +69,8 @@ func Assemble(set *artifacts.Set) (*fstree.Tree, error) {
 	root.Put("/etc/systemd/system/network-online.target.wants/systemd-networkd-wait-online.service",
 		fstree.Symlink("/usr/lib/systemd/system/systemd-networkd-wait-online.service"))
 	root.Put("/var/log/journal", fstree.Dir(0o755))
+	root.Put(paths.VolumePluginDir, fstree.Dir(0o755))
+	root.Put(paths.DefaultVolumePluginDir, fstree.Symlink(paths.VolumePluginDir))
 	root.Put("/dev", fstree.Dir(0o755))
 	for _, unit := range masked {
 		root.Put("/etc/systemd/system/"+unit, fstree.Symlink("/dev/null"))

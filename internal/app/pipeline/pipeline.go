@@ -34,7 +34,13 @@ func load(file string, log *progress.Log) (*spec.Spec, *butane.Config, error) {
 		log.Warnf("%s", warning)
 	}
 	config, err := butane.Render(s, nil)
-	return s, config, err
+	if err != nil {
+		return s, nil, err
+	}
+	for _, warning := range config.Warnings {
+		log.Warnf("%s", warning)
+	}
+	return s, config, nil
 }
 
 // work is a validated spec with its lock open and its config rendered.
@@ -67,6 +73,7 @@ func withWork(ctx context.Context, file string, mode artifacts.LockMode, log *pr
 				return err
 			}
 		}
+		w.session.Excuse(w.config.Reclassified)
 		return do(w)
 	})
 }
@@ -128,7 +135,11 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err != nil {
 			return err
 		}
+		w.config.Warnings = nil // they were shown as the spec was loaded
 		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, options)
+		for _, warning := range w.config.Warnings {
+			log.Warnf("%s", warning)
+		}
 		if err != nil {
 			return err
 		}

@@ -83,6 +83,7 @@ func (c *checker) check() {
 	c.checkOS()
 	c.checkSlot()
 	c.checkImages()
+	c.checkManifests()
 	c.checkMirrors()
 	c.checkCluster()
 	c.checkEtcd()

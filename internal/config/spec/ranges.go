@@ -1,7 +1,9 @@
 package spec
 
 import (
+	"encoding/json"
 	"net/netip"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -54,6 +56,11 @@ func (c *checker) checkDNS() {
 	}
 	if validation.IsDNS1123Subdomain(dns.Domain) != nil {
 		c.failf("kubernetes.dns.domain", "%q is no lower-case DNS name", dns.Domain)
+	}
+	var kubelet struct{ ClusterDNS []netip.Addr }
+	// Only a warning, since a cache on each node is a sound reason.
+	if json.Unmarshal(c.Kubernetes.Kubelet.Config, &kubelet) == nil && kubelet.ClusterDNS != nil && !slices.Contains(kubelet.ClusterDNS, dns.Address) {
+		c.warnf(c.At("kubernetes.kubelet.config"), "clusterDNS sends pods to %v, and CoreDNS is at %s; to move it, set kubernetes.dns.address instead", kubelet.ClusterDNS, dns.Address)
 	}
 	for i, upstream := range dns.Upstreams {
 		if !upstream.IsValid() || upstream.IsLoopback() || upstream.IsUnspecified() || upstream == dns.Address || upstream.Zone() != "" {

@@ -31,7 +31,7 @@ type Spec struct {
 	Disk       Disk                 `yaml:"disk"`
 	Images     []Image              `yaml:"images"`
 	Butane     []string             `yaml:"butane"`
-	Manifests  []string             `yaml:"manifests"`
+	Manifests  []Manifest           `yaml:"manifests"`
 	Mirrors    Mirrors              `yaml:"mirrors"`
 	Cluster    Cluster              `yaml:"cluster"`
 	Nodes      []Node               `yaml:"nodes"`

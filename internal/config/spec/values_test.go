@@ -72,3 +72,10 @@ func TestJSONIsReadAsJSON(t *testing.T) {
 		require.Contains(t, problemsIn(t, head+rest), want)
 	}
 }
+
+func TestPodsSentPastCoreDNSAreWarnedOf(t *testing.T) {
+	for address, warns := range map[string]bool{"10.96.0.10": false, "169.254.20.10": true} {
+		s := testkit.Spec(t, t.TempDir(), "kubernetes: {kubelet: {config: {clusterDNS: ["+address+"]}}}")
+		require.Equal(t, warns, strings.Contains(strings.Join(s.Warnings, ""), "clusterDNS sends pods"), address)
+	}
+}

@@ -168,6 +168,14 @@ func (c *Client) Create(ctx context.Context, o *Object) error {
 	})
 }
 
+// TryCreate answers as Create would, and stores nothing.
+func (c *Client) TryCreate(ctx context.Context, o *Object) error {
+	return c.with(ctx, o, "create", func(r dynamic.ResourceInterface) error {
+		_, err := r.Create(ctx, o, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	})
+}
+
 // Read returns the server's copy of o.
 func (c *Client) Read(ctx context.Context, o *Object) (live *Object, err error) {
 	err = c.with(ctx, o, "read", func(r dynamic.ResourceInterface) error {

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -99,8 +100,8 @@ func As[T any](o *Object) (typed T, err error) {
 	return typed, err
 }
 
-// podSpecPath is nil for a kind that runs no pods.
-func podSpecPath(o *Object) []string {
+// PodSpecPath is nil for a kind that runs no pods.
+func PodSpecPath(o *Object) []string {
 	switch o.GroupVersionKind().GroupKind().String() {
 	case "Pod":
 		return []string{"spec"}
@@ -114,7 +115,7 @@ func podSpecPath(o *Object) []string {
 
 // PodSpec returns a copy of the pods that o runs, or nil.
 func PodSpec(o *Object) (*corev1.PodSpec, error) {
-	path := podSpecPath(o)
+	path := PodSpecPath(o)
 	if path == nil {
 		return nil, nil
 	}
@@ -142,7 +143,7 @@ func EditPodSpec(o *Object, edit func(*corev1.PodSpec) error) error {
 	if err != nil {
 		return err
 	}
-	return unstructured.SetNestedMap(o.Object, content, podSpecPath(o)...)
+	return unstructured.SetNestedMap(o.Object, content, PodSpecPath(o)...)
 }
 
 // Literal keeps the kubelet from expanding $(NAME) in an argument or a variable's value.
@@ -156,4 +157,20 @@ func Containers(pod *corev1.PodSpec) (all []*corev1.Container) {
 		}
 	}
 	return all
+}
+
+// RunsOnLinux is false of pods that ask for another system, such as a storage driver's for Windows.
+func RunsOnLinux(pod *corev1.PodSpec) bool {
+	const linux = string(corev1.Linux)
+	if cmp.Or(pod.NodeSelector[corev1.LabelOSStable], pod.NodeSelector["beta.kubernetes.io/os"], linux) != linux || pod.OS != nil && pod.OS.Name != corev1.Linux {
+		return false
+	}
+	if pod.Affinity == nil || pod.Affinity.NodeAffinity == nil || pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return true
+	}
+	return slices.ContainsFunc(pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool {
+			return e.Key == corev1.LabelOSStable && e.Operator == corev1.NodeSelectorOpIn && !slices.Contains(e.Values, linux)
+		})
+	})
 }

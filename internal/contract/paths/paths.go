@@ -8,7 +8,9 @@ const (
 	// LayerDir is containerd's layer cache, and ImageArchive holds the manifests that refer to its layers.
 	LayerDir     = "/usr/lib/imgbuild/layers"
 	ImageArchive = "/usr/lib/imgbuild/images.tar"
-	RootDevice   = "/dev/mapper/root"
+	// DefaultVolumePluginDir is a link to VolumePluginDir, for addons that expect it.
+	DefaultVolumePluginDir = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+	RootDevice             = "/dev/mapper/root"
 )
 
 // BaseConfig is the embedded Ignition config, in the initramfs.

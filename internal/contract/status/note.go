@@ -33,6 +33,7 @@ const (
 	NoteSuperseded       NoteKind = "superseded"
 	NoteApplied          NoteKind = "applied"          // Count of objects
 	NotePruned           NoteKind = "pruned"           // Name of the object
+	NoteReplaced         NoteKind = "replaced"         // Name of the object
 	NoteSpared           NoteKind = "spared"           // Name of the object
 	NoteNotGrown         NoteKind = "not-grown"        // Name of the file that says where the state must end
 	NoteReserveReleased  NoteKind = "reserve-released" // MiB
@@ -92,6 +93,8 @@ func (n Note) String() string {
 		return fmt.Sprintf("%d applied", n.Count)
 	case NotePruned:
 		return "removed " + n.Name
+	case NoteReplaced:
+		return "replaced " + n.Name
 	case NoteSpared:
 		return "left " + n.Name + ", which may hold data"
 	case NoteNotGrown:
