@@ -83,10 +83,7 @@ func get(ctx context.Context, address string) (io.ReadCloser, error) {
 	client := retryablehttp.NewClient()
 	client.Logger, client.RetryMax, client.RetryWaitMin = nil, 3, 250*time.Millisecond
 	client.ErrorHandler = retryablehttp.PassthroughErrorHandler
-	if transport, is := client.HTTPClient.Transport.(*http.Transport); is {
-		transport.ResponseHeaderTimeout = time.Minute
-		transport.DisableCompression = true // a .tar.gz must arrive as it was hashed
-	}
+	client.HTTPClient.Transport = Transport()
 	request, err := retryablehttp.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err

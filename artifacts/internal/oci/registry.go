@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/opencontainers/go-digest"
 
+	"imgbuild/artifacts/internal/download"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
 )
@@ -43,6 +44,7 @@ func openRegistry(repository string, ref imageref.Ref) (registry, error) {
 		return registry{}, fault.Inputf("image %s: %v; check `mirrors`", ref, err)
 	}
 	puller, err := remote.NewPuller(
+		remote.WithTransport(download.Transport()),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithRetryBackoff(remote.Backoff{Duration: 250 * time.Millisecond, Factor: 3, Jitter: 0.1, Steps: 4}))
 	return registry{parsed, ref, puller}, err
