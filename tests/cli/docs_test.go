@@ -27,6 +27,10 @@ func TestSpecsInTheManualAreValid(t *testing.T) {
 			p.Write(t, "imgbuild.yaml", testkit.SpecHead+"butane: [shown.bu]")
 			p.Write(t, "shown.bu", block[1])
 		}
+		if strings.Contains(block[1], "\nmanifests:") {
+			require.Regexp(t, `^(.*manifests: stat .*: no such file.*\n)+$`, p.Fail(t, 2, "validate"), "only the reader's own files may be missing")
+			continue
+		}
 		p.Succeed(t, "validate")
 	}
 }

@@ -2,6 +2,7 @@ package released
 
 import (
 	"crypto/x509"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/pki"
 	"imgbuild/tests/internal/harness"
 )
@@ -23,12 +25,20 @@ var nodeConfigs = map[string]string{
 	"merged.ign":          "db1 --merge private.bu",
 }
 
-// The bytes matter, since a pointer config holds their hash.
+// The bytes matter, since a pointer config holds their hash. A controller's may differ only by the listed workers' names.
 func TestSecretsGiveTheSameNodeConfigs(t *testing.T) {
 	p := newProject(t)
+	p.Write(t, "controllers.yaml", regexp.MustCompile(`  - \{name: db1.*\n`).ReplaceAllString(p.Read(t, "imgbuild.yaml"), ""))
 	for name, args := range nodeConfigs {
+		if strings.HasPrefix(args, "cp") {
+			args += " -f controllers.yaml"
+		}
 		require.Equal(t, fixture(t, "configs/"+name), p.Succeed(t, strings.Fields("config "+args)...), name)
 	}
+	workers := regexp.MustCompile(`,\{"overwrite":true,"path":"` + paths.WorkersFile + `".*?"mode":384\}`)
+	config := p.Succeed(t, "config", "cp1")
+	require.Regexp(t, workers, config)
+	require.Equal(t, fixture(t, "configs/controller.ign"), workers.ReplaceAllString(config, ""))
 }
 
 func TestSecretsIssueAKubeconfigForTheReleasedCluster(t *testing.T) {

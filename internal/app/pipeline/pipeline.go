@@ -111,9 +111,6 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if err := images.CheckOutput(dir, w.spec.Name, formats, Inputs(file)); err != nil {
 			return err
 		}
-		if warning := w.spec.SlotWarning(); warning != "" {
-			log.Warnf("%s", warning)
-		}
 		options, err := assembleOptions(w.spec)
 		if err != nil {
 			return err
@@ -130,6 +127,9 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 			log.Printf("%s is up to date", dir)
 			manifest = existing
 			return nil
+		}
+		if warning := w.spec.SlotWarning(); warning != "" {
+			log.Warnf("%s", warning)
 		}
 		set, err := plan.Fetch(ctx)
 		if err != nil {
