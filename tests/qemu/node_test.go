@@ -80,15 +80,15 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 		require.Regexp(t, `\b3[56]G$`, second.run(t, "df --block-size=G --output=size /var"))
 		require.Equal(t, "edited", second.run(t, "cat /etc/site/generation"))
 	})
-	second.run(t, "systemctl stop kubelet; fallocate --length $(df --output=avail -B1 /var | tail -1) /var/filler; cat /dev/zero >>/var/filler; sync")
+	second.run(t, "fallocate --length $(df --output=avail -B1 /var | tail -1) /var/filler; cat /dev/zero >>/var/filler; sync")
 	second.CutPower()
 
 	testkit.Outside(t, "qemu-img", "resize", machine.Disk(), "41G")
 	addPartition(t, machine)
 	full := bootToShell(t, machine)
-	t.Run("the kubelet starts on a full state", func(t *testing.T) {
+	t.Run("all that the kubelet requires starts on a full state", func(t *testing.T) {
 		require.True(t, full.hasSaid("its reserve of 256 MiB was released"))
-		full.awaitSuccess(t, "systemctl is-active kubelet")
+		full.awaitSuccess(t, "systemctl is-active containerd && systemctl is-active imgbuild-prepare")
 	})
 	full.run(t, "rm /var/filler && echo behind >/dev/disk/by-partlabel/behind && sync")
 	full.CutPower()
@@ -107,12 +107,12 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 	})
 }
 
-// addPartition takes the last gibibyte of the machine's disk.
+// addPartition takes part of the last gibibyte of the machine's disk.
 func addPartition(t *testing.T, machine *vm.Machine) {
 	t.Helper()
 	raw := t.TempDir() + "/disk.raw"
 	testkit.Outside(t, "qemu-img", "convert", "-O", "raw", machine.Disk(), raw)
-	testkit.Outside(t, "sgdisk", "--move-second-header", "--new=6:40G:0", "--change-name=6:behind", raw)
+	testkit.Outside(t, "sgdisk", "--move-second-header", "--new=6:40G:+512M", "--change-name=6:behind", raw)
 	writeOver(t, machine, raw)
 }
 
