@@ -69,12 +69,12 @@ func Write(ctx context.Context, tools *toolbox.Box, tree *fstree.Tree, options F
 // largeFile is the size from which a file is compressed as a stream.
 const largeFile = 256 << 20
 
-// workers depends on the tree alone for whether it is one or more. Several workers give the same bytes whatever their
-// number, but hold a whole compressed file in memory. One worker does not, and gives other bytes.
+// workers depends on the tree alone for whether there are any. Several workers give the same bytes whatever their
+// number, but even one holds a whole compressed file in memory. With none, mkfs.erofs streams, and gives other bytes.
 func workers(tree *fstree.Tree) int {
 	for _, name := range tree.Paths() {
 		if node := tree.Get(name); node.IsFile() && node.Content.Size() >= largeFile && path.Ext(name) != ".erofs" {
-			return 1
+			return 0
 		}
 	}
 	return max(2, runtime.GOMAXPROCS(0))

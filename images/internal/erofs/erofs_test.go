@@ -49,11 +49,11 @@ func TestExtendingEqualsWritingAtOnce(t *testing.T) {
 	require.Empty(t, testkit.Outside(t, "diff", "--recursive", "--no-dereference", atOnce+".d", extended+".d"))
 }
 
-func TestOnlyALargeFileThatIsCompressedTakesOneWorker(t *testing.T) {
+func TestOnlyALargeFileThatIsCompressedIsStreamed(t *testing.T) {
 	tree := fstree.New()
 	tree.Put("/small", fstree.File(0o644, fstree.Blob(cache.Blob{Size: largeFile - 1})))
 	tree.Put("/layer.erofs", fstree.File(0o644, fstree.Blob(cache.Blob{Size: largeFile})))
 	require.GreaterOrEqual(t, workers(tree), 2)
 	tree.Put("/model", tree.Get("/layer.erofs"))
-	require.Equal(t, 1, workers(tree))
+	require.Zero(t, workers(tree))
 }
