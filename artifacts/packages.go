@@ -22,13 +22,16 @@ var (
 	}
 	// unpackedPackages skip their dependencies: xfsprogs would bring Python.
 	unpackedPackages = []string{"systemd-boot-efi", "xfsprogs"}
-	kernelPackages   = []string{"linux-image-amd64"}
-	loaderPackages   = []string{"ipxe"}
+	// runtimePackages are unpacked too. crun has the id-mapped mounts that user namespaces need, which Debian's runc
+	// lacks, and containerd confines containers only if it finds AppArmor's parser.
+	runtimePackages = []string{"apparmor", "crun", "libyajl2"}
+	kernelPackages  = []string{"linux-image-amd64"}
+	loaderPackages  = []string{"ipxe"}
 	// toolPackages run on the build host.
 	toolPackages = []string{"erofs-utils", "kmod"}
 )
 
-type packagePins struct{ base, unpacked, kernel, tools, compiler, loaders []lock.Pin }
+type packagePins struct{ base, unpacked, runtime, kernel, tools, compiler, loaders []lock.Pin }
 
 func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	base := slices.Concat(basePackages, p.spec.OS.Packages)
@@ -45,6 +48,7 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	}{
 		{"base", slices.Compact(base), p.debian.Resolve, &p.packages.base},
 		{"unpacked", unpackedPackages, p.debian.ResolveWithoutDependencies, &p.packages.unpacked},
+		{"runtime", runtimePackages, p.debian.ResolveWithoutDependencies, &p.packages.runtime},
 		{"kernel", kernelPackages, p.debian.ResolveMetapackages, &p.packages.kernel},
 		{"netboot", loaderPackages, p.debian.ResolveWithoutDependencies, &p.packages.loaders},
 		{"tools", toolPackages, p.debian.Resolve, &p.packages.tools},
@@ -55,6 +59,10 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	// A package that the spec has installed stays whole.
+	p.packages.runtime = slices.DeleteFunc(slices.Clone(p.packages.runtime), func(pin lock.Pin) bool {
+		return slices.ContainsFunc(p.packages.base, func(installed lock.Pin) bool { return installed.Name == pin.Name })
+	})
 	return nil
 }
 
@@ -77,8 +85,24 @@ func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
+	runtime, err := p.debian.Unpack(ctx, p.packages.runtime)
+	if err != nil {
+		return nil, err
+	}
+	trimRuntime(runtime)
 	base.Merge(unpacked)
+	base.Merge(runtime)
 	return base, nil
+}
+
+// trimRuntime drops AppArmor's profiles for desktop programs, and keeps the folders that users' own profiles include from.
+func trimRuntime(files *fstree.Tree) {
+	for _, name := range files.Glob("/etc/apparmor.d/*") {
+		if !files.Get(name).IsDir() {
+			files.Remove(name)
+		}
+	}
+	files.RemoveMatching("/etc/init.d/apparmor", fstree.LibraryDir+"/libcrun.a")
 }
 
 // BootLoaders are iPXE, driving the network through the firmware's own driver.

@@ -64,6 +64,9 @@ func (p *Plan) recipes() []gobuild.Recipe {
 	if p.spec.Sources == spec.Build {
 		recipes = append(recipes, gobuild.Runtime())
 	}
+	if addons := gobuild.Addons(p.spec.Addons); p.spec.Sources == spec.Build && addons.Packages != nil {
+		recipes = append(recipes, addons)
+	}
 	if p.compilesKubernetes() {
 		recipes = append(recipes, gobuild.Hyperkube(p.spec.Release))
 	}

@@ -26,7 +26,8 @@ type programs struct {
 	host       *fstree.Tree // at their paths on the node
 	kubernetes *fstree.Tree // the hyperkube image's own layer
 	// These are set only when compiled.
-	etcd, coreDNS, flannel, pause *fstree.Node
+	etcd, coreDNS, flannel, pause             *fstree.Node
+	localPath, metricsServer, networkPolicies *fstree.Node
 }
 
 // compileAll returns each recipe's programs by its name.
@@ -51,6 +52,10 @@ func (p *Plan) compileAll(ctx context.Context) (map[string]*fstree.Tree, error) 
 func (p *Plan) installCompiled(built map[string]*fstree.Tree, into *programs) error {
 	if hyperkube := built[gobuild.Hyperkube(p.spec.Release).Name]; hyperkube != nil {
 		into.installHyperkube(hyperkube)
+	}
+	if addons := built[gobuild.Addons(p.spec.Addons).Name]; addons != nil {
+		into.localPath, into.metricsServer = addons.Get(gobuild.LocalPathBinary), addons.Get(gobuild.MetricsServerBinary)
+		into.networkPolicies = addons.Get(gobuild.NetworkPoliciesBinary)
 	}
 	runtime := built[gobuild.Runtime().Name]
 	if runtime == nil {

@@ -44,6 +44,9 @@ func NewSession(s *spec.Spec, mode LockMode, store *cache.Store, log *progress.L
 	if err != nil {
 		return nil, err
 	}
+	// Released locks have an older Ignition, and none of the runtime's packages.
+	locked.ExcuseOwn("go/ignition")
+	locked.ExcuseOwn("debian/runtime")
 	return &Session{
 		spec: s, store: store, log: log, lock: locked,
 		debian:    &debian.Archive{Mirrors: debian.Mirrors{Main: s.OS.Mirror, Security: s.OS.SecurityMirror}, Store: store, Log: log},

@@ -1,11 +1,11 @@
 package butane
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/stretchr/testify/require"
 	"github.com/vincent-petithory/dataurl"
@@ -23,7 +23,7 @@ const (
 
 func fileIn(t *testing.T, config *Config, path string) string {
 	t.Helper()
-	parsed, report, err := ignition.Parse(config.Ignition)
+	parsed, report, err := userconfig.Parse(config.Ignition)
 	require.NoError(t, err)
 	require.Empty(t, report.Entries)
 	i := slices.IndexFunc(parsed.Storage.Files, func(f types.File) bool { return f.Path == path })
@@ -73,7 +73,7 @@ func TestWhatThisOSCannotHonourIsRefusedByName(t *testing.T) {
 		`{"ignition": {"version": "2.2.0"}}`: "site.bu:1:1: this is an Ignition 2 config",
 		"variant: openshift\nversion: 4.1.0": `the variant "openshift" is not supported`,
 
-		"variant: fcos\nversion: 1.7.0-experimental": "use a stable Butane version",
+		"variant: fcos\nversion: 1.8.0-experimental": "use a stable Butane version",
 
 		fcos + "storage: {fils: []}":                                  "site.bu:3:11: storage.fils: unknown key; did you mean files?",
 		fcos + "boot_device: {mirror: {devices: [/dev/a, /dev/b]}}":   "boot_device is not supported",
@@ -133,4 +133,16 @@ func TestImagesOfUsersStaticPodsAreBaked(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, fileIn(t, config, "/etc/kubernetes/manifests/own.yaml"), "imagePullPolicy: IfNotPresent")
 	require.Contains(t, config.Warnings[0], "site.bu:3:26: the static pod /etc/kubernetes/manifests/own.yaml: Pod own: tool is baked")
+}
+
+func TestConfigSaysIgnition36OnlyIfItNeedsTo(t *testing.T) {
+	for mode, want := range map[string]string{"0755": "3.5.0", "01777": "3.6.0"} {
+		config, err := renderWith(t, "variant: fcos\nversion: 1.7.0\nstorage: {directories: [{path: /var/shared, mode: "+mode+"}]}")
+		require.NoError(t, err)
+		require.Contains(t, string(config.Ignition), `"version": "`+want+`"`)
+		parsed, _, err := userconfig.Parse(config.Ignition)
+		require.NoError(t, err)
+		require.Contains(t, parsed.Storage.Directories, config.user.butane[0].Config.Storage.Directories[0])
+		require.Equal(t, mode, fmt.Sprintf("%#o", *config.user.butane[0].Config.Storage.Directories[0].Mode))
+	}
 }

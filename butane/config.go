@@ -9,8 +9,6 @@ import (
 	clarketm "github.com/clarketm/json"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"imgbuild/butane/internal/addons"
-	"imgbuild/butane/internal/manifests"
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
@@ -43,7 +41,7 @@ func Render(s *spec.Spec, networkManifest []byte) (*Config, error) {
 	}
 	config := &Config{user: user}
 	config.warn(slices.Concat(user.warnings, user.objects.Warnings))
-	own, err := renderOwn(s, networkManifest, addons.UserObjects{Policies: manifests.Plain(user.objects.Policies), Manifests: manifests.Plain(user.objects.Manifests)})
+	own, err := renderOwn(s, networkManifest, user.objects)
 	if err != nil {
 		return nil, cmp.Or(user.butaneProblems.Err(), err)
 	}

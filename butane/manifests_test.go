@@ -69,7 +69,7 @@ func TestObjectsAreCheckedAgainstTheImagesKubernetes(t *testing.T) {
 		{manifest: "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: 'Own:role'}}"},
 		{manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {a: b c}}}", refusal: "metadata.labels"},
 		{manifest: object("policy/v1beta1", "PodDisruptionBudget", ""), refusal: "has no PodDisruptionBudget in policy/v1beta1; use policy/v1"},
-		{spec: old, manifest: object("policy/v1beta1", "PodDisruptionBudget", "") + object("autoscaling/v2beta2", "HorizontalPodAutoscaler", "")},
+		{spec: old, manifest: object("policy/v1beta1", "PodDisruptionBudget", "") + object("autoscaling/v2beta2", "HorizontalPodAutoscaler", ""), warning: "set addons.metricsServer"},
 		{spec: old, manifest: object("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", ""), refusal: "has no ValidatingAdmissionPolicy"},
 		{manifest: object("networking.k8s.io/v1beta1", "ServiceCIDR", ""), refusal: "use networking.k8s.io/v1"},
 		{spec: "kubernetes: {apiServer: {flags: {runtime-config: api/beta=true}}}\n", manifest: object("networking.k8s.io/v1beta1", "ServiceCIDR", "")},

@@ -13,6 +13,7 @@ import (
 
 	"imgbuild/butane/internal/addons"
 	"imgbuild/butane/internal/controlplane"
+	"imgbuild/butane/internal/manifests"
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/butane/internal/yamltemplate"
 	"imgbuild/internal/config/spec"
@@ -55,7 +56,7 @@ func (o *ownConfig) addObjects(name string, objects ...*kube.Object) ([]byte, er
 	return data, err
 }
 
-func renderOwn(s *spec.Spec, networkManifest []byte, user addons.UserObjects) (own *ownConfig, err error) {
+func renderOwn(s *spec.Spec, networkManifest []byte, user manifests.Set) (own *ownConfig, err error) {
 	own = &ownConfig{}
 	if own.template, err = yamltemplate.Render(templates, "node.bu", s); err != nil {
 		return nil, err
@@ -76,9 +77,14 @@ func renderOwn(s *spec.Spec, networkManifest []byte, user addons.UserObjects) (o
 	if err != nil {
 		return nil, err
 	}
-	steps, err := addons.Objects(addonSettings(s), calico, user)
+	steps, err := addons.Objects(addonSettings(s), calico, addons.UserObjects{Policies: manifests.Plain(user.Policies), Manifests: manifests.Plain(user.Manifests)})
 	if err != nil {
 		return nil, err
+	}
+	if len(s.Checks) > 0 {
+		if _, err := own.addObjects(paths.ChecksFile, manifests.Plain(user.Checks)...); err != nil {
+			return nil, err
+		}
 	}
 	hash := sha256.New()
 	for _, step := range status.AddonSteps {

@@ -28,7 +28,7 @@ func addonSettings(s *spec.Spec) addons.Settings {
 	k := s.Kubernetes
 	return addons.Settings{
 		Release: s.Release, Images: s.SystemImages(), PodCIDR: k.PodCIDR, DNS: k.DNS, Network: s.Network,
-		NodeTaints: k.NodeTaints, ExternalCloudProvider: k.CloudProvider.External,
+		NodeTaints: k.NodeTaints, ExternalCloudProvider: k.CloudProvider.External, MultiNode: s.IsMultiNode(), Optional: s.Addons,
 	}
 }
 

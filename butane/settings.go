@@ -35,6 +35,8 @@ func (o *ownConfig) addCluster(s *spec.Spec, addonsHash string) error {
 		Addons:    clusterconf.AddonsVersion{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
 		MultiNode: s.IsMultiNode(), APIServerNames: k.APIServerNames, EtcdDisk: s.Etcd.Disk,
 		Snapshots: clusterconf.Retention{Latest: s.Etcd.Snapshots.Keep, Days: s.Etcd.Snapshots.KeepDays},
+		// A config-dir may hold reservations that the build cannot see.
+		Optional: s.Addons, ReservesResources: !k.Kubelet.Mentions("systemReserved", "kubeReserved", "reservedSystemCPUs", "reservedCPUs", "reservedMemory", "configDir"),
 	}, "", "  ")
 	o.addFile(paths.ClusterFile, append(cluster, '\n'))
 	return err
@@ -45,6 +47,9 @@ func (o *ownConfig) addComponentFiles(s *spec.Spec) error {
 	err := cmp.Or(o.addConfig(s, paths.KubeletConfig, k.Kubelet.Config), o.addConfig(s, paths.SchedulerConfig, k.Scheduler.Config))
 	if !s.Release.HasPodSecurityPolicy() {
 		err = cmp.Or(err, o.addConfig(s, paths.AdmissionConfig, nil))
+	}
+	if k.StopsPodsGracefully() {
+		err = cmp.Or(err, o.addConfig(s, "/etc/systemd/logind.conf.d/50-imgbuild-shutdown.conf", nil))
 	}
 	if !s.Network.PodsReachMetadata {
 		err = cmp.Or(err, o.addConfig(s, "/etc/imgbuild/metadata.nft", nil))

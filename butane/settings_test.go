@@ -112,3 +112,19 @@ func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 		require.ErrorContains(t, err, c.want)
 	}
 }
+
+func TestEtcdIsProbedWhereItServesMetrics(t *testing.T) {
+	for flags, port := range map[string]string{
+		"": "2381", "listen-metrics-urls: 'https://127.0.0.1:1,http://0.0.0.0:9379'": "9379", "listen-metrics-urls: 'http://192.0.2.1:2381'": "",
+	} {
+		config, err := Render(testkit.Spec(t, t.TempDir(), flannel+"kubernetes: {etcd: {flags: {"+flags+"}}}"), nil)
+		require.NoError(t, err)
+		pod := fileIn(t, config, "/etc/imgbuild/control-plane/etcd.yaml")
+		require.Contains(t, pod, "--feature-gates=InitialCorruptCheck=true")
+		if port == "" {
+			require.NotContains(t, pod, "Probe")
+		} else {
+			require.Equal(t, 3, strings.Count(pod, "port: "+port+"\n"), pod)
+		}
+	}
+}

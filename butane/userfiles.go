@@ -37,31 +37,35 @@ func loadUserFiles(s *spec.Spec) (u userFiles) {
 		u.fitStaticPods(file)
 	}
 	flags := s.Kubernetes.APIServer.Flags
-	policies, others := manifestEntries(s)
 	u.objects = manifests.Load(manifests.Cluster{
 		Release: s.Release, SwitchesAPIs: flags["runtime-config"] != "",
 		OwnAdmission: flags["admission-control-config-file"] != "" || strings.Contains(flags["disable-admission-plugins"], "PodSecurity"),
-	}, policies, others)
+		Addons:       s.Addons, LacksPolicy: s.Network.Provider == spec.Flannel, HasCloudProvider: s.Kubernetes.CloudProvider.External,
+	}, manifestEntries(s))
 	return u
 }
 
-func manifestEntries(s *spec.Spec) (policies, others []manifests.Entry) {
-	entry := func(key string, i int, m spec.Manifest) manifests.Entry {
-		m.Path, m.Values = s.Path(m.Path), slices.Clone(m.Values)
-		for j, file := range m.Values {
-			m.Values[j] = s.Path(file)
+func manifestEntries(s *spec.Spec) manifests.Entries {
+	resolve := func(key string, written []spec.Manifest) (entries []manifests.Entry) {
+		for i, m := range written {
+			if m.Path != "" {
+				m.Path = s.Path(m.Path)
+			} else if m.Chart == "" {
+				continue
+			}
+			m.Values = slices.Clone(m.Values)
+			for j, file := range m.Values {
+				m.Values[j] = s.Path(file)
+			}
+			entries = append(entries, manifests.Entry{Manifest: m, Key: key, At: s.At(fmt.Sprintf("%s.%d", key, i))})
 		}
-		return manifests.Entry{Manifest: m, Key: key, At: s.At(fmt.Sprintf("%s.%d", key, i))}
+		return entries
 	}
-	for i, path := range s.Kubernetes.Policies {
-		policies = append(policies, entry("kubernetes.policies", i, spec.Manifest{Path: path}))
+	var policies []spec.Manifest
+	for _, path := range s.Kubernetes.Policies {
+		policies = append(policies, spec.Manifest{Path: path})
 	}
-	for i, m := range s.Manifests {
-		if m.Path != "" {
-			others = append(others, entry("manifests", i, m))
-		}
-	}
-	return policies, others
+	return manifests.Entries{Policies: resolve("kubernetes.policies", policies), Manifests: resolve("manifests", s.Manifests), Checks: resolve("checks", s.Checks)}
 }
 
 // Inputs lists the spec's manifests, and the files and folders that its Butane files embed. The spec need not be valid.
@@ -69,7 +73,8 @@ func Inputs(s *spec.Spec) (inputs []string) {
 	for _, name := range s.Butane {
 		inputs = append(inputs, userconfig.Inputs(s.Path(name))...)
 	}
-	for _, entry := range slices.Concat(manifestEntries(s)) {
+	entries := manifestEntries(s)
+	for _, entry := range slices.Concat(entries.Policies, entries.Manifests, entries.Checks) {
 		inputs = append(inputs, manifests.Inputs(entry)...)
 	}
 	return inputs

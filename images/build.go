@@ -68,11 +68,12 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	if err := config.CheckAgainst(system); err != nil {
 		return nil, err
 	}
+	warn := func(warning string) { config.Warnings = append(config.Warnings, warning) }
 	var root rootPartition
 	var early earlyBoot
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		root, err = buildRoot(groupCtx, store, set, system, s.AllowedSecrets(), options.Date)
+		root, err = buildRoot(groupCtx, store, set, system, s.AllowedSecrets(), options.Date, warn)
 		return err
 	})
 	group.Go(func() (err error) {

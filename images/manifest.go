@@ -9,6 +9,7 @@ import (
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/disklayout"
 )
 
@@ -29,8 +30,11 @@ type Manifest struct {
 	Domain            string             `json:"domain"`
 	PodSecurityPolicy bool               `json:"podSecurityPolicy"`
 	// MultiNode is true if the image waits for a node config, instead of founding a cluster by itself.
-	MultiNode bool   `json:"multiNode,omitempty"`
-	EtcdDisk  string `json:"etcdDisk,omitempty"`
+	MultiNode bool                       `json:"multiNode,omitempty"`
+	EtcdDisk  string                     `json:"etcdDisk,omitempty"`
+	Addons    clusterconf.OptionalAddons `json:"addons,omitzero"`
+	// HasChecks is true if the node holds Jobs for `imgbuild test` to run.
+	HasChecks bool `json:"hasChecks,omitempty"`
 	// SlotGiB is set if the spec names it.
 	SlotGiB    int                   `json:"slotGiB,omitempty"`
 	Kernel     string                `json:"kernel"`
@@ -101,6 +105,7 @@ func describe(s *spec.Spec, set *artifacts.Set, config []byte, signer *secureboo
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
 		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk, SlotGiB: s.Disk.SlotGiB,
 		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components,
+		Addons: s.Addons, HasChecks: len(s.Checks) > 0,
 	}
 	for _, deb := range set.Packages {
 		m.Packages = append(m.Packages, artifacts.Component{Name: deb.Name, Version: deb.Version})

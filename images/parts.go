@@ -35,7 +35,7 @@ func list(ctx context.Context, store *cache.Store, area listing.Area, tree *fstr
 	return store.DeriveBytes(ctx, []string{"list", string(area), fingerprint}, func() ([]byte, error) { return listing.OfTree(area, tree) })
 }
 
-func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree, allowed []secretscan.Allowed, date time.Time) (root rootPartition, err error) {
+func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree, allowed []secretscan.Allowed, date time.Time, warn func(string)) (root rootPartition, err error) {
 	fingerprint := system.Fingerprint()
 	if err := set.CheckPrograms(ctx, system, fingerprint); err != nil {
 		return root, err
@@ -47,7 +47,7 @@ func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, syst
 	if root.listing, err = list(ctx, store, listing.Root, system, fingerprint); err != nil {
 		return root, err
 	}
-	baked, err := containers.Bake(ctx, store, set.Tools, set.Images, allowed)
+	baked, err := containers.Bake(ctx, store, set.Tools, set.Images, allowed, warn)
 	if err != nil {
 		return root, err
 	}

@@ -11,11 +11,11 @@ import (
 	"strings"
 
 	clarketm "github.com/clarketm/json"
-	ignition "github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/klauspost/compress/gzip"
 	"github.com/vincent-petithory/dataurl"
 
+	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/config/spec"
@@ -46,7 +46,7 @@ func (c *Config) AddFile(path string, mode fs.FileMode, data []byte) {
 }
 
 // Merge merges other into c. Where both set a value, other wins.
-func (c *Config) Merge(other *Config) { c.Config = ignition.Merge(c.Config, other.Config) }
+func (c *Config) Merge(other *Config) { c.Config = userconfig.Merge(c.Config, other.Config) }
 
 // JSON encodes the config compactly and deterministically.
 func (c *Config) JSON() ([]byte, error) {

@@ -3,8 +3,6 @@ package nodeconfig
 import (
 	"bytes"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_5"
-
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/yamlfile"
@@ -29,9 +27,9 @@ func Read(file string) (*Config, error) {
 		}
 		return nil, problems
 	}
-	config, report, err := ignition.ParseCompatibleVersion(data)
+	config, report, err := userconfig.Parse(data)
 	if err != nil {
-		return nil, fault.Inputf("%s is no Ignition config of version 3.0 to 3.5: %v %s", file, err, report)
+		return nil, fault.Inputf("%s is no Ignition config of version 3.0 to 3.6: %v %s", file, err, report)
 	}
 	return &Config{config}, nil
 }

@@ -3,8 +3,6 @@ package nodeconfig
 import (
 	"path"
 
-	"github.com/coreos/ignition/v2/config/validate"
-
 	"imgbuild/butane/internal/userconfig"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/progress"
@@ -51,7 +49,7 @@ func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.
 			return nil, err
 		}
 		config.Merge(users)
-		if report := validate.ValidateWithContext(config.Config, nil); report.IsFatal() {
+		if report := userconfig.Validate(config.Config); report.IsFatal() {
 			return nil, fault.Inputf("%s does not merge with the node config: %s", file, report)
 		}
 	}

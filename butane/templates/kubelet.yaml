@@ -15,6 +15,11 @@ staticPodPath: /etc/kubernetes/manifests
 # The default is under the read-only /usr.
 volumePluginDir: {{volumePluginDir}}
 failSwapOn: false
+{{- if .Kubernetes.StopsPodsGracefully}}
+# Other pods get Kubernetes' usual 30 seconds, and then the critical ones get theirs.
+shutdownGracePeriod: 45s
+shutdownGracePeriodCriticalPods: 15s
+{{- end}}
 {{- with .Kubernetes.NodeTaints}}
 registerWithTaints:
 {{- range .}}

@@ -2,10 +2,9 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"io"
 	"os"
+	"path"
 	"strings"
 	"time"
 
@@ -66,83 +65,26 @@ func (m *machineFlags) load(command *cobra.Command, file string, log *progress.L
 	return image, err
 }
 
-func (a *app) runCommand() *cobra.Command {
-	var flags machineFlags
-	var showConsole bool
-	command := &cobra.Command{
-		Use: "run IMAGE", Short: "Boot a throwaway cluster and print its kubeconfig's path, until Ctrl-C", Args: cobra.ExactArgs(1),
-		Example: "  imgbuild run out/node.raw\n  kubectl --kubeconfig PATH get nodes   # in another terminal",
-		RunE: func(command *cobra.Command, args []string) error {
-			image, err := flags.load(command, args[0], a.log)
-			if err != nil {
-				return err
-			}
-			if flags.Console = io.Discard; showConsole {
-				flags.Console = command.ErrOrStderr()
-			}
-			return a.runCluster(command.Context(), image, flags)
-		},
-	}
-	flags.addTo(command)
-	command.Flags().BoolVar(&flags.Online, "online", false, "let the node reach the network that this host can")
-	command.Flags().BoolVar(&showConsole, "console", false, "show the controller's serial console")
-	return command
-}
-
-func (a *app) runCluster(ctx context.Context, image *images.Inspection, flags machineFlags) error {
-	console := func(name string) io.Writer {
-		if name == vm.ControllerName {
-			return flags.Console
-		}
-		return io.Discard
-	}
-	cluster, err := vm.NewCluster(ctx, image, flags.Options, flags.workers, console, a.log)
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	boots, err := cluster.PowerOn(ctx)
-	if err != nil {
-		return err
-	}
-	defer vm.CutPower(boots...)
-	for _, machine := range cluster.Machines {
-		a.log.Printf("log in to the %s with: %s", machine.Name, machine.SSHCommand())
-	}
-
-	boot := boots[0]
-	booting, cancel := context.WithTimeoutCause(ctx, flags.timeout, fmt.Errorf("not ready within %s (--timeout)", flags.timeout))
-	defer cancel()
-	if err := vm.AwaitReady(booting, boots...); err != nil {
-		return err
-	}
-	running := struct {
-		Kubeconfig string `json:"kubeconfig"`
-		SSH        string `json:"ssh"`
-	}{SSH: boot.SSHCommand()}
-	if running.Kubeconfig, err = boot.SaveKubeconfig(booting); err != nil {
-		return err
-	}
-	if err := show(a, running, func() { a.printf("%s", running.Kubeconfig) }); err != nil {
-		return err
-	}
-	a.log.Printf("ready: try `kubectl --kubeconfig %s get nodes`; Ctrl-C stops and deletes the cluster", running.Kubeconfig)
-	return vm.Wait(ctx, boots...)
-}
-
 func (a *app) testCommand() *cobra.Command {
 	var flags machineFlags
 	var reportDir string
+	var ignored []string
 	command := &cobra.Command{
 		Use: "test IMAGE", Short: "Boot the image offline, check the cluster and write a report", Args: cobra.ExactArgs(1),
 		Example: "  imgbuild test out/node.raw",
 		RunE: func(command *cobra.Command, args []string) error {
+			for _, pattern := range ignored {
+				if _, err := path.Match(pattern, ""); err != nil || strings.Count(pattern, "/") != 1 {
+					return fault.Inputf("--ignore-workload takes NAMESPACE/NAME, in which * stands for any text, not %q", pattern)
+				}
+			}
 			image, err := flags.load(command, args[0], a.log)
 			if err != nil {
 				return err
 			}
 			options := acceptance.Options{
-				Machine: flags.Options, Workers: flags.workers, ReportDir: cmp.Or(reportDir, args[0]+".test-report"), Timeout: flags.timeout, Checked: a.printResult,
+				Machine: flags.Options, Workers: flags.workers, ReportDir: cmp.Or(reportDir, args[0]+".test-report"), Timeout: flags.timeout,
+				Ignored: ignored, Checked: a.printResult,
 			}
 			report, err := acceptance.Run(command.Context(), image, options, a.log)
 			if err != nil {
@@ -156,6 +98,7 @@ func (a *app) testCommand() *cobra.Command {
 	}
 	flags.addTo(command)
 	command.Flags().StringVar(&reportDir, "report", "", "the folder for reports and logs (default IMAGE.test-report)")
+	command.Flags().StringArrayVar(&ignored, "ignore-workload", nil, "the `NAMESPACE/NAME` of a workload that cannot become ready offline; * stands for any text")
 	return command
 }
 

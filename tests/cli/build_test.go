@@ -115,6 +115,16 @@ func TestReleaseBuild(t *testing.T) {
 		p.Succeed(t, "build", "--format", "raw,qcow2", "-o", "again")
 		require.Equal(t, p.Read(t, "out/SHA256SUMS"), p.Read(t, "again/SHA256SUMS"))
 	})
+
+	t.Run("a lock from before crun and this Ignition builds with a warning, and stays as it is", func(t *testing.T) {
+		older := regexp.MustCompile(`(?m)^  debian/runtime:\n(    .*\n)+`).ReplaceAllString(p.Read(t, "imgbuild.lock"), "")
+		older = strings.ReplaceAll(older, "ignition/v2@v2.26.0", "ignition/v2@v2.24.0")
+		p.Write(t, "imgbuild.lock", older)
+		result := p.Exec(t, harness.Binary, "build", "--format", "raw,qcow2", "-o", "again")
+		require.Zero(t, result.Code, result.Stderr)
+		require.Regexp(t, "in debian/runtime.*run `imgbuild lock`\n.*in go/ignition", result.Stderr)
+		require.Equal(t, older, p.Read(t, "imgbuild.lock"))
+	})
 }
 
 // resolve goes from a name to its layers as containerd will, and wants the name by digest too.

@@ -29,7 +29,7 @@ const withFlannel = "network: {provider: flannel}\n"
 func checkEveryNetwork(c cluster, r release) {
 	t, dir := c.t, c.t.TempDir()
 	testkit.Write(t, dir, "own.yaml", ownAddon)
-	for _, network := range slices.Concat([]string{"{provider: flannel}"}, testkit.CalicoNetworks, []string{"{provider: none}\nmanifests: [own.yaml]"}) {
+	for _, network := range slices.Concat([]string{"{provider: flannel}\naddons: {localStorage: true, metricsServer: true, networkPolicy: true}"}, testkit.CalicoNetworks, []string{"{provider: none}\nmanifests: [own.yaml]"}) {
 		install(t, testkit.Spec(t, dir, r.with("network: "+network)))
 		require.NotContains(t, c.bootstrap(), "skipped", network)
 	}

@@ -29,9 +29,11 @@ func TestAddonsOn136(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {
 		dir := t.TempDir()
 		testkit.Write(t, dir, "m.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: first}}\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}")
-		c := start(t, testkit.Spec(t, dir, kubernetes136.with("manifests: [m.yaml]")))
+		c := start(t, testkit.Spec(t, dir, kubernetes136.with("manifests: [m.yaml]\naddons: {localStorage: true, loadBalancer: true}")))
 		c.run("a killed bootstrap resumes", checkKilledBootstrapResumes)
+		c.run("charts find the API's address", checkClusterInfo)
 		c.run("every network is accepted", func(c cluster) { checkEveryNetwork(c, kubernetes136) })
+		c.run("a LoadBalancer gets the node's address, unless it wants the node's own port", checkLoadBalancer)
 		c.run("a newer image updates the addons, and an older one does not undo it", checkUpdateAndDowngrade)
 		c.run("a refused object holds back no other", checkRefusedObjectHoldsBackNoOther)
 		c.run("hooks run in order, once for each image", checkHooksRunInOrderOnceForEachImage)

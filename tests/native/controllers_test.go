@@ -97,6 +97,8 @@ func TestClusterOutlivesItsControllers(t *testing.T) {
 		awaitAll("ready: done", s.controllers...)
 		founded := s.requireOneCluster()
 		s.admin(cp1).write("first")
+		s.admin(cp1).awaitDNSOnNodes(2)
+		s.admin(cp1).scaleDNS(3)
 
 		t.Log("the founder is wiped, and rejoins")
 		cp1.wipe()
@@ -107,6 +109,8 @@ func TestClusterOutlivesItsControllers(t *testing.T) {
 		require.Equal(t, founded.cluster, rejoined.cluster)
 		require.NotEqual(t, founded.ids["cp1"], rejoined.ids["cp1"])
 		require.True(t, s.admin(cp1).has("first") && s.admin(cp1).has("without-cp1"))
+
+		s.admin(cp1).awaitDNSOnNodes(3)
 
 		t.Log("data vanishes under a running controller")
 		require.NoError(t, os.Rename(cp3.path(paths.EtcdDir+"/member"), cp3.path("/run/lost")))

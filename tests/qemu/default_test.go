@@ -4,6 +4,7 @@ package qemu
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,7 +20,7 @@ func TestDefault_PassesEveryCheckWithAWorker(t *testing.T) {
 	require.NoError(t, os.Remove(p.Path("imgbuild.yaml")))
 	p.Succeed(t, "init")
 	buildFromMirror(t, p)
-	requirePass(t, p, []string{"out/node.raw", "--workers=1"}, twoNodeCalicoChecks...)
+	requirePass(t, p, []string{"out/node.raw", "--workers=1"}, slices.Concat(twoNodeCalicoChecks, []string{"local-storage", "metrics"})...)
 }
 
 // buildFromMirror adds `mirrors` to a spec with `sources: release` and Calico, and builds it.
@@ -29,7 +30,7 @@ func buildFromMirror(t *testing.T, p harness.Project) {
 	require.Empty(t, problems)
 
 	calico := calicoImageMirrors(t)
-	mirror := upstream.New(t, upstream.Runnable(t, s.Release))
+	mirror := upstream.New(t, upstream.Runnable(t, s.Release, s.Addons))
 	mirror.AddCalicoManifests(t)
 	p.Write(t, "imgbuild.yaml", p.Read(t, "imgbuild.yaml")+mirror.Spec()+calico)
 	p.Succeed(t, "build")

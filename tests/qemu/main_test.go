@@ -33,7 +33,7 @@ func build(t *testing.T, spec string) harness.Project {
 
 var everyCheck = []string{
 	"boot", "root-verified", "root-read-only", "control-plane", "node-ready", "pods-start", "pod-to-pod", "service", "dns",
-	"pod-security", "images-baked", "health-probes", "power-cut", "ignition-once", "ready-again",
+	"pod-security", "workloads", "images-baked", "health-probes", "power-cut", "ignition-once", "ready-again",
 }
 
 // requireReport wants exactly the usual checks and the extra ones passed, on the image in out.

@@ -4,14 +4,18 @@ package qemu
 
 import (
 	"archive/tar"
+	"bytes"
+	"encoding/base64"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -44,7 +48,7 @@ butane: [site.bu]
 images: [{name: "example.test/layered:1", from: layered}]
 kubernetes: {kubelet: {flags: {provider-id: "50% of $HOME \"x\""}}}
 os:
-  packages: [tcpdump]
+  packages: [tcpdump, open-iscsi, nvme-cli]
   kernelArguments: [site.mark=1]
   timeServers: [ntp.site.test]
   caCertificates: [ca.crt]
@@ -69,8 +73,9 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 	first := bootToShell(t, machine)
 	t.Run("Ignition applied the user's config", func(t *testing.T) { checkSiteConfig(t, first) })
 	t.Run("layers are mounted in place, and right", func(t *testing.T) { checkLayers(t, first) })
+	t.Run("odd layers are unpacked as on any other system", func(t *testing.T) { checkUnpackedLayers(t, first) })
 	t.Run("compiled programs report their versions", func(t *testing.T) { checkVersions(t, first) })
-	const identity = "cat /etc/machine-id /etc/hostname /var/lib/imgbuild/pki/kubelet/ca.crt; id core; id operator1"
+	const identity = "cat /etc/machine-id /etc/hostname /etc/nvme/hostnqn /var/lib/imgbuild/pki/kubelet/ca.crt; id core; id operator1"
 	before := first.run(t, "echo edited >/etc/site/generation; echo mine >/var/mnt/one/data; echo mine >/var/lib/etcd/data; sync; "+identity)
 	first.CutPower()
 
@@ -119,26 +124,27 @@ func addPartition(t *testing.T, machine *vm.Machine) {
 func checkSiteConfig(t *testing.T, s shell) {
 	t.Helper()
 	for command, want := range map[string]string{
-		"stat -c '%a %G' /etc/site/generation":                             "^640 ops$",
-		"id -Gn operator1":                                                 "^operator1 ops$",
-		"cat ~operator1/.ssh/authorized_keys.d/ignition":                   "Placeholder test$",
-		"cat /run/hello /var/mnt/two/seed":                                 "^hello\nseeded$",
-		"findmnt -no FSTYPE /var/mnt/one; findmnt -no FSTYPE /var/mnt/two": "^xfs\next4$",
-		"getent passwd tcpdump && tcpdump --version":                       "tcpdump version",
-		"cat /proc/cmdline":                                                ` site.mark=1\b`,
-		"timedatectl show-timesync -p SystemNTPServers":                    "=ntp.site.test$",
+		"stat -c '%a %G' /etc/site/generation":                                                        "^640 ops$",
+		"id -Gn operator1":                                                                            "^operator1 ops$",
+		"cat ~operator1/.ssh/authorized_keys.d/ignition":                                              "Placeholder test$",
+		"cat /run/hello /var/mnt/two/seed":                                                            "^hello\nseeded$",
+		"findmnt -no FSTYPE /var/mnt/one; findmnt -no FSTYPE /var/mnt/two":                            "^xfs\next4$",
+		"getent passwd tcpdump && tcpdump --version":                                                  "tcpdump version",
+		"cat /etc/iscsi/initiatorname.iscsi /etc/nvme/hostnqn /etc/nvme/hostid":                       `^InitiatorName=iqn\S+\nnqn\S+\n[-0-9a-f]{36}$`,
+		"cat /proc/cmdline":                                                                           ` site.mark=1\b`,
+		"timedatectl show-timesync -p SystemNTPServers":                                               "=ntp.site.test$",
 		"tail -n 20 " + paths.CABundle + " | tac | sed /BEGIN/q | tac | openssl x509 -noout -subject": "CN=site$",
 		"tr '\\0' ' ' </proc/$(pidof containerd)/environ":                                             "HTTPS_PROXY=http://proxy.site.test:3128/a%20b .*NO_PROXY=localhost,",
 		"systemctl show -p ExecStart kubelet":                                                         `--provider-id=50% of \$\$HOME "x" `,
 		"grep CONFIG_EROFS_FS= /boot/config-$(uname -r)":                                              "^CONFIG_EROFS_FS=m$",
 		"touch " + paths.DefaultVolumePluginDir + "/driver && ls " + paths.VolumePluginDir:            "^driver$",
-		"iptables --version": `^iptables \S+ \(nf_tables\)`,
-		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":       "^found$",
-		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0": "unmanaged",
-		"env -u KUBECONFIG sudo -i kubectl config current-context":                          "^quickstart$",
-		"imgbuild-node status":                              `(?s)certificates +done.*ready +pending`,
-		"systemctl is-active imgbuild-ready.target || true": "^inactive$",
-		"systemctl --failed --no-legend":                    "^$",
+		"iptables --version":                                                                          `^iptables \S+ \(nf_tables\)`,
+		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                 "^found$",
+		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":           "unmanaged",
+		"env -u KUBECONFIG sudo -i kubectl config current-context":                                    "^quickstart$",
+		"imgbuild-node status":                                                                        `(?s)certificates +done.*ready +pending`,
+		"systemctl is-active imgbuild-ready.target || true":                                           "^inactive$",
+		"systemctl --failed --no-legend":                                                              "^$",
 	} {
 		assert.Regexp(t, want, s.run(t, command), command)
 	}
@@ -158,6 +164,22 @@ func checkLayers(t *testing.T, s shell) {
 	}
 }
 
+// An import goes through the same unpacker as a pull.
+func checkUnpackedLayers(t *testing.T, s shell) {
+	t.Helper()
+	folder := func(name string, mode int64) testkit.Entry {
+		return testkit.Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode}}
+	}
+	lower := testkit.Tar(t, folder("/", 0o755), folder("tmp/", 0o1777), folder("etc/", 0o755))
+	upper := testkit.Tar(t, testkit.File("tmp/a", "a"), testkit.File("etc/b", "b"))
+	const endOfArchive = 1024
+	var archive bytes.Buffer
+	require.NoError(t, tarball.Write(name.MustParseReference("example.test/odd:1"), testkit.Image(t, "amd64", lower, upper[:len(upper)-endOfArchive]), &archive))
+	s.run(t, "echo "+base64.StdEncoding.EncodeToString(archive.Bytes())+" | base64 -d | ctr -n odd images import --snapshotter erofs - && "+
+		"mkdir /run/odd && ctr -n odd images mount --snapshotter erofs example.test/odd:1 /run/odd")
+	require.Equal(t, "1777\n755\nab", s.run(t, "cd /run/odd && stat -c %a tmp etc && cat tmp/a etc/b"))
+}
+
 func checkVersions(t *testing.T, s shell) {
 	t.Helper()
 	inImage := func(image, command string) string {
@@ -172,7 +194,7 @@ func checkVersions(t *testing.T, s shell) {
 		inImage("coredns:v1.15.0", "/coredns -version"):                    "CoreDNS-1.15.0",
 		inImage("flannel:v0.28.11", "/opt/bin/flanneld --version"):         "v0.28.11",
 		inImage("pause:v1.0.0", "/pause -v"):                               "pause v1.0.0",
-		"journalctl --no-pager --unit imgbuild-early":                      "Ignition v2.24.0",
+		"journalctl --no-pager --unit imgbuild-early":                      "Ignition v2.26.0",
 	} {
 		assert.Contains(t, s.run(t, command+" 2>&1"), want, command)
 	}

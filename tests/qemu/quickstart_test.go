@@ -40,3 +40,22 @@ func TestFlagThatABakedProgramRefusesFailsTheBuild(t *testing.T) {
 		require.Regexp(t, `imgbuild.yaml:\d+:\d+: kubernetes.`+flag+": the image's .* would not start", refusals[i])
 	}
 }
+
+func TestConfigThatABakedProgramRefusesFailsTheBuild(t *testing.T) {
+	p := harness.NewProject(t, example(t, "quickstart"))
+	p.Lock(t)
+	for _, c := range []struct{ kubelet, scheduler, want string }{
+		{"config: {maxPods: many}", "paralelism: 4", `scheduler.config: .*unknown field "paralelism"\n.*kubelet.config: .*cannot unmarshal string .*maxPods of type int32`},
+		{"config: {featureGates: {Nope: true}}", "parallelism: -4", `scheduler.config: .*parallelism: Invalid value.*\n.*kubelet.config: .*unrecognized feature gate: Nope`},
+		{"config: {imageGCHighThresholdPercent: 150}", "clientConnection: {kubeconfig: /only/on/the/node}", `kubelet.config: .*150 must be between 0 and 100, inclusive`},
+		{
+			"config: {maxPod: 5, maxPods: -1}, flags: {max-pods: '50'}", "profiles: [{plugins: {score: {enabled: [{name: Nope}]}}}]",
+			`scheduler.config: .*ScorePlugin "Nope" does not exist`,
+		},
+	} {
+		p.Write(t, "imgbuild.yaml", example(t, "quickstart")+"kubernetes: {kubelet: {"+c.kubelet+"}, scheduler: {config: {"+c.scheduler+"}}}")
+		result := p.Exec(t, harness.Binary, "build")
+		require.Regexp(t, `^imgbuild.yaml:\d+:\d+: kubernetes.`+c.want+`\n$`, result.Message(t, 2))
+		require.Equal(t, strings.Contains(c.kubelet, "maxPod:"), strings.Contains(result.Stderr, `would ignore a key: unknown field "maxPod"`))
+	}
+}

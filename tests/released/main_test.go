@@ -3,8 +3,10 @@ package released
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -67,7 +69,7 @@ func requireKept(t *testing.T, released, today string, exceptPaths ...string) {
 	t.Helper()
 	want, got := leaves(t, released), leaves(t, today)
 	for _, path := range exceptPaths {
-		delete(want, path)
+		maps.DeleteFunc(want, func(other, _ string) bool { return strings.HasPrefix(other+".", path+".") })
 	}
 	for path := range got {
 		if _, wanted := want[path]; !wanted {

@@ -46,7 +46,10 @@ func TestSecretsIssueAKubeconfigForTheReleasedCluster(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "https://k8s.site.test:8443", config.Host)
 	authority := decodeWhole[secrets.Secrets](t, "project/secrets/secrets.json").Keys.Cluster
-	require.Equal(t, authority.CertificatePEM(), config.CAData)
+	trusted, err := pki.ParseCertificate(config.CAData)
+	require.NoError(t, err)
+	require.Equal(t, authority.Certificate.RawSubject, trusted.RawSubject)
+	require.Equal(t, authority.Certificate.RawSubjectPublicKeyInfo, trusted.RawSubjectPublicKeyInfo)
 	admin, err := pki.ParseCertificate(config.CertData)
 	require.NoError(t, err)
 	require.NoError(t, admin.CheckSignatureFrom(authority.Certificate))

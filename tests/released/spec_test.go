@@ -10,7 +10,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"imgbuild/internal/config/spec"
-	"imgbuild/tests/internal/harness"
 )
 
 func TestSpecsMeanTheSame(t *testing.T) {
@@ -35,11 +34,10 @@ func TestSpecTakesEveryReleasedKey(t *testing.T) {
 	require.Subset(t, keysOf(newProject(t).Succeed(t, "schema")), released)
 }
 
-// With no network, `lock` can only succeed by taking every pin from the released lock.
-func TestLockStillPinsEveryInput(t *testing.T) {
+// Only Ignition, which is newer now, may change.
+func TestLockKeepsEveryOtherPin(t *testing.T) {
 	p := newProject(t)
-	result := p.Exec(t, "unshare", "--user", "--map-root-user", "--net", harness.Binary, "lock")
-	require.Zero(t, result.Code, result.Stderr)
+	p.Succeed(t, "lock")
 	requireKept(t, fixture(t, "project/imgbuild.lock"), p.Read(t, "imgbuild.lock"),
-		".host.imgbuild", ".host.mmdebstrap", ".host.qemu-img") // `lock` writes down this host's
+		".inputs.go/ignition", ".host.imgbuild", ".host.mmdebstrap", ".host.qemu-img") // `lock` writes down this host's
 }

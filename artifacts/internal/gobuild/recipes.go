@@ -8,6 +8,7 @@ import (
 
 	"imgbuild"
 	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/clusterconf"
 )
 
 // programs are main packages that need modules the root go.mod must not depend on.
@@ -87,6 +88,31 @@ func Runtime() Recipe {
 	}
 	for _, plugin := range CNIPlugins {
 		r.Packages = append(r.Packages, cni+"/plugins/"+plugin)
+	}
+	return r
+}
+
+// What the go command calls the optional addons' programs, after their packages.
+const (
+	LocalPathBinary       = "local-path-provisioner"
+	MetricsServerBinary   = "metrics-server"
+	NetworkPoliciesBinary = "cmd"
+)
+
+// Addons has the programs of the optional addons that are on, which may be none. They need older libraries than Runtime.
+func Addons(on clusterconf.OptionalAddons) Recipe {
+	r := Recipe{Name: "addons", Variables: []string{"main.VERSION=" + catalog.LocalPath, "k8s.io/client-go/pkg/version.gitVersion=" + catalog.MetricsServer}}
+	for _, addon := range []struct {
+		isOn                  bool
+		module, version, main string
+	}{
+		{on.LocalStorage, "github.com/rancher/local-path-provisioner", catalog.LocalPath, ""},
+		{on.MetricsServer, "sigs.k8s.io/metrics-server", catalog.MetricsServer, "/cmd/metrics-server"},
+		{on.NetworkPolicy, "sigs.k8s.io/kube-network-policies", catalog.NetworkPolicies, "/cmd"},
+	} {
+		if addon.isOn {
+			r.Require, r.Packages = append(r.Require, addon.module+"@"+addon.version), append(r.Packages, addon.module+addon.main)
+		}
 	}
 	return r
 }

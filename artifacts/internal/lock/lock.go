@@ -85,6 +85,8 @@ type File struct {
 	used map[string]input
 	// excused are the inputs that may differ in a frozen lock, and outdated those of them that do.
 	excused, outdated []string
+	// own are the inputs whose requests come from imgbuild alone.
+	own []string
 }
 
 // Open reads the lock at path, if there is one.
@@ -130,7 +132,7 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 	}
 	if !found || !in.isWhole() || !slices.Equal(in.Request, request) {
 		switch {
-		case !f.frozen || !found && f.isExcused(name):
+		case !f.frozen || (!found || slices.Contains(f.own, name)) && f.isExcused(name):
 		case !found:
 			return nil, f.stale("it does not pin " + name)
 		default:
@@ -153,6 +155,12 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 // Excuse names an input that a lock of an earlier imgbuild may lack, or have to spare, through no change of the user's.
 // Call it before Pins.
 func (f *File) Excuse(name string) { f.excused = append(f.excused, name) }
+
+// ExcuseOwn is Excuse for an input that no spec has a say in, whose request may then differ too.
+func (f *File) ExcuseOwn(name string) {
+	f.Excuse(name)
+	f.own = append(f.own, name)
+}
 
 func (f *File) isExcused(name string) bool {
 	f.mu.Lock()

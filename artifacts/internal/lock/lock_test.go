@@ -107,3 +107,18 @@ func TestExcusedInputNeitherStopsABuildNorChangesTheLock(t *testing.T) {
 	require.Equal(t, []string{"new", "old"}, f.Outdated())
 	require.Equal(t, before, testkit.Read(t, path))
 }
+
+func TestOnlyImgbuildsOwnRequestMayChangeUnderAFrozenLock(t *testing.T) {
+	file, path := open(t, formatOne, lock.Frozen)
+	file.Excuse("a")
+	_, err := version(file, "a", "two")
+	require.ErrorContains(t, err, "a has changed")
+
+	file.ExcuseOwn("a")
+	got, err := version(file, "a", "two")
+	require.NoError(t, err)
+	require.Equal(t, "new", got)
+	require.NoError(t, file.Finish())
+	require.Equal(t, []string{"a"}, file.Outdated())
+	require.Equal(t, formatOne, testkit.Read(t, path))
+}

@@ -16,6 +16,7 @@ import (
 	"imgbuild/butane/internal/yamltemplate"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/status"
@@ -34,6 +35,8 @@ type Settings struct {
 	// NodeTaints are the user's. The addons tolerate them.
 	NodeTaints            []spec.Taint
 	ExternalCloudProvider bool
+	MultiNode             bool
+	Optional              clusterconf.OptionalAddons
 }
 
 // Steps holds the objects that each step of the boot applies.
@@ -58,8 +61,11 @@ func Objects(s Settings, calico CalicoManifest, user UserObjects) (steps Steps, 
 	if steps[status.StepNetwork], err = network(s, calico); err != nil {
 		return nil, err
 	}
+	if steps[status.StepAddons], err = optional(s, user); err != nil {
+		return nil, err
+	}
 	var accounts []rbacv1.Subject
-	for _, object := range slices.Concat(steps[status.StepKubeProxy], steps[status.StepNetwork], steps[status.StepDNS]) {
+	for _, object := range slices.Concat(steps[status.StepKubeProxy], steps[status.StepNetwork], steps[status.StepDNS], steps[status.StepAddons]) {
 		err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error {
 			tolerateNodes(s, pod)
 			accounts = append(accounts, rbacv1.Subject{

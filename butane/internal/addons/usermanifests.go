@@ -48,7 +48,9 @@ func refuseDuplicates(steps Steps) error {
 	for _, step := range status.AddonSteps {
 		for _, object := range steps[step] {
 			id := object.GroupVersionKind().Group + " " + kube.Describe(object)
-			if first, repeated := seen[id]; repeated {
+			if first, repeated := seen[id]; repeated && (first == status.StepAddons || step == status.StepAddons) {
+				problems.Addf(fault.Position{}, "%s is in your manifests, and in one of the spec's `addons`; drop yours, or turn that addon off", kube.Describe(object))
+			} else if repeated {
 				problems.Addf(fault.Position{}, "%s is defined twice, in the steps %s and %s; keep one, or rename it", kube.Describe(object), first, step)
 			}
 			seen[id] = step

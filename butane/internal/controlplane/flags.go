@@ -12,7 +12,10 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-const admissionPlugins = "enable-admission-plugins"
+const (
+	admissionPlugins = "enable-admission-plugins"
+	metricsURLs      = "listen-metrics-urls"
+)
 
 var loopback = endpoints.Loopback.String()
 
@@ -60,6 +63,10 @@ func etcdFlags() flags {
 		"peer-key-file":               pair,
 		"peer-trusted-ca-file":        ca,
 		"peer-client-cert-auth":       "true",
+
+		"feature-gates":                  "InitialCorruptCheck=true",
+		"watch-progress-notify-interval": "5s",
+		metricsURLs:                      fmt.Sprintf("http://%s:%d", loopback, endpoints.EtcdMetricsPort),
 	}
 }
 

@@ -2,9 +2,11 @@
 package controlplane
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -40,6 +42,7 @@ type Settings struct {
 func Pods(s Settings) []*corev1.Pod {
 	etcd := newPod(components.Etcd, s.EtcdImage.String(), catalog.EtcdProgram, etcdFlags(), s.Etcd, "100m")
 	mount(etcd, "data", paths.EtcdDir, corev1.HostPathDirectoryOrCreate, false)
+	probeEtcd(&etcd.Spec.Containers[0], cmp.Or(s.Etcd.Flags[metricsURLs], etcdFlags()[metricsURLs]))
 
 	kubernetes := func(c components.Component, f flags, extra spec.Component, cpu string, port int32, healthPath string) *corev1.Pod {
 		pod := newPod(c, s.HyperkubeImage.String(), path.Join(catalog.KubernetesBinDir, string(c)), f, extra, cpu)
@@ -59,9 +62,27 @@ func Pods(s Settings) []*corev1.Pod {
 	if s.HasCloudConfig {
 		mount(manager, "cloud-config", paths.CloudConfig, corev1.HostPathFile, true)
 	}
-	scheduler := kubernetes(components.Scheduler, schedulerFlags(), s.Scheduler, "100m", endpoints.SchedulerPort, "/healthz")
+	scheduler := kubernetes(components.Scheduler, schedulerFlags(), s.Scheduler, "50m", endpoints.SchedulerPort, "/healthz")
 	mount(scheduler, "config", paths.SchedulerConfig, corev1.HostPathFile, true)
 	return []*corev1.Pod{etcd, api, manager, scheduler}
+}
+
+// probeEtcd uses the first of the URLs that the kubelet can reach with no certificate. The user's flags may leave none.
+func probeEtcd(container *corev1.Container, urls string) {
+	for address := range strings.SplitSeq(urls, ",") {
+		listener, err := netip.ParseAddrPort(strings.Replace(strings.TrimPrefix(address, "http://"), "localhost", loopback, 1))
+		if err != nil || listener.Addr() != endpoints.Loopback && !listener.Addr().IsUnspecified() {
+			continue
+		}
+		// /livez needs no quorum, so neither a learner nor a member that waits for its peers is killed. The hour is for loading data.
+		port := int32(listener.Port())
+		container.StartupProbe, container.LivenessProbe = probe(port, "/livez", 5, 720), probe(port, "/livez", 10, 8)
+		container.ReadinessProbe = probe(port, "/readyz", 10, 3)
+		for _, p := range []*corev1.Probe{container.StartupProbe, container.LivenessProbe, container.ReadinessProbe} {
+			p.HTTPGet.Scheme = corev1.URISchemeHTTP
+		}
+		return
+	}
 }
 
 func newPod(c components.Component, image, program string, f flags, extra spec.Component, cpu string) *corev1.Pod {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"sort"
@@ -29,9 +28,9 @@ import (
 	"imgbuild/internal/config/yamlfile"
 )
 
-// readChart does as `helm install` would in an empty cluster.
-func (r reader) readChart(source string, entry Entry) (objects []Object, err error) {
-	c, err := loader.Load(source)
+// readChart does as `helm install` would in an empty cluster. Messages call the chart source.
+func (r reader) readChart(file, source string, entry Entry) (objects []Object, err error) {
+	c, err := loader.Load(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s is no Helm chart: %w", source, err)
 	}
@@ -45,7 +44,7 @@ func (r reader) readChart(source string, entry Entry) (objects []Object, err err
 	}
 	// Helm's names for files start with the chart's name.
 	fileOf := func(name string) string {
-		return filepath.Join(source, strings.TrimPrefix(filepath.ToSlash(name), c.Name()+"/"))
+		return source + "/" + strings.TrimPrefix(name, c.Name()+"/")
 	}
 	for _, definition := range c.CRDObjects() {
 		objects = append(objects, r.decodeRendered(fileOf(definition.Filename), definition.File.Data)...)

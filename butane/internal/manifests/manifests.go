@@ -12,6 +12,7 @@ import (
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/kube"
 )
 
@@ -22,6 +23,9 @@ type Cluster struct {
 	SwitchesAPIs bool
 	// OwnAdmission is true if the user has replaced the default level of pod security.
 	OwnAdmission bool
+	Addons       clusterconf.OptionalAddons
+	// LacksPolicy is true of a network that enforces no NetworkPolicy by itself.
+	LacksPolicy, HasCloudProvider bool
 }
 
 // Object is one of the user's objects, and where it was written.
@@ -69,16 +73,25 @@ func (f *Findings) warnf(o Object, field, format string, args ...any) {
 type Set struct {
 	// Policies are applied with pod security, before the network. Manifests are applied last.
 	Policies, Manifests []Object
+	// Checks are applied only by `imgbuild test`.
+	Checks []Object
 	Findings
 }
 
 // All lists every object.
-func (s Set) All() []Object { return slices.Concat(s.Policies, s.Manifests) }
+func (s Set) All() []Object { return slices.Concat(s.Policies, s.Manifests, s.Checks) }
+
+// Entries are what the spec lists for each part of a Set.
+type Entries struct{ Policies, Manifests, Checks []Entry }
 
 // Load reads and checks the entries' objects.
-func Load(cluster Cluster, policies, manifests []Entry) (s Set) {
+func Load(cluster Cluster, entries Entries) (s Set) {
 	r := reader{cluster: cluster, Findings: &s.Findings}
-	s.Policies, s.Manifests = r.readAll(policies), r.readAll(manifests)
+	s.Policies, s.Manifests, s.Checks = r.readAll(entries.Policies), r.readAll(entries.Manifests), r.readAll(entries.Checks)
+	isWhole := !slices.ContainsFunc(slices.Concat(entries.Manifests, entries.Checks), Entry.isUnfetched)
+	if entries.Checks != nil && isWhole && s.Problems == nil && !slices.ContainsFunc(s.Checks, func(o Object) bool { return o.GetKind() == "Job" }) {
+		s.Problems.Addf(entries.Checks[0].At, "checks: none of these holds a Job, so nothing would be checked")
+	}
 	known := newKinds(cluster, s.All(), &s.Findings)
 	for _, o := range s.All() {
 		if o.namespace != "" && o.GetNamespace() == "" && known.mayBeNamespaced(o) {
@@ -86,7 +99,9 @@ func Load(cluster Cluster, policies, manifests []Entry) (s Set) {
 		}
 	}
 	first := map[string]Object{}
-	s.Policies, s.Manifests = s.withoutRepeats(s.Policies, first), s.withoutRepeats(s.Manifests, first)
+	for _, list := range []*[]Object{&s.Policies, &s.Manifests, &s.Checks} {
+		*list = s.withoutRepeats(*list, first)
+	}
 	security := newPodSecurity(cluster, s.All())
 	for _, o := range s.All() {
 		if before := len(s.Problems); known.check(o) && len(s.Problems) == before {
@@ -95,8 +110,12 @@ func Load(cluster Cluster, policies, manifests []Entry) (s Set) {
 		}
 	}
 	s.checkSubjects(s.All())
-	definitionsFirst(s.Policies)
-	definitionsFirst(s.Manifests)
+	if isWhole && s.Problems == nil {
+		s.warnOfUnserved(cluster, s.All())
+	}
+	for _, list := range [][]Object{s.Policies, s.Manifests, s.Checks} {
+		definitionsFirst(list)
+	}
 	return s
 }
 

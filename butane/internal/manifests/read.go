@@ -26,6 +26,8 @@ type Entry struct {
 	At  fault.Position
 }
 
+func (e Entry) isUnfetched() bool { return e.Chart != "" && e.Archive == "" }
+
 type reader struct {
 	cluster Cluster
 	*Findings
@@ -77,14 +79,22 @@ func chartOf(path string) string {
 }
 
 func (r reader) read(entry Entry) (objects []Object, err error) {
+	if entry.isUnfetched() {
+		r.Warnings.Addf(entry.At, "the chart %s is a download, and was not checked; `imgbuild render` checks it", entry.ChartAddress())
+		_, err := readValues(entry.Values)
+		return nil, err
+	}
+	if entry.Chart != "" {
+		return r.readChart(entry.Archive, entry.Chart, entry)
+	}
 	if _, err := os.Stat(entry.Path); err != nil {
 		if strings.Contains(entry.Path, ":/") {
-			return nil, errors.New("an address is not fetched; save the file, or the chart with `helm pull`, and name that")
+			return nil, errors.New("an address is not fetched; save the file and name that, or name a chart with `chart` and `version`")
 		}
 		return nil, err
 	}
 	if chart := chartOf(entry.Path); chart != "" {
-		return r.readChart(chart, entry)
+		return r.readChart(chart, chart, entry)
 	}
 	if entry.Release != "" || entry.Values != nil {
 		return nil, fmt.Errorf("%s is no Helm chart, and so takes no release or values", entry.Path)
@@ -135,6 +145,9 @@ func listFiles(path string, recursive bool) (files, skipped []string, err error)
 
 // Inputs lists the files and folders that an entry reads. Load reports what is missing.
 func Inputs(entry Entry) []string {
+	if entry.Chart != "" {
+		return entry.Values
+	}
 	if chart := chartOf(entry.Path); chart != "" {
 		return append([]string{chart}, entry.Values...)
 	}

@@ -13,7 +13,6 @@ import (
 
 	butane "github.com/coreos/butane/config"
 	"github.com/coreos/butane/config/common"
-	ignition "github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"go.yaml.in/yaml/v3"
 
@@ -56,7 +55,7 @@ func translate(name string, source []byte, filesDir string) (types.Config, fault
 	if err != nil {
 		return types.Config{}, problems
 	}
-	config, report, err := ignition.ParseCompatibleVersion(translated)
+	config, report, err := Parse(translated)
 	if err != nil {
 		problems.Addf(fault.Position{File: name}, "%v; use a stable Butane version %s", err, report)
 	}
@@ -122,7 +121,7 @@ func Load(name string, listedAt fault.Position, payloads *Payloads) (file File, 
 	return file, slices.Concat(problems, found, file.refusedEntries())
 }
 
-const howToStart = "start it with `variant: fcos` and `version: 1.6.0`"
+const howToStart = "start it with `variant: fcos` and `version: 1.7.0`"
 
 func checkVariant(root *yaml.Node) error {
 	switch variant, version := yamlfile.Lookup(root, "variant"), yamlfile.Lookup(root, "ignition", "version"); {

@@ -16,6 +16,8 @@ import (
 	"imgbuild/firstboot/internal/cluster"
 	"imgbuild/firstboot/internal/early"
 	"imgbuild/firstboot/internal/probe"
+	"imgbuild/firstboot/internal/volumes"
+	"imgbuild/internal/contract/paths"
 )
 
 type command struct {
@@ -28,7 +30,7 @@ func stage(run func(context.Context) error) func(context.Context, []string) erro
 }
 
 var commands = []command{
-	{"status", "show each step of this boot", printStatus},
+	{"status", "show each step of this boot, and the workloads that are not ready", printStatus},
 	{"kubeconfig", "print an administrator's kubeconfig, for use off the node", printKubeconfig},
 	{"etcd", "show etcd's members, and fail unless all are healthy", checkEtcd},
 	{"snapshot", "take and verify a snapshot of etcd", takeSnapshot},
@@ -44,10 +46,17 @@ var commands = []command{
 	{"flannel-cni", "at boot: write the CNI config for flannel's lease", stage(cluster.WriteFlannelCNI)},
 	{"azure-ready", "at boot: tell Azure that the machine is provisioned", stage(cloud.ReportReady)},
 	{"disk-name", "for udev: print a cloud's name for a disk", cloud.PrintDiskName},
+	{"volume", "in the storage addon's pods: make or remove a volume's folder", func(_ context.Context, args []string) error { return volumes.Run("", args) }},
 	{"probe", "in the pods of `imgbuild test`: serve or fetch a page", probe.Run},
 }
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() {
+	args := os.Args[1:]
+	if os.Args[0] == paths.VolumeHelper {
+		args = append([]string{"volume"}, args...)
+	}
+	os.Exit(run(args))
+}
 
 func run(args []string) int {
 	log.SetFlags(0) // the journal adds the time

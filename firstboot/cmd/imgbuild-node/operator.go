@@ -6,12 +6,9 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"imgbuild/firstboot/internal/cluster"
 	"imgbuild/firstboot/internal/etcd"
@@ -38,27 +35,6 @@ func parse(flags *flag.FlagSet, args []string, names ...string) error {
 	if flags.NArg() != len(names) {
 		flags.Usage()
 		return errUsage
-	}
-	return nil
-}
-
-func printStatus(context.Context, []string) error {
-	expected, err := identity.ExpectedSteps("")
-	if err != nil {
-		return err
-	}
-	if err := steps.PrintStatus(os.Stdout, status.LogFile, expected); err != nil || !slices.Contains(expected, status.StepEtcd) {
-		return err
-	}
-	switch last, err := etcd.LastSnapshot(""); {
-	case errors.Is(err, fs.ErrPermission):
-		fmt.Println("\nlast snapshot: only root can see")
-	case err != nil:
-		return err
-	case last.IsZero():
-		fmt.Println("\nlast snapshot: none")
-	default:
-		fmt.Printf("\nlast snapshot: %s ago\n", time.Since(last).Round(time.Second))
 	}
 	return nil
 }

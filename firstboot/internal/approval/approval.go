@@ -7,13 +7,13 @@ import (
 	"log"
 	"net/http"
 	"slices"
-	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/reconcile"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
@@ -29,23 +29,12 @@ func Run(ctx context.Context, me identity.Node) error {
 	if err != nil {
 		return err
 	}
-	for lastProblem := ""; ctx.Err() == nil; {
-		err := importAnnotations(ctx, client)
-		if err == nil {
-			err = decidePending(ctx, client, rules{controller: me, listed: workers.Names})
+	reconcile.Forever(ctx, "workers' requests", func(ctx context.Context) error {
+		if err := importAnnotations(ctx, client); err != nil {
+			return err
 		}
-		if err == nil {
-			continue
-		}
-		if err.Error() != lastProblem {
-			lastProblem = err.Error()
-			log.Printf("workers' requests wait: %v", err)
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(2 * time.Second):
-		}
-	}
+		return decidePending(ctx, client, rules{controller: me, listed: workers.Names})
+	})
 	return nil
 }
 

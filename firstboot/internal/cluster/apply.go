@@ -33,8 +33,10 @@ func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step st
 	}
 	pending := b.objects[step]
 	err := progress.Await(ctx, "the API server to accept an object", func(ctx context.Context) (err error) {
-		pending, err = b.applyRound(ctx, progress, pending)
-		return err
+		if pending, err = b.applyRound(ctx, progress, pending); err != nil {
+			return err
+		}
+		return b.applyDefaults(ctx, step)
 	})
 	if err != nil {
 		return err
@@ -83,40 +85,48 @@ func (b *bootstrap) applyRound(ctx context.Context, progress *steps.Progress, ob
 
 func (b *bootstrap) applyObject(ctx context.Context, progress *steps.Progress, object *kube.Object, isHook bool) error {
 	kind := object.GroupVersionKind().GroupKind().String()
+	if kind == "Pod" {
+		if err := b.replace(ctx, progress, object, planRestart); err != nil {
+			return err
+		}
+	}
 	if isHook && (kind == "Job.batch" || kind == "Pod") {
 		return b.runHook(ctx, progress, object)
 	}
 	err := b.client.Apply(ctx, object)
 	// If it would be taken as a new object, it differs from the live one in a field that cannot change.
 	if apierrors.IsInvalid(err) && apierrors.IsAlreadyExists(b.client.TryCreate(ctx, object)) {
-		if removed, removeErr := b.removeEarlier(ctx, progress, object); removed || removeErr != nil {
-			return cmp.Or(removeErr, fmt.Errorf("%s is being replaced", kube.Describe(object)))
-		}
+		return cmp.Or(b.replace(ctx, progress, object, planPrune), err)
 	}
 	return err
 }
 
-// removeEarlier deletes the live object, if an earlier image applied it and it holds no data.
-func (b *bootstrap) removeEarlier(ctx context.Context, progress *steps.Progress, object *kube.Object) (removed bool, err error) {
+// replace deletes the live object if the plan says so, and returns an error until it is gone.
+func (b *bootstrap) replace(ctx context.Context, progress *steps.Progress, object *kube.Object, plan planner) error {
 	live, err := b.client.Read(ctx, object)
 	if apierrors.IsNotFound(err) {
-		return false, nil
+		return nil
 	}
-	if err != nil || live.GetDeletionTimestamp() != nil {
-		return err == nil, err
+	if err != nil {
+		return err
 	}
-	claims, err := kube.Get[corev1.PersistentVolumeClaimList](ctx, b.client, "/api/v1/persistentvolumeclaims")
-	if err != nil || planPrune(live, b.me.Cluster.Addons, claims.Items) != deleteObject {
-		return false, err
+	if live.GetDeletionTimestamp() == nil {
+		claims, err := kube.Get[corev1.PersistentVolumeClaimList](ctx, b.client, "/api/v1/persistentvolumeclaims")
+		if err != nil || plan(live, b.me.Cluster.Addons, claims.Items) != deleteObject {
+			return err
+		}
+		progress.Note(status.Note{Kind: status.NoteReplaced, Name: kube.Describe(live)})
+		if err := b.client.Delete(ctx, live); err != nil {
+			return err
+		}
 	}
-	progress.Note(status.Note{Kind: status.NoteReplaced, Name: kube.Describe(live)})
-	return true, b.client.Delete(ctx, live)
+	return fmt.Errorf("%s is being replaced", kube.Describe(object))
 }
 
 // runHook runs a Job or a Pod once for each image, and is nil once that has succeeded.
 func (b *bootstrap) runHook(ctx context.Context, progress *steps.Progress, hook *kube.Object) error {
-	if removed, err := b.removeEarlier(ctx, progress, hook); removed || err != nil {
-		return cmp.Or(err, fmt.Errorf("%s is being replaced", kube.Describe(hook)))
+	if err := b.replace(ctx, progress, hook, planPrune); err != nil {
+		return err
 	}
 	if err := b.client.Apply(ctx, hook); err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/status"
@@ -70,6 +71,7 @@ func (s *objectStore) image(t *testing.T, hash string, names ...string) *bootstr
 	for _, step := range status.AddonSteps {
 		testkit.Write(t, b.me.Root, step.ObjectsFile(), "")
 	}
+	testkit.Write(t, b.me.Root, components.Kubelet.Secret(components.ClusterCA), "")
 	manifests := ""
 	for _, name := range names {
 		manifests += "---\n{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: " + name + "}}\n"
@@ -164,4 +166,17 @@ func TestOnlyWhatWasReportedInThisBootIsReady(t *testing.T) {
 	require.ErrorContains(t, b.hasServingCertificate(t.Context()), "none was approved")
 	nodetest.Unreadable(t, b.me.Root+paths.KubeletServingCertificate)
 	require.ErrorIs(t, b.hasServingCertificate(t.Context()), syscall.ELOOP)
+}
+
+func TestOnlyAShippedPodThatAShutdownEndedIsStartedAgain(t *testing.T) {
+	for pod, want := range map[string]prunePlan{
+		"annotations: {imgbuild/addons: a}}, status: {phase: Failed, reason: Terminated}":   deleteObject,
+		"annotations: {imgbuild/addons: a}}, status: {phase: Failed, reason: NodeShutdown}": deleteObject,
+		"annotations: {imgbuild/addons: a}}, status: {phase: Failed}":                       ignoreObject,
+		"}, status: {phase: Failed, reason: Terminated}":                                    ignoreObject,
+	} {
+		live, err := kube.Decode([]byte("{apiVersion: v1, kind: Pod, metadata: {name: p, " + pod + "}"))
+		require.NoError(t, err)
+		require.Equal(t, want, planRestart(live[0], clusterconf.AddonsVersion{Hash: "a"}, nil), pod)
+	}
 }

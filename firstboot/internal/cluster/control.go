@@ -13,6 +13,7 @@ import (
 	"imgbuild/firstboot/internal/approval"
 	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/loadbalancer"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
@@ -30,6 +31,9 @@ func Control(ctx context.Context) error {
 	if !member.IsStandalone() {
 		group.Go(func() error { return member.ServePeers(ctx) })
 		group.Go(func() error { return approval.Run(ctx, member.Node) })
+	}
+	if member.Cluster.Optional.LoadBalancer {
+		group.Go(func() error { return loadbalancer.Run(ctx) })
 	}
 	for ctx.Err() == nil {
 		// A failure is on the console. The agent stays, since a restore is the way out of most.

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/mod/semver"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/internal/contract/clusterconf"
@@ -57,6 +58,18 @@ const (
 	spareObject
 	deleteObject
 )
+
+type planner func(live *kube.Object, addons clusterconf.AddonsVersion, claims []corev1.PersistentVolumeClaim) prunePlan
+
+// planRestart decides on a shipped Pod. One that a shutdown has ended stays so, and no controller makes another.
+func planRestart(live *kube.Object, _ clusterconf.AddonsVersion, claims []corev1.PersistentVolumeClaim) prunePlan {
+	reason, _, _ := unstructured.NestedString(live.Object, "status", "reason")
+	wasShutDown := reason == "Terminated" || reason == "NodeShutdown"
+	if wasShutDown && live.GetAnnotations()[addonsAnnotation] != "" && guard.MayDelete(live, claims) {
+		return deleteObject
+	}
+	return ignoreObject
+}
 
 // planPrune decides on the server's copy of a candidate. Without the annotation, a user has taken the object over.
 // With this image's, it is still shipped, under another API version or step.

@@ -32,7 +32,9 @@ func (b *bootstrap) awaitReady(ctx context.Context, progress *steps.Progress) er
 	}
 	for _, addon := range b.record.Objects {
 		isSystem := slices.Contains([]status.Step{status.StepKubeProxy, status.StepNetwork, status.StepDNS}, addon.Step)
-		if !isSystem || addon.Kind != "DaemonSet" && addon.Kind != "Deployment" {
+		// A node works without the optional addons, except for those that every node runs.
+		isAwaited := addon.Kind == "DaemonSet" && (isSystem || addon.Step == status.StepAddons) || addon.Kind == "Deployment" && isSystem
+		if !isAwaited {
 			continue
 		}
 		err := progress.Await(ctx, kube.Describe(addon.object()), func(ctx context.Context) error { return b.workloadReady(ctx, addon.object()) })

@@ -212,3 +212,17 @@ func TestWorkerStoresItsCertificateOnlyOnceItIsSigned(t *testing.T) {
 	require.Equal(t, "CN=system:node:w1,O=system:nodes", asked.Subject.String())
 	require.ErrorContains(t, worker.explain(apierrors.NewUnauthorized("")), "refuses the join token")
 }
+
+// Pods get the controller manager's CA file, and Python and Ruby verify with OpenSSL's defaults.
+func TestOpenSSLVerifiesAClustersServersByTheirCAFiles(t *testing.T) {
+	secrets := listed(t)
+	one, other := issued(t, secrets), issued(t, secrets)
+	for certificate, authority := range map[string]string{
+		components.APIServer.Secret(components.Serving):          components.ControllerManager.Secret(components.ClusterCA),
+		components.APIServer.Secret(components.FrontProxyClient): components.APIServer.Secret(components.FrontProxyCA),
+		components.Etcd.Secret(components.Serving):               components.APIServer.Secret(components.EtcdCA),
+	} {
+		testkit.Outside(t, "openssl", "verify", "-x509_strict", "-CAfile", one.Root+authority, other.Root+certificate)
+		require.Equal(t, testkit.Read(t, one.Root, authority), testkit.Read(t, other.Root, authority), "or controllers would publish different ones")
+	}
+}

@@ -2,6 +2,7 @@ package credentials
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"os"
 
@@ -24,12 +25,17 @@ var byFileName = api.AuthInfo{ClientCertificate: components.Client, ClientKey: c
 
 // derivedFiles maps paths to what components need besides their own certificates.
 func (i Issuer) derivedFiles(k *pki.Keys) (map[string][]byte, error) {
-	ca := k.Cluster.CertificatePEM()
+	ca, caErr := k.Cluster.AnchorPEM()
+	etcdCA, etcdErr := k.Etcd.AnchorPEM()
+	frontProxyCA, frontProxyErr := k.FrontProxy.AnchorPEM()
+	if err := errors.Join(caErr, etcdErr, frontProxyErr); err != nil {
+		return nil, err
+	}
 	files := map[string][]byte{
-		components.Etcd.Secret(components.EtcdCA):                         k.Etcd.CertificatePEM(),
+		components.Etcd.Secret(components.EtcdCA):                         etcdCA,
 		components.APIServer.Secret(components.ClusterCA):                 ca,
-		components.APIServer.Secret(components.EtcdCA):                    k.Etcd.CertificatePEM(),
-		components.APIServer.Secret(components.FrontProxyCA):              k.FrontProxy.CertificatePEM(),
+		components.APIServer.Secret(components.EtcdCA):                    etcdCA,
+		components.APIServer.Secret(components.FrontProxyCA):              frontProxyCA,
 		components.APIServer.Secret(components.ServiceAccountKey):         []byte(k.ServiceAccount),
 		components.APIServer.Secret(components.EncryptionConfig):          fmt.Appendf(nil, encryptionConfig, base64.StdEncoding.EncodeToString(k.Encryption)),
 		components.ControllerManager.Secret(components.ClusterCA):         ca,

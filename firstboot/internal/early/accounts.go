@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+	"github.com/coreos/ignition/v2/config/v3_6/types"
 
 	"imgbuild/firstboot/internal/host"
 )

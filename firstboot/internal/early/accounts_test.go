@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6_experimental"
-	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_6"
+	"github.com/coreos/ignition/v2/config/v3_6/types"
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/testkit"

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+	"github.com/coreos/ignition/v2/config/v3_6/types"
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"

@@ -10,8 +10,8 @@ import (
 	"regexp"
 	"strings"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6_experimental"
-	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_6"
+	"github.com/coreos/ignition/v2/config/v3_6/types"
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
@@ -40,7 +40,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err := requireMembership(ctx, progress, base, own); err != nil {
 		return err
 	}
-	if err := writeConfig(savedConfig, own); err != nil {
+	if err := saveConfig(savedConfig, own); err != nil {
 		return err
 	}
 	if past.Completed {

@@ -10,8 +10,8 @@ import (
 	"reflect"
 	"slices"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6_experimental"
-	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_6"
+	"github.com/coreos/ignition/v2/config/v3_6/types"
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/firstboot/internal/guard"
@@ -74,6 +74,26 @@ func writeConfig(file string, config types.Config) error {
 	return host.WriteFile(file, data, 0o600)
 }
 
+// savedVersion is what Ignition 2.24 called 3.6.0, and the only name by which an image with it can read the saved config.
+const savedVersion = "3.6.0-experimental"
+
+func saveConfig(file string, config types.Config) error {
+	config.Ignition.Version = savedVersion
+	return writeConfig(file, config)
+}
+
+func readSavedConfig(file string) (config types.Config, err error) {
+	data, err := host.OS.ReadFile(file)
+	if err != nil {
+		return config, err
+	}
+	if err := json.Unmarshal(data, &config); err != nil || config.Ignition.Version != savedVersion {
+		return types.Config{}, fmt.Errorf("%s is damaged, or from a newer image; give the machine its node config again", file)
+	}
+	config.Ignition.Version = types.MaxVersion.String()
+	return config, nil
+}
+
 // fetch has Ignition get a platform's config, with all that it refers to.
 func fetch(ctx context.Context, platform string) (types.Config, error) {
 	if err := errors.Join(guard.Remove("", fetchedConfig), runStage(ctx, platform, "fetch-offline")); err != nil {
@@ -117,7 +137,7 @@ func (m *machine) fetchNodeConfig(ctx context.Context, platform string) (types.C
 	if !isEmpty(config) {
 		return config, nil
 	}
-	if saved, err := readConfig(savedConfig); !errors.Is(err, fs.ErrNotExist) {
+	if saved, err := readSavedConfig(savedConfig); !errors.Is(err, fs.ErrNotExist) {
 		return saved, err
 	}
 	return config, nil

@@ -123,6 +123,9 @@ func (m *machine) writeIdentity() error {
 	if _, err := host.ReadOrCreate(m.root+stateDir+"/ssh_host_ed25519_key", newHostKey); err != nil {
 		return err
 	}
+	if err := writeStorageNames(m.root+sysroot, id); err != nil {
+		return err
+	}
 	if hasName {
 		return nil
 	}

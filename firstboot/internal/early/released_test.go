@@ -20,3 +20,17 @@ func TestReleasedStateVersion(t *testing.T) {
 	testkit.Write(t, m.root+stateMount, version, "99\n")
 	require.ErrorContains(t, m.checkStateVersion(), "a newer image wrote")
 }
+
+func TestSavedNodeConfigOpensUnderTheReleasedIgnitionAndThisOne(t *testing.T) {
+	const released = `{"ignition": {"version": "3.6.0-experimental"}, "passwd": {"users": [{"name": "core"}]}}`
+	file := testkit.Write(t, t.TempDir(), "node-config.ign", released)
+	config, err := readSavedConfig(file)
+	require.NoError(t, err)
+	require.Equal(t, "core", config.Passwd.Users[0].Name)
+
+	require.NoError(t, writeConfig(file, config))
+	_, err = readConfig(file)
+	require.NoError(t, err, "this Ignition takes it")
+	require.NoError(t, saveConfig(file, config))
+	require.Contains(t, testkit.Read(t, file), `"version":"3.6.0-experimental"`)
+}

@@ -72,6 +72,14 @@ func Remove(root, name string) error {
 	return host.OS.RemoveAll(root + name)
 }
 
+// RemoveVolume deletes a folder that the local provisioner has made, and has found released.
+func RemoveVolume(root, name string) error {
+	if !matches(paths.VolumeDir+"/pvc-*", name) {
+		return refusal(name)
+	}
+	return host.OS.RemoveAll(root + name)
+}
+
 // Discard is Remove for a temporary file, which the next run replaces if it stays.
 func Discard(root, name string) { _ = Remove(root, name) }
 

@@ -89,3 +89,8 @@ func TestUplinksAreHardwareOrBuiltOnIt(t *testing.T) {
 		require.ErrorIs(t, err, syscall.ELOOP)
 	}
 }
+
+func TestReservationGrowsWithTheMachine(t *testing.T) {
+	require.JSONEq(t, `{"systemReserved": {"memory": "204Mi", "cpu": "0m"}}`, string(reservation(2<<30, 1)))
+	require.JSONEq(t, `{"systemReserved": {"memory": "1638Mi", "cpu": "180m"}}`, string(reservation(64<<30, 16)))
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -38,6 +39,15 @@ func (n Node) writeKubeletConfig() error {
 	if config, err = jsonpatch.MergePatch(config, patch); err != nil {
 		return err
 	}
+	if n.Cluster.ReservesResources {
+		memory, _, err := host.Memory()
+		if err != nil {
+			return err
+		}
+		if config, err = jsonpatch.MergePatch(config, reservation(memory, runtime.NumCPU())); err != nil {
+			return err
+		}
+	}
 	return host.WriteFile(n.Root+paths.ActiveKubeletConfig, config, 0o644)
 }
 
@@ -53,4 +63,15 @@ func withControlPlaneTaint(config []byte) (patch []byte, err error) {
 		settings.Taints = append(settings.Taints, taint)
 	}
 	return json.Marshal(settings)
+}
+
+// reservation is for what runs outside pods: the kernel, containerd, the kubelet and the agent. A single core gives up
+// nothing, since the control plane's requests take most of it.
+func reservation(memory int64, cores int) (patch []byte) {
+	const small = 4 << 30
+	mebibytes, millicores := (min(memory, small)/10+max(memory-small, 0)/50)>>20, 0
+	if cores > 1 {
+		millicores = 100 + 5*cores
+	}
+	return fmt.Appendf(nil, `{"systemReserved": {"memory": "%dMi", "cpu": "%dm"}}`, mebibytes, millicores)
 }

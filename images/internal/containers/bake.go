@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"runtime"
 
@@ -27,28 +28,49 @@ func LayerPath(diffID digest.Digest) string {
 	return path.Join(paths.LayerDir, diffID.Algorithm().String(), diffID.Encoded()[:2], diffID.Encoded()+".erofs")
 }
 
-// Bake returns the files that the images add to the root: each distinct layer, and an archive of their metadata. It
-// refuses an image that holds a secret which is not listed in allowed.
-func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image, allowed []secretscan.Allowed) (*fstree.Tree, error) {
+// prepareAll prepares each distinct layer, over the layers of the first image that has it.
+func prepareAll(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image) (map[digest.Digest]*prepared, error) {
 	converted := map[digest.Digest]*prepared{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.NumCPU())
 	for _, image := range images {
+		var stack []*prepared
 		for i, layer := range image.Layers {
-			if converted[layer.DiffID] != nil {
-				continue
+			if converted[layer.DiffID] == nil {
+				result, below := newPrepared(), stack
+				converted[layer.DiffID] = result
+				group.Go(func() error {
+					return result.prepare(ctx, store, tools, layer, below, fmt.Sprintf("convert layer %d of %s", i+1, image.Ref))
+				})
 			}
-			result := &prepared{}
-			converted[layer.DiffID] = result
-			group.Go(func() (err error) {
-				*result, err = prepare(ctx, store, tools, layer, fmt.Sprintf("convert layer %d of %s", i+1, image.Ref))
-				return err
-			})
+			stack = append(stack, converted[layer.DiffID])
 		}
 	}
-	if err := group.Wait(); err != nil {
+	return converted, group.Wait()
+}
+
+// warnOfSharedLayers finds a layer that would need other folders in a second image. The node has it only once.
+func warnOfSharedLayers(images []artifacts.Image, converted map[digest.Digest]*prepared, warn func(string)) {
+	for _, image := range images {
+		var below []layerFolders
+		for i, layer := range image.Layers {
+			own := converted[layer.DiffID]
+			if !maps.Equal(own.folders.inherited(below), own.inherited) {
+				warn(fmt.Sprintf("layer %d of %s leaves out folders, and they get the owners and modes of another image with that layer; let the node pull one of the two", i+1, image.Ref))
+			}
+			below = append(below, own.folders)
+		}
+	}
+}
+
+// Bake returns the files that the images add to the root: each distinct layer, and an archive of their metadata. It
+// refuses an image that holds a secret which is not listed in allowed.
+func Bake(ctx context.Context, store *cache.Store, tools *toolbox.Box, images []artifacts.Image, allowed []secretscan.Allowed, warn func(string)) (*fstree.Tree, error) {
+	converted, err := prepareAll(ctx, store, tools, images)
+	if err != nil {
 		return nil, err
 	}
+	warnOfSharedLayers(images, converted, warn)
 	var problems fault.Problems
 	for _, image := range images {
 		// Check every layer: a file that a later layer deletes is still in the image.

@@ -24,28 +24,43 @@ func zstdLayer(t *testing.T, store *cache.Store, archive []byte) artifacts.Layer
 	return artifacts.Layer{Blob: blob, DiffID: digest.FromBytes(archive)}
 }
 
-func TestLayerIsConvertedForOverlayfs(t *testing.T) {
+func TestLayersAreConvertedForOverlayfs(t *testing.T) {
 	store := testkit.Store(t, t.TempDir())
 	session, err := artifacts.NewSession(testkit.Spec(t, t.TempDir(), ""), artifacts.Refresh, store, testkit.Quiet())
 	require.NoError(t, err)
 	tools, err := session.Tools(t.Context())
 	require.NoError(t, err)
+	folder := func(name string, mode int64, uid int) testkit.Entry {
+		return testkit.Entry{Header: tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: mode, Uid: uid}}
+	}
+	lowest := zstdLayer(t, store, testkit.Tar(t, folder("tmp", 0o1777, 0), folder("home/app", 0o700, 1000), folder("gone", 0o777, 5), folder("reset", 0o777, 5)))
+	middle := zstdLayer(t, store, testkit.Tar(t, testkit.File("tmp/a", ""), testkit.File(".wh.gone", ""), folder("reset", 0o755, 0)))
 	layer := zstdLayer(t, store, testkit.Tar(t,
+		testkit.File(".wh..wh..opq", ""), testkit.File("tmp/b", ""), testkit.File("home/app/b", ""), testkit.File("gone/b", ""), testkit.File("reset/b", ""),
 		testkit.Entry{Text: "x", Header: tar.Header{Name: "implied/owned", Mode: 0o640, Uid: 70000, Gid: 8}},
 		testkit.Entry{Header: tar.Header{Name: "linked", Typeflag: tar.TypeLink, Linkname: "implied/owned"}},
 		testkit.File(".wh.deleted", ""), testkit.File("opaque/.wh..wh..opq", ""),
 		testkit.File(".wh.replaced", ""), testkit.File("replaced/new", "x")))
-	result, err := prepare(t.Context(), store, tools, layer, "")
+	images := []artifacts.Image{{Layers: []artifacts.Layer{lowest, middle, layer}}, {Layers: []artifacts.Layer{middle}}}
+	converted, err := prepareAll(t.Context(), store, tools, images)
 	require.NoError(t, err)
+	var warnings []string
+	warnOfSharedLayers(images, converted, func(warning string) { warnings = append(warnings, warning) })
+	require.Len(t, warnings, 1)
+	require.Contains(t, warnings[0], "layer 1 of")
 
 	for path, want := range map[string]string{
 		"/implied":  `(?s)Xattr size: 0\b.*Uid: 0 +Gid: 0 +Access: 0755`,
 		"/linked":   `(?s)Links: 2.*Uid: 70000 +Gid: 8 +Access: 0640`,
+		"/tmp":      `Uid: 0 +Gid: 0 +Access: 1777`,
+		"/home/app": `Uid: 1000 +Gid: 0 +Access: 0700`,
+		"/gone":     `Uid: 0 +Gid: 0 +Access: 0755`,
+		"/reset":    `Uid: 0 +Gid: 0 +Access: 0755`,
 		"/deleted":  `char dev`,
 		"/opaque":   `(?s)directory.*Xattr size: [1-9]`,
 		"/replaced": `(?s)directory.*Xattr size: [1-9]`,
 	} {
-		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, result.blob.Path))
+		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, converted[layer.DiffID].blob.Path))
 		require.NoError(t, err)
 		require.Regexp(t, want, string(said))
 	}

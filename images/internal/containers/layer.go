@@ -29,35 +29,68 @@ import (
 // maxLayerSize bounds a layer once unpacked.
 const maxLayerSize = 64 << 30
 
-// prepared is a layer converted to EROFS, and the secrets that were found in it.
+const whiteout, opaque = ".wh.", ".wh..wh..opq"
+
+// prepared is a layer converted to EROFS, and what was found in it.
 type prepared struct {
 	blob    cache.Blob
 	secrets []secretscan.Finding
+	// inherited is what the conversion took from the layers below.
+	inherited folders
+	folders   layerFolders
+	// foldersRead is closed once folders is set, which is all that the layers above wait for.
+	foldersRead chan struct{}
 }
 
-// prepare converts and scans a layer. It unpacks it at most once, and not at all if both results are cached.
-func prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer artifacts.Layer, title string) (result prepared, err error) {
+func newPrepared() *prepared { return &prepared{foldersRead: make(chan struct{})} }
+
+// inheritFrom waits for the folders of the layers below, if this one leaves any out.
+func (p *prepared) inheritFrom(ctx context.Context, below []*prepared) (folders, error) {
+	if len(p.folders.Implied) == 0 {
+		return nil, nil
+	}
+	lower := make([]layerFolders, len(below))
+	for i, layer := range below {
+		select {
+		case <-layer.foldersRead:
+			lower[i] = layer.folders
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return p.folders.inherited(lower), nil
+}
+
+// prepare converts and scans a layer. It unpacks it at most once, and not at all if the results are cached.
+func (p *prepared) prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer artifacts.Layer, below []*prepared, title string) error {
 	scratch, err := store.TempDir()
 	if err != nil {
-		return result, err
+		return err
 	}
 	defer os.RemoveAll(scratch)
 	load := sync.OnceValues(func() (*fstree.Tree, error) { return unpack(layer, scratch) })
-	result.blob, err = store.Derive(ctx, cache.Step{
+	if p.folders, err = readFolders(ctx, store, layer.DiffID, load); err != nil {
+		return fmt.Errorf("%s: %w", title, err)
+	}
+	close(p.foldersRead)
+	if p.inherited, err = p.inheritFrom(ctx, below); err != nil {
+		return err
+	}
+	p.blob, err = store.Derive(ctx, cache.Step{
 		Title:  title,
-		Inputs: append([]string{"layer", layer.DiffID.String(), tools.ID}, erofs.Layer(layer.DiffID)...),
+		Inputs: append([]string{"layer", layer.DiffID.String(), fmt.Sprint(p.inherited), tools.ID}, erofs.Layer(layer.DiffID)...),
 		Make: func(out string) error {
 			tree, err := load()
 			if err != nil {
 				return err
 			}
-			return erofs.Write(ctx, tools, tree, erofs.Layer(layer.DiffID), out)
+			return erofs.Write(ctx, tools, p.inherited.applyTo(tree), erofs.Layer(layer.DiffID), out)
 		},
 	})
 	if err == nil {
-		result.secrets, err = secretscan.Tree(ctx, store, layer.DiffID.String(), load)
+		p.secrets, err = secretscan.Tree(ctx, store, layer.DiffID.String(), load)
 	}
-	return result, err
+	return err
 }
 
 // unpack reads a layer into a tree. It verifies the diff ID, since containerd does not for a cached layer.
@@ -77,13 +110,13 @@ func unpack(layer artifacts.Layer, scratch string) (tree *fstree.Tree, err error
 		return nil, err
 	}
 	resolveWhiteouts(tree)
+	tree.Remove(opaque) // overlayfs ignores it in a layer's root, and mkfs.erofs fails on it
 	return tree, nil
 }
 
 // resolveWhiteouts handles a path that one layer both deletes and creates. overlayfs has a single entry per name, so
 // the whiteout is dropped, and a folder is marked opaque instead.
 func resolveWhiteouts(tree *fstree.Tree) {
-	const whiteout, opaque = ".wh.", ".wh..wh..opq"
 	for _, name := range tree.Paths() {
 		deleted, isWhiteout := strings.CutPrefix(path.Base(name), whiteout)
 		replacement := path.Join(path.Dir(name), deleted)

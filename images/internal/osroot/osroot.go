@@ -33,6 +33,7 @@ var removed = []string{
 var identity = []string{
 	"/etc/ssh/ssh_host_*", "/etc/machine-id", "/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed",
 	"/etc/hostname", "/etc/resolv.conf", "/etc/.resolv.conf*", "/etc/*-", "/run/*", "/tmp/*",
+	paths.ISCSINameFile, paths.NVMeNameFile, paths.NVMeIDFile,
 }
 
 // masked units would redo at boot what the build has done, or what the agent does.

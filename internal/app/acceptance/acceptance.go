@@ -3,7 +3,9 @@ package acceptance
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"imgbuild/images"
@@ -20,6 +22,8 @@ type Options struct {
 	ReportDir string
 	// Timeout bounds each boot and each check.
 	Timeout time.Duration
+	// Ignored are patterns for NAMESPACE/NAME of the workloads that need not become ready.
+	Ignored []string
 	// Checked is told of each result as it comes.
 	Checked func(Result)
 }
@@ -28,6 +32,7 @@ type Options struct {
 type suite struct {
 	image     *images.Inspection
 	reportDir string
+	ignored   []string
 	// Boot is the controller's latest, and the last of boots.
 	*vm.Boot
 	boots   []*vm.Boot
@@ -75,20 +80,21 @@ func (s *suite) checks() []check {
 	if s.secrets != nil {
 		checks = append(checks, check{"secrets-unlogged", "no key or token is in a journal, a pod's log or a console", s.secretsUnlogged, false})
 	}
-	if s.image.Network.UsesCalico() {
+	if s.enforcesPolicy() {
 		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
 	}
 	if s.image.PodSecurityPolicy {
 		checks = append(checks, check{"policies-first", "the pod security policies were created before the addons", s.policiesFirst, false})
 	}
+	checks = append(checks, check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false})
+	checks = slices.Concat(checks, s.addonChecks(), s.workloadChecks())
 	checks = append(checks,
-		check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false},
 		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, false},
 		check{"health-probes", "every system pod's startup and liveness probes succeed", s.healthProbesPass, false},
 		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, true},
 		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, false},
 		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, false})
-	if s.image.Network.UsesCalico() {
+	if s.enforcesPolicy() {
 		checks = append(checks, check{"policy-again", "after the power cut the pods reach each other, and a NetworkPolicy still denies", s.policyOutlastsPowerCut, false})
 	}
 	return checks
@@ -114,7 +120,7 @@ func Run(ctx context.Context, image *images.Inspection, options Options, log *pr
 	if err != nil {
 		return nil, err
 	}
-	s := &suite{image: image, reportDir: options.ReportDir, Boot: boots[0], boots: boots[:1:1], workers: boots[1:], secrets: cluster.Secrets}
+	s := &suite{image: image, reportDir: options.ReportDir, ignored: options.Ignored, Boot: boots[0], boots: boots[:1:1], workers: boots[1:], secrets: cluster.Secrets}
 	defer func() { vm.CutPower(s.running()...) }() // whichever boots are the last
 
 	report := newReport(image, s.KVM, options.Workers)
@@ -159,15 +165,18 @@ func (s *suite) attempt(ctx context.Context, c check, timeout time.Duration) err
 	return c.run(ctx)
 }
 
-// eventually tries until it succeeds, time runs out, or the boot is doomed.
+// hopeless is an error that waiting will not change.
+type hopeless struct{ error }
+
+// eventually tries until it succeeds, time runs out, or the boot is doomed or the error hopeless.
 func (s *suite) eventually(ctx context.Context, try func(context.Context) error) error {
 	ctx, release := s.While(ctx)
 	defer release()
 	var last error
 	for {
 		err := try(ctx)
-		if err == nil {
-			return nil
+		if _, isHopeless := errors.AsType[hopeless](err); err == nil || isHopeless {
+			return err
 		}
 		if ctx.Err() == nil || last == nil {
 			last = err

@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -13,6 +14,10 @@ import (
 )
 
 const nobody = "nobody"
+
+func (s *suite) enforcesPolicy() bool {
+	return s.image.Network.UsesCalico() || s.image.Addons.NetworkPolicy
+}
 
 // admitOnly is a policy that lets one probe pod, and no other, reach the pod to.
 func admitOnly(from, to string) *networkingv1.NetworkPolicy {
@@ -89,7 +94,10 @@ func (s *suite) policyOutlastsPowerCut(ctx context.Context) error {
 	}
 	var dropped bool
 	if err := s.eventually(ctx, func(ctx context.Context) (err error) {
-		dropped, err = s.isDropped(ctx, server, client)
+		// Unlike Calico, the addon is no part of the pods' network, and may start after them.
+		if dropped, err = s.isDropped(ctx, server, client); err == nil && !dropped && s.image.Addons.NetworkPolicy {
+			return errors.New("nothing is dropped yet")
+		}
 		return err
 	}); err != nil {
 		return fmt.Errorf("while denied: %w", err)

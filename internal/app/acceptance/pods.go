@@ -67,7 +67,10 @@ func (s *suite) probePod(name string) *corev1.Pod {
 	container.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
 	if len(s.workers) > 0 {
 		// On two nodes, so that every request crosses between them.
-		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: map[string]string{client: s.Name, server: s.workers[0].Name}[name]}
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: s.workers[0].Name}
+		if name == client {
+			pod.Spec.NodeSelector[corev1.LabelHostname] = s.Name
+		}
 	}
 	return pod
 }

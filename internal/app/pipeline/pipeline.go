@@ -20,27 +20,28 @@ import (
 
 // Validate reports every mistake in a spec and its files, without the network.
 func Validate(file string, log *progress.Log) (*spec.Spec, error) {
-	s, _, err := load(file, log)
+	s, config, err := load(file, log)
+	if err == nil {
+		warn(log, config.Warnings)
+	}
 	return s, err
 }
 
-// load reads the spec, and renders its config offline: without Calico's upstream manifest, which is a download.
+func warn(log *progress.Log, warnings []string) {
+	for _, warning := range warnings {
+		log.Warnf("%s", warning)
+	}
+}
+
+// load reads the spec, and renders its config offline: without Calico's manifest or remote charts, which are downloads.
 func load(file string, log *progress.Log) (*spec.Spec, *butane.Config, error) {
 	s, problems := spec.Load(file)
 	if problems != nil {
 		return nil, nil, append(problems, butane.CheckUserFiles(s)...)
 	}
-	for _, warning := range s.Warnings {
-		log.Warnf("%s", warning)
-	}
+	warn(log, s.Warnings)
 	config, err := butane.Render(s, nil)
-	if err != nil {
-		return s, nil, err
-	}
-	for _, warning := range config.Warnings {
-		log.Warnf("%s", warning)
-	}
-	return s, config, nil
+	return s, config, err
 }
 
 // work is a validated spec with its lock open and its config rendered.
@@ -68,11 +69,16 @@ func withWork(ctx context.Context, file string, mode artifacts.LockMode, log *pr
 		if err != nil {
 			return err
 		}
-		if manifest != nil {
+		charts, err := w.session.FetchCharts(ctx)
+		if err != nil {
+			return err
+		}
+		if manifest != nil || charts > 0 {
 			if w.config, err = butane.Render(w.spec, manifest); err != nil {
 				return err
 			}
 		}
+		warn(log, w.config.Warnings)
 		w.session.Excuse(w.config.Reclassified)
 		return do(w)
 	})
@@ -137,9 +143,7 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		}
 		w.config.Warnings = nil // they were shown as the spec was loaded
 		disk, err := images.Assemble(ctx, w.store, w.spec, set, w.config, options)
-		for _, warning := range w.config.Warnings {
-			log.Warnf("%s", warning)
-		}
+		warn(log, w.config.Warnings)
 		if err != nil {
 			return err
 		}

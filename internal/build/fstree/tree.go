@@ -29,6 +29,8 @@ type Node struct {
 	Major, Minor int64
 	Xattrs       map[string]string
 	Content      Content
+	// Implied marks a folder that was made only as another entry's parent.
+	Implied bool
 }
 
 // File is a regular file owned by root.
@@ -124,6 +126,7 @@ func (t *Tree) Put(name string, node *Node) {
 	}
 	for dir := path.Dir(name); !t.nodes[dir].IsDir(); dir = path.Dir(dir) {
 		t.nodes[dir] = Dir(0o755)
+		t.nodes[dir].Implied = true
 	}
 	if t.nodes[name].IsDir() && !node.IsDir() {
 		t.Remove(name)

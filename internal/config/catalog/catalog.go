@@ -19,12 +19,19 @@ const (
 	CNIPlugins = "v1.10.0"
 	CoreDNS    = "v1.15.0"
 	Flannel    = "v0.28.11"
-	Ignition   = "v2.24.0"
+	Ignition   = "v2.26.0"
 	Pause      = "3.10.2"
 	// OwnPause is the version of the pause program that `sources: build` compiles.
 	OwnPause = "v1.0.0"
 	// CNIConfig is the version of the CNI config that imgbuild writes.
 	CNIConfig = "1.0.0"
+)
+
+// The optional addons. These releases share one minor of Kubernetes' libraries, which are then compiled once.
+const (
+	LocalPath       = "v0.0.37"
+	MetricsServer   = "v0.8.1"
+	NetworkPolicies = "v0.8.0"
 )
 
 // CNIConfigs are the CNI config versions under which the plugins support chaining.

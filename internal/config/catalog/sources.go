@@ -40,7 +40,8 @@ func CalicoManifest(version, name string) Download {
 
 // Images names the cluster's own container images.
 type Images struct {
-	Hyperkube, Etcd, CoreDNS, Flannel, Pause imageref.Ref
+	Hyperkube, Etcd, CoreDNS, Flannel, Pause  imageref.Ref
+	LocalPath, MetricsServer, NetworkPolicies imageref.Ref
 }
 
 // Under localhost, a name can never be taken for upstream's image or be pulled from elsewhere.
@@ -61,6 +62,10 @@ func BuiltImages(k Kubernetes) Images {
 		CoreDNS:   assembled("coredns", CoreDNS),
 		Flannel:   assembled("flannel", Flannel),
 		Pause:     assembled("pause", OwnPause),
+
+		LocalPath:       assembled("local-path-provisioner", LocalPath),
+		MetricsServer:   assembled("metrics-server", MetricsServer),
+		NetworkPolicies: assembled("kube-network-policies", NetworkPolicies),
 	}
 }
 
@@ -73,6 +78,10 @@ func ReleasedImages(k Kubernetes) Images {
 		CoreDNS:   imageref.Ref{Repository: "docker.io/coredns/coredns", Tag: strings.TrimPrefix(CoreDNS, "v")},
 		Flannel:   imageref.Ref{Repository: "ghcr.io/flannel-io/flannel", Tag: Flannel},
 		Pause:     imageref.Ref{Repository: "registry.k8s.io/pause", Tag: Pause},
+
+		LocalPath:       imageref.Ref{Repository: "docker.io/rancher/local-path-provisioner", Tag: LocalPath},
+		MetricsServer:   imageref.Ref{Repository: "registry.k8s.io/metrics-server/metrics-server", Tag: MetricsServer},
+		NetworkPolicies: imageref.Ref{Repository: "registry.k8s.io/networking/kube-network-policies", Tag: NetworkPolicies},
 	}
 }
 
@@ -83,4 +92,8 @@ const (
 	CoreDNSProgram   = "/coredns"
 	FlannelProgram   = "/opt/bin/flanneld"
 	PauseProgram     = "/pause"
+
+	LocalPathProgram       = "/usr/bin/local-path-provisioner"
+	MetricsServerProgram   = "/metrics-server"
+	NetworkPoliciesProgram = "/bin/netpol"
 )

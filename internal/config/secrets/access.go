@@ -19,7 +19,11 @@ func (s *Secrets) Kubeconfig(endpoint, user string, lifetime time.Duration) ([]b
 	if err != nil {
 		return nil, err
 	}
-	return kube.Kubeconfig(s.Cluster, api.Cluster{Server: "https://" + endpoint, CertificateAuthorityData: s.Keys.Cluster.CertificatePEM()},
+	ca, err := s.Keys.Cluster.AnchorPEM()
+	if err != nil {
+		return nil, err
+	}
+	return kube.Kubeconfig(s.Cluster, api.Cluster{Server: "https://" + endpoint, CertificateAuthorityData: ca},
 		api.AuthInfo{ClientCertificateData: admin.CertificatePEM(), ClientKeyData: admin.KeyPEM()})
 }
 

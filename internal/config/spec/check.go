@@ -80,10 +80,12 @@ func (c *checker) check() {
 	}
 	c.checkKubernetes()
 	c.checkNetwork()
+	c.checkAddons()
 	c.checkOS()
 	c.checkSlot()
 	c.checkImages()
-	c.checkManifests()
+	c.checkManifests("manifests", c.Manifests)
+	c.checkManifests("checks", c.Checks)
 	c.checkMirrors()
 	c.checkCluster()
 	c.checkEtcd()

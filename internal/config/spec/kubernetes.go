@@ -2,6 +2,7 @@ package spec
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"path"
@@ -70,6 +71,17 @@ type Component struct {
 	Files []string `yaml:"files"`
 	// Mounts are folders of the node that a static pod may write to.
 	Mounts []string `yaml:"mounts"`
+}
+
+// Mentions reports whether any of the words, given in camel case, is in the config or the flags.
+func (c Component) Mentions(words ...string) bool {
+	text := strings.ToLower(strings.ReplaceAll(fmt.Sprint(string(c.Config), c.Flags), "-", ""))
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, strings.ToLower(word)) })
+}
+
+// StopsPodsGracefully is true unless the user has set, or may have set, how the kubelet meets a shutdown.
+func (k Kubernetes) StopsPodsGracefully() bool {
+	return !k.Kubelet.Mentions("shutdownGracePeriod", "GracefulNodeShutdown", "AllBeta", "configDir")
 }
 
 // Taint is a node taint in kubectl's syntax, key=value:Effect.

@@ -11,6 +11,7 @@ import (
 	"imgbuild/internal/build/secretscan"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/platforms"
 )
 
@@ -22,23 +23,26 @@ type Spec struct {
 	Version int    `yaml:"version"`
 	Name    string `yaml:"name"`
 	// Revision tells the cluster which of two images with the same Kubernetes version has the newer addons.
-	Revision   int                  `yaml:"revision"`
-	Platforms  []platforms.Platform `yaml:"platforms"`
-	Sources    Sources              `yaml:"sources"`
-	Kubernetes Kubernetes           `yaml:"kubernetes"`
-	Network    Network              `yaml:"network"`
-	OS         OS                   `yaml:"os"`
-	Disk       Disk                 `yaml:"disk"`
-	Images     []Image              `yaml:"images"`
-	Butane     []string             `yaml:"butane"`
-	Manifests  []Manifest           `yaml:"manifests"`
-	Mirrors    Mirrors              `yaml:"mirrors"`
-	Cluster    Cluster              `yaml:"cluster"`
-	Nodes      []Node               `yaml:"nodes"`
-	Etcd       Etcd                 `yaml:"etcd"`
-	Netboot    Netboot              `yaml:"netboot"`
-	SecureBoot SecureBoot           `yaml:"secureBoot"`
-	Publish    Publish              `yaml:"publish"`
+	Revision   int                        `yaml:"revision"`
+	Platforms  []platforms.Platform       `yaml:"platforms"`
+	Sources    Sources                    `yaml:"sources"`
+	Kubernetes Kubernetes                 `yaml:"kubernetes"`
+	Network    Network                    `yaml:"network"`
+	Addons     clusterconf.OptionalAddons `yaml:"addons"`
+	OS         OS                         `yaml:"os"`
+	Disk       Disk                       `yaml:"disk"`
+	Images     []Image                    `yaml:"images"`
+	Butane     []string                   `yaml:"butane"`
+	Manifests  []Manifest                 `yaml:"manifests"`
+	// Checks hold the Jobs that `imgbuild test` runs.
+	Checks     []Manifest `yaml:"checks"`
+	Mirrors    Mirrors    `yaml:"mirrors"`
+	Cluster    Cluster    `yaml:"cluster"`
+	Nodes      []Node     `yaml:"nodes"`
+	Etcd       Etcd       `yaml:"etcd"`
+	Netboot    Netboot    `yaml:"netboot"`
+	SecureBoot SecureBoot `yaml:"secureBoot"`
+	Publish    Publish    `yaml:"publish"`
 	// AllowSecrets lists the files that may hold a key or an identity although every node gets them.
 	AllowSecrets []AllowedFile `yaml:"allowSecrets"`
 

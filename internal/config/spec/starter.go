@@ -25,6 +25,11 @@ kubernetes:
 network:
   provider: calico
 
+# There are also loadBalancer, and networkPolicy for flannel.
+addons:
+  localStorage: true
+  metricsServer: true
+
 # The most that the root may ever take. Nodes keep their data behind it, so it cannot be raised later.
 disk:
   slotGiB: 2

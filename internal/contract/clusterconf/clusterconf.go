@@ -24,10 +24,24 @@ type Cluster struct {
 	// MultiNode is true of an image that must not found a cluster for want of a Membership.
 	MultiNode bool `json:"multiNode,omitempty"`
 	// APIServerNames are more host names and addresses for its certificate.
-	APIServerNames []string  `json:"apiServerNames,omitempty"`
-	EtcdDisk       string    `json:"etcdDisk,omitempty"`
-	Snapshots      Retention `json:"snapshots"`
+	APIServerNames []string       `json:"apiServerNames,omitempty"`
+	EtcdDisk       string         `json:"etcdDisk,omitempty"`
+	Snapshots      Retention      `json:"snapshots"`
+	Optional       OptionalAddons `json:"optionalAddons,omitzero"`
+	// ReservesResources has the agent keep memory and CPU from pods, in proportion to the machine.
+	ReservesResources bool `json:"reservesResources,omitempty"`
 }
+
+// OptionalAddons are those that a spec turns on by name.
+type OptionalAddons struct {
+	LocalStorage  bool `json:"localStorage,omitempty"  yaml:"localStorage"`
+	MetricsServer bool `json:"metricsServer,omitempty" yaml:"metricsServer"`
+	NetworkPolicy bool `json:"networkPolicy,omitempty" yaml:"networkPolicy"`
+	LoadBalancer  bool `json:"loadBalancer,omitempty"  yaml:"loadBalancer"`
+}
+
+// LocalStorageClass is the StorageClass that LocalStorage adds.
+const LocalStorageClass = "local-path"
 
 // Retention is which snapshots of etcd are kept: the Latest, and the last of each of so many Days.
 type Retention struct {

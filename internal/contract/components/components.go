@@ -58,7 +58,7 @@ const (
 	NodesGroup     = "system:nodes"
 )
 
-// AddonAnnotation is on the pods of the addons that every node runs.
+// AddonAnnotation is on the pods of the addons that every node runs, and on a Deployment of which one ready pod is enough.
 const AddonAnnotation = "imgbuild/addon"
 
 // ControlPlaneRole is the label of a controller, and the key of the taint that it may have.

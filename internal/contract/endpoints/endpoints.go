@@ -11,7 +11,9 @@ const (
 	APIProxyPort          = 6444
 	EtcdClientPort        = 2379
 	EtcdPeerPort          = 2380
+	EtcdMetricsPort       = 2381
 	ControllerPort        = 2382
+	KubeletPort           = 10250
 	ControllerManagerPort = 10257
 	SchedulerPort         = 10259
 )

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -157,6 +158,16 @@ func (c *Client) Apply(ctx context.Context, o *Object) error {
 	return c.with(ctx, o, "apply", func(r dynamic.ResourceInterface) error {
 		_, err := r.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 		return err
+	})
+}
+
+// ApplyDefault is Apply for values that anyone may change. Once someone has, it does nothing.
+func (c *Client) ApplyDefault(ctx context.Context, o *Object) error {
+	return c.with(ctx, o, "apply", func(r dynamic.ResourceInterface) error {
+		if _, err := r.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager + "-defaults"}); !apierrors.IsConflict(err) {
+			return err
+		}
+		return nil
 	})
 }
 

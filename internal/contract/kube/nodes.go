@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 )
@@ -31,4 +32,14 @@ func (c *Client) MarkNode(ctx context.Context, name string, labels, annotations 
 		_, err := r.Apply(ctx, name, node, options)
 		return err
 	})
+}
+
+// InternalIP is the node's address, if it has reported one.
+func InternalIP(node corev1.Node) string {
+	for _, address := range node.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			return address.Address
+		}
+	}
+	return ""
 }

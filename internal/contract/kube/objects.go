@@ -174,3 +174,8 @@ func RunsOnLinux(pod *corev1.PodSpec) bool {
 		})
 	})
 }
+
+// IsDefaultStorageClass is true of a class that serves the claims that name none.
+func IsDefaultStorageClass(o *Object) bool {
+	return o.GetKind() == "StorageClass" && o.GetAnnotations()["storageclass.kubernetes.io/is-default-class"] == "true"
+}

@@ -23,6 +23,8 @@ const (
 	MembershipFile = "/etc/imgbuild/membership.json"
 	// WorkersFile is in a controller's node config, if the spec lists workers.
 	WorkersFile = "/etc/imgbuild/workers.json"
+	// ChecksFile holds the Jobs that the spec lists under `checks`, if it lists any.
+	ChecksFile = "/etc/imgbuild/checks.yaml"
 	// ControlPlaneDir holds static pods until the agent moves them into the kubelet's view.
 	ControlPlaneDir = "/etc/imgbuild/control-plane"
 	StaticPodDir    = "/etc/kubernetes/manifests"
@@ -32,6 +34,19 @@ const (
 	CABundle        = "/etc/ssl/certs/ca-certificates.crt"
 	KubeletConfig   = "/etc/kubernetes/kubelet.yaml"
 )
+
+// A machine's names towards storage servers. The agent writes them where their packages are installed.
+const (
+	ISCSINameFile = "/etc/iscsi/initiatorname.iscsi"
+	NVMeNameFile  = "/etc/nvme/hostnqn"
+	NVMeIDFile    = "/etc/nvme/hostid"
+)
+
+// VolumeDir has a folder for each volume of the local storage class.
+const VolumeDir = "/var/volumes"
+
+// VolumeHelper is where the provisioner's helper pod mounts the agent, which goes by that name since it gets no command.
+const VolumeHelper = "/imgbuild-volume"
 
 // On the state partition. These outlive the image that wrote them.
 const (

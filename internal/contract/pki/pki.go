@@ -2,6 +2,7 @@
 package pki
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -75,6 +76,19 @@ func (p Pair) Backdate() (Pair, error) {
 	}
 	certificate, err := x509.ParseCertificate(der)
 	return Pair{certificate, p.key}, err
+}
+
+// AnchorPEM is the CA as its clients should trust it. By default OpenSSL trusts only a self-signed certificate, so an
+// intermediate signs its own name and key. Every holder of the key gets the same bytes.
+func (p Pair) AnchorPEM() ([]byte, error) {
+	if bytes.Equal(p.Certificate.RawIssuer, p.Certificate.RawSubject) {
+		return p.CertificatePEM(), nil
+	}
+	template := *p.Certificate
+	template.AuthorityKeyId = nil
+	// With no source of randomness, ECDSA signs by RFC 6979.
+	der, err := x509.CreateCertificate(nil, &template, &template, p.key.Public(), p.key)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), err
 }
 
 // Issue has the authority p sign a certificate for a new key.

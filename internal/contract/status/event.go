@@ -26,6 +26,7 @@ const (
 	StepKubeProxy    Step = "kube-proxy"
 	StepNetwork      Step = "network"
 	StepDNS          Step = "dns"
+	StepAddons       Step = "addons"
 	StepManifests    Step = "manifests"
 	StepReady        Step = "ready"
 )
@@ -40,7 +41,7 @@ const StepAzureReady Step = "azure-ready"
 const StepRestore Step = "restore"
 
 // AddonSteps apply objects, in this order.
-var AddonSteps = []Step{StepAPIAccess, StepPodSecurity, StepKubeProxy, StepNetwork, StepDNS, StepManifests}
+var AddonSteps = []Step{StepAPIAccess, StepPodSecurity, StepKubeProxy, StepNetwork, StepDNS, StepAddons, StepManifests}
 
 // WorkerSteps lists a worker's boot.
 var WorkerSteps = []Step{StepRoot, StepState, StepIgnition, StepImages, StepCertificates, StepReady}

@@ -88,6 +88,18 @@ func (m *Mirror) pushFlannel(t *testing.T, programs Programs) {
 	}, programs.netTools, testkit.Tar(t, dir("opt/", 0o755), dir("opt/bin/", 0o755), testkit.File("opt/bin/flanneld", programs.get("flanneld"))))
 }
 
+// As package/Dockerfile in rancher/local-path-provisioner, and Dockerfile in metrics-server and kube-network-policies of kubernetes-sigs.
+func (m *Mirror) pushAddons(t *testing.T, programs Programs) {
+	t.Helper()
+	m.push(t, "docker.io/rancher/local-path-provisioner:v0.0.37", buildx, v1.Config{Env: []string{defaultPath}, Cmd: []string{"/usr/bin/local-path-provisioner"}},
+		testkit.Tar(t, text("etc/ssl/certs/ca-certificates.crt", "")),
+		testkit.Tar(t, dir("usr/", 0o755), dir("usr/bin/", 0o755), testkit.File("usr/bin/local-path-provisioner", programs.get("local-path-provisioner"))))
+	m.push(t, "registry.k8s.io/metrics-server/metrics-server:v0.8.1", manifestList, v1.Config{User: "65534", Env: distrolessEnv, Entrypoint: []string{"/metrics-server"}},
+		append(distroless(t), testkit.Tar(t, testkit.File("metrics-server", programs.get("metrics-server"))))...)
+	m.push(t, "registry.k8s.io/networking/kube-network-policies:v0.8.0", buildx, v1.Config{User: "0", Env: distrolessEnv, Cmd: []string{"/bin/netpol"}},
+		append(distroless(t), testkit.Tar(t, dir("bin/", 0o755), testkit.File("bin/netpol", programs.get("netpol"))))...)
+}
+
 // AddCalicoStandIns pushes images that have only the names of Calico's. They cannot run.
 func (m *Mirror) AddCalicoStandIns(t *testing.T) {
 	t.Helper()

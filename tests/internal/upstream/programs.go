@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path"
@@ -15,6 +16,7 @@ import (
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -44,7 +46,7 @@ func StandIns(t *testing.T) Programs {
 
 // Runnable has every program that a node runs. Kubernetes 1.24.3 is conda-forge's build. Neither Debian nor
 // conda-forge has the pinned version of anything else, so the rest are what `sources: build` compiles.
-func Runnable(t *testing.T, release catalog.Kubernetes) Programs {
+func Runnable(t *testing.T, release catalog.Kubernetes, addons clusterconf.OptionalAddons) Programs {
 	t.Helper()
 	kubernetes := "version: " + release.Version
 	if !release.Compiles {
@@ -54,7 +56,9 @@ func Runnable(t *testing.T, release catalog.Kubernetes) Programs {
 		}
 		kubernetes += fmt.Sprintf(", binaries: %q", folder)
 	}
-	set := fetch(t, testkit.SpecHead+"sources: build\nnetwork: {provider: flannel}\nkubernetes: {"+kubernetes+"}\n")
+	optional, err := json.Marshal(addons)
+	require.NoError(t, err)
+	set := fetch(t, fmt.Sprintf("%ssources: build\nnetwork: {provider: flannel}\nkubernetes: {%s}\naddons: %s\n", testkit.SpecHead, kubernetes, optional))
 
 	programs, all := Programs{Kubernetes: release.Version, Files: map[string]string{}}, set.Programs.Clone()
 	for _, image := range set.Images {

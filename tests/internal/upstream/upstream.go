@@ -38,6 +38,7 @@ func New(t *testing.T, programs Programs) *Mirror {
 	m.pushCoreDNS(t, programs)
 	m.pushPause(t, programs)
 	m.pushFlannel(t, programs)
+	m.pushAddons(t, programs)
 	return m
 }
 

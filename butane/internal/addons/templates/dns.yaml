@@ -57,9 +57,16 @@ spec:
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: coredns, namespace: kube-system}
+metadata:
+  name: coredns
+  namespace: kube-system
+  annotations: {imgbuild/addon: coredns}
 spec:
-  # No replica count, so that one set with kubectl scale outlasts a boot.
+  # No replica count, so that one set with kubectl scale outlasts a boot. The agent gives several nodes two.
+{{- if .MultiNode}}
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}
+{{- end}}
   selector:
     matchLabels: {k8s-app: kube-dns}
   template:
@@ -71,6 +78,21 @@ spec:
       serviceAccountName: coredns
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
+{{- if .MultiNode}}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          labelSelector: {matchLabels: {k8s-app: kube-dns}}
+{{- if .Release.HasPodSecurityPolicy}}
+          whenUnsatisfiable: ScheduleAnyway
+{{- else}}
+          # The second replica waits for a second node. Nothing would move it off the first later.
+          whenUnsatisfiable: DoNotSchedule
+          minDomains: 2
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+{{- end}}
+{{- end}}
       securityContext:
         runAsUser: 65532
         runAsGroup: 65532

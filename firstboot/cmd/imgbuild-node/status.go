@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"imgbuild/firstboot/internal/etcd"
+	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/contract/workloads"
+)
+
+func printStatus(ctx context.Context, _ []string) error {
+	expected, err := identity.ExpectedSteps("")
+	if err != nil {
+		return err
+	}
+	if err := steps.PrintStatus(os.Stdout, status.LogFile, expected); err != nil || !slices.Contains(expected, status.StepEtcd) {
+		return err
+	}
+	switch last, err := etcd.LastSnapshot(""); {
+	case errors.Is(err, fs.ErrPermission):
+		fmt.Println("\nlast snapshot: only root can see")
+	case err != nil:
+		return err
+	case last.IsZero():
+		fmt.Println("\nlast snapshot: none")
+	default:
+		fmt.Printf("\nlast snapshot: %s ago\n", time.Since(last).Round(time.Second))
+	}
+	printWorkloads(ctx)
+	return nil
+}
+
+// printWorkloads only remarks on a failure, since the status is needed most while the API server is down.
+func printWorkloads(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	var pending []workloads.Workload
+	client, err := kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig))
+	if err == nil {
+		pending, err = workloads.NotReady(ctx, client)
+	}
+	switch {
+	case err != nil && os.Geteuid() != 0:
+		fmt.Println("workloads: only root can see")
+	case err != nil:
+		fmt.Println("workloads: unknown until the API server answers")
+	case pending == nil:
+		fmt.Println("workloads: all ready")
+	}
+	for _, w := range pending {
+		fmt.Println("not ready:", w)
+	}
+}

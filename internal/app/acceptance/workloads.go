@@ -1,0 +1,105 @@
+package acceptance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/workloads"
+)
+
+func (s *suite) workloadChecks() []check {
+	checks := []check{{"workloads", "every workload is ready, and every Job has succeeded", s.workloadsReady, false}}
+	if s.image.HasChecks {
+		checks = append(checks, check{"checks", "the Jobs under the spec's `checks` succeed", s.runChecks, false})
+	}
+	return checks
+}
+
+func (s *suite) workloadsReady(ctx context.Context) error {
+	return s.awaitWorkloads(ctx, func(w workloads.Workload) bool {
+		return w.Namespace != probeNamespace && !slices.ContainsFunc(s.ignored, func(pattern string) bool {
+			matches, _ := path.Match(pattern, w.Namespace+"/"+w.Name) // the command has checked the patterns
+			return matches
+		})
+	})
+}
+
+// awaitWorkloads gives up early if one is stuck, since the node has no way out and nobody will mend it.
+func (s *suite) awaitWorkloads(ctx context.Context, counts func(workloads.Workload) bool) error {
+	var pending []workloads.Workload
+	err := s.eventually(ctx, func(ctx context.Context) error {
+		all, err := workloads.NotReady(ctx, s.cluster)
+		if err != nil {
+			return err
+		}
+		switch pending = slices.DeleteFunc(all, func(w workloads.Workload) bool { return !counts(w) }); {
+		case len(pending) == 0:
+			return nil
+		case slices.ContainsFunc(pending, func(w workloads.Workload) bool { return w.Stuck }):
+			return hopeless{errors.New("waiting will not help")}
+		}
+		return fmt.Errorf("%d not ready", len(pending))
+	})
+	if err == nil || errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	// The check's own time may be over.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+	defer cancel()
+	var details strings.Builder
+	for _, w := range pending {
+		details.WriteString("\n  " + w.Explain(ctx, s.cluster))
+	}
+	return fmt.Errorf("%w%s", err, details.String())
+}
+
+func (s *suite) runChecks(ctx context.Context) error {
+	text, err := s.Run(ctx, "cat "+paths.ChecksFile)
+	if err != nil {
+		return err
+	}
+	objects, err := kube.Decode([]byte(text))
+	if err != nil {
+		return err
+	}
+	jobs := map[string]bool{}
+	for _, o := range objects {
+		if o.GetKind() == "Job" {
+			jobs[cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)+"/"+o.GetName()] = true
+			// A Job that is gone, or never starts, would look like one that has passed.
+			unstructured.RemoveNestedField(o.Object, "spec", "ttlSecondsAfterFinished")
+			unstructured.RemoveNestedField(o.Object, "spec", "suspend")
+		}
+		if err := s.eventually(ctx, func(ctx context.Context) error { return s.applyWithNamespace(ctx, o) }); err != nil {
+			return err
+		}
+	}
+	return s.awaitWorkloads(ctx, func(w workloads.Workload) bool { return w.Kind == "Job" && jobs[w.Namespace+"/"+w.Name] })
+}
+
+func (s *suite) applyWithNamespace(ctx context.Context, o *kube.Object) error {
+	home, err := kube.From(namespace(cmp.Or(o.GetNamespace(), metav1.NamespaceDefault), nil))
+	if err != nil {
+		return err
+	}
+	// Applying it would drop the labels that the image gave it.
+	if err := s.cluster.Create(ctx, home); err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	if err = s.cluster.Apply(ctx, o); apierrors.IsInvalid(err) {
+		return hopeless{err}
+	}
+	return err
+}
