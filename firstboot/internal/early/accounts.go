@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 
 	"imgbuild/firstboot/internal/host"
 )

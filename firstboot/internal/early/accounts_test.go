@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6"
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_7_experimental"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/testkit"

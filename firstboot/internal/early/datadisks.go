@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"

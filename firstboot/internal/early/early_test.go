@@ -12,7 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 	"github.com/stretchr/testify/require"
 	"github.com/vincent-petithory/dataurl"
 

@@ -10,8 +10,8 @@ import (
 	"reflect"
 	"slices"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6"
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	ignition "github.com/coreos/ignition/v2/config/v3_7_experimental"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/firstboot/internal/guard"

@@ -3,7 +3,7 @@ package early
 import (
 	"testing"
 
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/firstboot/internal/guard"

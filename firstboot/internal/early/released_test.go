@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	newest "github.com/coreos/ignition/v2/config"
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/testkit"
@@ -33,4 +34,12 @@ func TestSavedNodeConfigOpensUnderTheReleasedIgnitionAndThisOne(t *testing.T) {
 	require.NoError(t, err, "this Ignition takes it")
 	require.NoError(t, saveConfig(file, config))
 	require.Contains(t, testkit.Read(t, file), `"version":"3.6.0-experimental"`)
+}
+
+// Between its stages, Ignition keeps a config in the newest version that it knows.
+func TestAgentReadsWhatItsIgnitionHasFetched(t *testing.T) {
+	fetched, _, err := newest.Parse([]byte(`{"ignition": {"version": "3.0.0"}}`))
+	require.NoError(t, err)
+	_, err = readConfig(testkit.Write(t, t.TempDir(), "ignition.json", `{"ignition": {"version": "`+fetched.Ignition.Version+`"}}`))
+	require.NoError(t, err)
 }

@@ -12,7 +12,7 @@ import (
 	"testing/fstest"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_6/types"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/firstboot/internal/layout"

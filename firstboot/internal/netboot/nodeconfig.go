@@ -10,7 +10,7 @@ import (
 	"io"
 	"os"
 
-	ignition "github.com/coreos/ignition/v2/config/v3_6"
+	ignition "github.com/coreos/ignition/v2/config/v3_7_experimental"
 	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/internal/contract/cmdline"
