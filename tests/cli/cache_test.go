@@ -152,7 +152,7 @@ func (e offlineHost) killEveryStep(t *testing.T, image string, layer v1.Hash, in
 		interrupted = append(interrupted, step)
 	}
 	kill("Debian packages", e.pinned(t, "openssh-server"))
-	kill("convert layer 1 of "+image, e.Path("cache/v1/blobs/"+layer.Hex))
+	kill("unpack layer 1 of "+image, e.Path("cache/v1/blobs/"+layer.Hex))
 	kill("write out", e.pinned(t, "ipxe"))
 	require.FileExists(t, e.Path("out/.imgbuild-staging/demo.vhd"))
 	kill("pack the initramfs", e.forget(t, e.largestBlob(t, func(head []byte) bool { return strings.HasPrefix(initramfs, string(head)) })))

@@ -40,7 +40,7 @@ func prepareAll(ctx context.Context, store *cache.Store, tools *toolbox.Box, ima
 				result, below := newPrepared(), stack
 				converted[layer.DiffID] = result
 				group.Go(func() error {
-					return result.prepare(ctx, store, tools, layer, below, fmt.Sprintf("convert layer %d of %s", i+1, image.Ref))
+					return result.prepare(ctx, store, tools, layer, below, fmt.Sprintf("layer %d of %s", i+1, image.Ref))
 				})
 			}
 			stack = append(stack, converted[layer.DiffID])

@@ -3,7 +3,10 @@ package containers
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/binary"
 	"io"
+	"regexp"
+	"strconv"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -49,10 +52,15 @@ func TestLayersAreConvertedForOverlayfs(t *testing.T) {
 	require.Len(t, warnings, 1)
 	require.Contains(t, warnings[0], "layer 1 of")
 
+	dump := func(path string) string {
+		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, converted[layer.DiffID].blob.Path))
+		require.NoError(t, err)
+		return string(said)
+	}
 	for path, want := range map[string]string{
 		"/implied":  `(?s)Xattr size: 0\b.*Uid: 0 +Gid: 0 +Access: 0755`,
 		"/linked":   `(?s)Links: 2.*Uid: 70000 +Gid: 8 +Access: 0640`,
-		"/tmp":      `Uid: 0 +Gid: 0 +Access: 1777`,
+		"/tmp":      `Uid: 0 +Gid: 0 +Access: 0777`,
 		"/home/app": `Uid: 1000 +Gid: 0 +Access: 0700`,
 		"/gone":     `Uid: 0 +Gid: 0 +Access: 0755`,
 		"/reset":    `Uid: 0 +Gid: 0 +Access: 0755`,
@@ -60,10 +68,14 @@ func TestLayersAreConvertedForOverlayfs(t *testing.T) {
 		"/opaque":   `(?s)directory.*Xattr size: [1-9]`,
 		"/replaced": `(?s)directory.*Xattr size: [1-9]`,
 	} {
-		said, err := tool.Run(tools.Command(t.Context(), t.TempDir(), "/usr/bin/dump.erofs", "--path="+path, converted[layer.DiffID].blob.Path))
-		require.NoError(t, err)
-		require.Regexp(t, want, string(said))
+		require.Regexp(t, want, dump(path))
 	}
+
+	// dump.erofs hides the sticky bit. Inodes lie in slots of 32 bytes, with the mode at 4.
+	slot, err := strconv.Atoi(regexp.MustCompile(`NID: (\d+)`).FindStringSubmatch(dump("/tmp"))[1])
+	require.NoError(t, err)
+	inode := testkit.Read(t, converted[layer.DiffID].blob.Path)[slot*32:]
+	require.EqualValues(t, 0o41777, binary.LittleEndian.Uint16([]byte(inode[4:6])))
 }
 
 func TestLayerThatIsNotWhatItsConfigSaysIsRefused(t *testing.T) {

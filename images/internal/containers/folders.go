@@ -3,7 +3,9 @@ package containers
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
+	"os"
 	"path"
 	"strings"
 
@@ -30,14 +32,19 @@ type layerFolders struct {
 	Implied, Deleted []string
 }
 
-func readFolders(ctx context.Context, store *cache.Store, diffID digest.Digest, load func() (*fstree.Tree, error)) (found layerFolders, err error) {
-	data, err := store.DeriveBytes(ctx, []string{"folders", diffID.String()}, func() ([]byte, error) {
+func readFolders(ctx context.Context, store *cache.Store, title string, diffID digest.Digest, load func() (*fstree.Tree, error)) (found layerFolders, err error) {
+	blob, err := store.Derive(ctx, cache.Step{Title: title, Inputs: []string{"folders", diffID.String()}, Make: func(out string) error {
 		tree, err := load()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return json.Marshal(foldersOf(tree))
-	})
+		data, err := json.Marshal(foldersOf(tree))
+		return errors.Join(err, os.WriteFile(out, data, 0o644))
+	}})
+	if err != nil {
+		return found, err
+	}
+	data, err := os.ReadFile(blob.Path)
 	if err == nil {
 		err = json.Unmarshal(data, &found)
 	}

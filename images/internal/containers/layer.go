@@ -62,22 +62,22 @@ func (p *prepared) inheritFrom(ctx context.Context, below []*prepared) (folders,
 }
 
 // prepare converts and scans a layer. It unpacks it at most once, and not at all if the results are cached.
-func (p *prepared) prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer artifacts.Layer, below []*prepared, title string) error {
+func (p *prepared) prepare(ctx context.Context, store *cache.Store, tools *toolbox.Box, layer artifacts.Layer, below []*prepared, name string) error {
 	scratch, err := store.TempDir()
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(scratch)
 	load := sync.OnceValues(func() (*fstree.Tree, error) { return unpack(layer, scratch) })
-	if p.folders, err = readFolders(ctx, store, layer.DiffID, load); err != nil {
-		return fmt.Errorf("%s: %w", title, err)
+	if p.folders, err = readFolders(ctx, store, "unpack "+name, layer.DiffID, load); err != nil {
+		return err
 	}
 	close(p.foldersRead)
 	if p.inherited, err = p.inheritFrom(ctx, below); err != nil {
 		return err
 	}
 	p.blob, err = store.Derive(ctx, cache.Step{
-		Title:  title,
+		Title:  "convert " + name,
 		Inputs: append([]string{"layer", layer.DiffID.String(), fmt.Sprint(p.inherited), tools.ID}, erofs.Layer(layer.DiffID)...),
 		Make: func(out string) error {
 			tree, err := load()
