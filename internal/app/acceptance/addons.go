@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 )
@@ -72,7 +73,7 @@ func (s *suite) localStorage(ctx context.Context) error {
 		},
 	}
 	pod := s.plainPod(probeNamespace, name)
-	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: s.Name}
+	pod.Spec.NodeSelector = map[string]string{components.ControlPlaneRole: ""}
 	pod.Spec.Volumes = []corev1.Volume{{Name: name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
 	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: name, MountPath: "/data"}}
 	if err := s.apply(ctx, claim, pod); err != nil {
