@@ -36,15 +36,7 @@ const podOnWorker = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p
 
 func TestWorkers_RunHandsOverAKubeconfigForPlainKubectl(t *testing.T) {
 	testkit.Outside(t, "kubectl", "version", "--client")
-	p := build(t, example(t, "quickstart"))
-	cmd := p.Command(t, harness.Binary, "run", quickstartImage, "--workers", "1")
-	cmd.Stderr = t.Output()
-	stdout, err := cmd.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	line, err := bufio.NewReader(stdout).ReadString('\n')
-	require.NoError(t, err)
-	kubeconfig := strings.TrimSpace(line)
+	kubeconfig, stop := runWithWorker(t, build(t, example(t, "quickstart")))
 
 	kubectl := func(args ...string) string {
 		return testkit.Outside(t, "kubectl", append([]string{"--kubeconfig", kubeconfig, "--namespace", "kube-system"}, args...)...)
@@ -55,8 +47,23 @@ func TestWorkers_RunHandsOverAKubeconfigForPlainKubectl(t *testing.T) {
 	require.Contains(t, kubectl("get", "pod", "kube-apiserver-controller", "--output=yaml"), "--kubelet-certificate-authority=")
 	require.Eventually(t, func() bool { return strings.Contains(kubectl("logs", "probe"), "probe serves") }, patience, time.Second)
 	require.Contains(t, kubectl("exec", "probe", "--", "/agent", "probe", "get", "http://127.0.0.1/"), "probe")
-	require.NoError(t, cmd.Process.Signal(os.Interrupt))
-	require.NoError(t, cmd.Wait())
+	stop()
 	require.NoFileExists(t, kubeconfig)
 	require.Empty(t, processesUsing(t, filepath.Dir(kubeconfig)))
+}
+
+// runWithWorker returns once `imgbuild run` has printed its kubeconfig's path.
+func runWithWorker(t *testing.T, p harness.Project) (kubeconfig string, stop func()) {
+	t.Helper()
+	cmd := p.Command(t, harness.Binary, "run", quickstartImage, "--workers", "1")
+	cmd.Stderr = t.Output()
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	require.NoError(t, err)
+	return strings.TrimSpace(line), func() {
+		require.NoError(t, cmd.Process.Signal(os.Interrupt))
+		require.NoError(t, cmd.Wait())
+	}
 }

@@ -58,7 +58,7 @@ func Runnable(t *testing.T, release catalog.Kubernetes, addons clusterconf.Optio
 	}
 	optional, err := json.Marshal(addons)
 	require.NoError(t, err)
-	set := fetch(t, fmt.Sprintf("%ssources: build\nnetwork: {provider: flannel}\nkubernetes: {%s}\naddons: %s\n", testkit.SpecHead, kubernetes, optional))
+	set := Fetch(t, fmt.Sprintf("%ssources: build\nnetwork: {provider: flannel}\nkubernetes: {%s}\naddons: %s\n", testkit.SpecHead, kubernetes, optional))
 
 	programs, all := Programs{Kubernetes: release.Version, Files: map[string]string{}}, set.Programs.Clone()
 	for _, image := range set.Images {
@@ -86,8 +86,8 @@ func Runnable(t *testing.T, release catalog.Kubernetes, addons clusterconf.Optio
 	return programs
 }
 
-// fetch returns a spec's inputs from the cache that the command uses, and compiles only what that lacks.
-func fetch(t *testing.T, specText string) *artifacts.Set {
+// Fetch returns a spec's inputs from the cache that the command uses, and compiles only what that lacks.
+func Fetch(t *testing.T, specText string) *artifacts.Set {
 	t.Helper()
 	p := harness.NewProject(t, specText)
 	p.Lock(t)

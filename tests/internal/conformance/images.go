@@ -1,0 +1,96 @@
+package conformance
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/upstream"
+)
+
+const testImages = "registry.k8s.io/e2e-test-images/"
+
+// WriteImages makes stand-ins for the images that Kubernetes 1.36's suite names, and returns the spec's `images` for them.
+func (s Suite) WriteImages(t *testing.T) (spec string) {
+	t.Helper()
+	busybox, tools := s.debianLayers(t)
+	agnhost, setuid, page := fstree.New(), fstree.New(), fstree.New()
+	agnhost.Put("/agnhost", fstree.File(0o755, fstree.Bytes([]byte(s.Read(t, "agnhost")))))
+	agnhost.Put("/agnhost-2", fstree.Symlink("agnhost"))
+	agnhost.Put("/uploads", fstree.Dir(0o755))
+	setuid.Put("/bin/nnp", fstree.File(0o6755, fstree.Bytes([]byte(s.Read(t, "nonewprivs")))))
+	page.Put("/data.json", fstree.Text(`{"image": "nautilus.jpg"}`))
+	full := [][]byte{busybox, tools, toTar(t, agnhost)}
+	runs := func(command ...string) v1.Config { return v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: command} }
+
+	spec = "images:\n"
+	for i, image := range []struct {
+		name   string
+		run    v1.Config
+		layers [][]byte
+	}{
+		{testImages + "agnhost:2.63.0", runs("pause"), full},
+		{testImages + "agnhost:2.55", runs("pause"), full},
+		{testImages + "busybox:1.37.0-1", v1.Config{Cmd: []string{"sh"}}, full[:1]},
+		{testImages + "glibc-dns-testing:2.0.0", v1.Config{}, full[:2]},
+		{testImages + "nautilus:1.8", runs("test-webserver"), append(full[:3:3], toTar(t, page))},
+		{testImages + "nginx:1.15-4", v1.Config{Cmd: []string{"httpd", "-f"}}, full[:1]},
+		{testImages + "nonewprivs:1.4", v1.Config{Cmd: []string{"nnp"}}, [][]byte{busybox, toTar(t, setuid)}},
+		{testImages + "nonroot:1.5", v1.Config{User: "1234"}, full[:1]},
+		{"registry.k8s.io/pause:3.10.2", v1.Config{User: "65535:65535", Entrypoint: []string{"sh", "-c", "trap exit TERM INT; sleep 1000000 & wait"}}, full[:1]},
+	} {
+		// The label gives each its own id, by which tests tell that a pod's image has changed.
+		image.run.Env, image.run.Labels = []string{"PATH=/usr/local/bin:/usr/bin:/bin"}, map[string]string{"stands-in-for": image.name}
+		built, err := mutate.Config(testkit.Image(t, "amd64", image.layers...), image.run)
+		require.NoError(t, err)
+		folder, err := layout.Write(s.Path(fmt.Sprint("image-", i)), empty.Index)
+		require.NoError(t, err)
+		require.NoError(t, folder.AppendImage(built))
+		spec += fmt.Sprintf("  - {name: %q, from: %q}\n", image.name, folder)
+	}
+	return spec
+}
+
+// debianLayers returns busybox, and the programs that upstream's agnhost has beside it.
+func (s Suite) debianLayers(t *testing.T) (busybox, tools []byte) {
+	t.Helper()
+	debian := upstream.Fetch(t, testkit.SpecHead+"sources: build\nnetwork: {provider: flannel}\nos: {packages: [bind9-dnsutils, busybox-static, curl, netcat-openbsd]}").Base
+	program, err := debian.ReadFile("/usr/bin/busybox")
+	require.NoError(t, err)
+	base := fstree.New()
+	base.Put("/usr/bin/busybox", fstree.File(0o755, fstree.Bytes(program)))
+	require.NoError(t, base.Extract(s.Path("busybox")))
+	for _, applet := range strings.Fields(testkit.Outside(t, s.Path("busybox/usr/bin/busybox"), "--list")) {
+		if applet != "busybox" {
+			base.Put(path.Join("/usr/bin", applet), fstree.Symlink("busybox"))
+		}
+	}
+	base.Put("/bin", fstree.Symlink("usr/bin"))
+	base.Put("/tmp", fstree.Dir(0o1777))
+	base.Put("/etc/passwd", fstree.Text("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"))
+	base.Put("/etc/group", fstree.Text("root:x:0:\nnobody:x:65534:\n"))
+
+	more, err := debian.Closure("/usr/bin/bash", "/usr/bin/curl", "/usr/bin/dig", "/usr/bin/getent", "/usr/bin/nc.openbsd", "/usr/bin/ss", "/usr/bin/nslookup")
+	require.NoError(t, err)
+	// Debian's busybox as a shell would prefer its own nc.
+	more.Put("/usr/bin/sh", fstree.Symlink("bash"))
+	more.Put("/usr/bin/nc", fstree.Symlink("nc.openbsd"))
+	return toTar(t, base), toTar(t, more)
+}
+
+func toTar(t *testing.T, tree *fstree.Tree) []byte {
+	t.Helper()
+	var archive bytes.Buffer
+	require.NoError(t, tree.WriteTar(&archive))
+	return archive.Bytes()
+}

@@ -1,0 +1,117 @@
+// Package conformance builds Kubernetes' conformance suite from its module, and runs it in parts.
+package conformance
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+// Suite is a folder with the suite's programs.
+type Suite struct{ harness.Project }
+
+// Build compiles with the builder's own flags, and so reuses hyperkube's packages.
+func Build(t *testing.T, version string) Suite {
+	t.Helper()
+	s := Suite{harness.Project{Dir: t.TempDir(), Env: []string{"GOFLAGS=-mod=mod", "GOWORK=off", "CGO_ENABLED=0", "GOGC=400", "GOMEMLIMIT=6GiB"}}}
+	run := func(args ...string) string {
+		result := s.Exec(t, "go", args...)
+		require.Zero(t, result.Code, result.Stderr)
+		return strings.TrimSpace(result.Stdout)
+	}
+	const module = "k8s.io/kubernetes"
+	text := fmt.Sprintf("module imgbuild.invalid/conformance\ngo %s\nrequire %s %s\n", catalog.Go, module, version)
+	s.Write(t, "go.mod", text)
+	upstream := testkit.Read(t, run("list", "-m", "-f", "{{.GoMod}}", module+"@"+version))
+	for _, staged := range regexp.MustCompile(`(\S+) => \./staging/`).FindAllStringSubmatch(upstream, -1) {
+		text += fmt.Sprintf("replace %s => %[1]s v0%s\n", staged[1], strings.TrimPrefix(version, "v1"))
+	}
+	s.Write(t, "go.mod", text)
+	flags := []string{
+		"-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false", "-tags=selinux,notest,grpcnotrace,no_btrfs,no_devmapper,no_zfs,no_tracing",
+		"-ldflags=-s -X k8s.io/component-base/version.gitVersion=" + version,
+	}
+	run(slices.Concat([]string{"test", "-c", "-vet=off"}, flags, []string{module + "/test/e2e"})...)
+	run(slices.Concat([]string{"build", "-o", "."}, flags,
+		[]string{"github.com/onsi/ginkgo/v2/ginkgo", module + "/cmd/kubectl", module + "/test/images/agnhost", module + "/test/images/nonewprivs"})...)
+	return s
+}
+
+// Round is one run of some of the tests.
+type Round struct {
+	Kubeconfig string
+	// Labels is a Ginkgo label filter.
+	Labels string
+	// Until is when tests that still run are cut off. They count as not run.
+	Until time.Time
+}
+
+// List returns every conformance test, as not run.
+func (s Suite) List(t *testing.T) Results {
+	t.Helper()
+	all := s.ginkgo(t, io.Discard, "--dry-run", "--label-filter=Conformance", "./e2e.test")
+	require.NotEmpty(t, all)
+	for name := range all {
+		all[name] = Result{NotRun, "its turn has not come"}
+	}
+	return all
+}
+
+// Run leaves out the tests that are skipped, and returns those that came to an end.
+func (s Suite) Run(t *testing.T, round Round, skipped []string) Results {
+	t.Helper()
+	args := []string{
+		"--procs=4", "--silence-skips", "--grace-period=20s", "--label-filter=Conformance && (" + round.Labels + ")",
+		"--timeout=" + time.Until(round.Until).String(),
+	}
+	for _, name := range skipped {
+		args = append(args, "--skip="+regexp.QuoteMeta(name)+"$")
+	}
+	return s.ginkgo(t, t.Output(), append(args, "./e2e.test", "--", "--kubeconfig="+round.Kubeconfig, "--kubectl-path="+s.Path("kubectl"),
+		"--provider=skeleton", "--disable-log-dump", "--dump-logs-on-failure=false")...)
+}
+
+func (s Suite) ginkgo(t *testing.T, output io.Writer, args ...string) Results {
+	t.Helper()
+	require.NoError(t, os.RemoveAll(s.Path("report.json")))
+	cmd := s.Command(t, s.Path("ginkgo"), append([]string{"--no-color", "--json-report=report.json"}, args...)...)
+	// No kubeconfig but the given one, so that the suite never finds the developer's own cluster.
+	cmd.Stdout, cmd.Stderr, cmd.Env = output, output, []string{"HOME=" + s.Dir, "PATH=/usr/bin:/bin"}
+	runErr := cmd.Run() // a failed test is in the report
+	var reports []struct {
+		SpecReports []struct {
+			ContainerHierarchyTexts           []string
+			LeafNodeType, LeafNodeText, State string
+			Failure                           struct{ Message string }
+		}
+	}
+	require.FileExists(t, s.Path("report.json"), runErr)
+	require.NoError(t, json.Unmarshal([]byte(s.Read(t, "report.json")), &reports))
+	results := Results{}
+	for _, spec := range reports[0].SpecReports {
+		name, reason := strings.Join(append(spec.ContainerHierarchyTexts, spec.LeafNodeText), " "), fmt.Sprintf("%.200s", strings.Join(strings.Fields(spec.Failure.Message), " "))
+		switch {
+		case spec.LeafNodeType != "It":
+			require.NotEqual(t, "failed", spec.State, "the suite's set-up: %s", spec.Failure.Message)
+		case spec.State == "passed":
+			results[name] = Result{Outcome: Passed}
+		case spec.State == "failed" || spec.State == "panicked":
+			results[name] = Result{Failed, reason}
+		case spec.State == "skipped" && reason != "":
+			results[name] = Result{NotRun, "it skips itself: " + reason}
+		}
+	}
+	return results
+}

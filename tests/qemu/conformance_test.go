@@ -1,0 +1,65 @@
+//go:build long
+
+package qemu
+
+import (
+	"flag"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/conformance"
+	"imgbuild/tests/internal/harness"
+)
+
+var conformanceTime = flag.Duration("conformance.for", 25*time.Minute, "how long to run conformance tests before saving the results")
+
+// lacking holds why a test cannot pass here, by a part of its name.
+var lacking = map[string]string{
+	"Sample API Server using the current Aggregator": "it needs the image sample-apiserver, which has no stand-in",
+	"ImageVolume": "it pulls its image from a registry",
+}
+
+// Each run goes on from the last one's results.
+func TestConformance_NextPart(t *testing.T) {
+	release, err := catalog.FindKubernetes(catalog.DefaultKubernetes)
+	require.NoError(t, err)
+	suite, file := conformance.Build(t, release.Version), filepath.Join(harness.Checkout(), "bin/conformance.tsv")
+	results := suite.List(t)
+	results.Resume(t, file)
+	var impossible []string
+	for name := range results {
+		for part, reason := range lacking {
+			if strings.Contains(name, part) {
+				results[name], impossible = conformance.Result{Outcome: conformance.NotRun, Reason: reason}, append(impossible, name)
+			}
+		}
+	}
+	done := slices.Concat(impossible, results.Named(conformance.Passed))
+	require.Less(t, len(done), len(results), "every test has passed; delete %s to start again", file)
+
+	kubeconfig, stop := runWithWorker(t, build(t, example(t, "quickstart")+suite.WriteImages(t)))
+	defer stop()
+	// Some tests need two nodes that take pods.
+	testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")
+	until := time.Now().Add(*conformanceTime)
+	// The quick ones go first.
+	for _, labels := range []string{"!Slow && !Serial && !sig-apps && !sig-network && !sig-cli", "!Slow && !Serial", "Conformance"} {
+		if time.Until(until) > time.Minute {
+			ended := suite.Run(t, conformance.Round{Kubeconfig: kubeconfig, Labels: labels, Until: until}, done)
+			maps.Copy(results, ended)
+			done = slices.AppendSeq(done, maps.Keys(ended))
+			results.Save(t, file)
+		}
+	}
+	t.Logf("of %d tests, %d have passed and %d have not run; see %s", len(results), len(results.Named(conformance.Passed)), len(results.Named(conformance.NotRun)), file)
+	require.Empty(t, results.Named(conformance.Failed))
+}
