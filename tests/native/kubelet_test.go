@@ -136,7 +136,7 @@ func (k *kubelet) reportPods(ctx context.Context) (ready corev1.ConditionStatus,
 func (k *kubelet) register(ctx context.Context) error {
 	me, err := kube.From(&corev1.Node{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
-		ObjectMeta: metav1.ObjectMeta{Name: k.name, Labels: map[string]string{corev1.LabelOSStable: "linux"}},
+		ObjectMeta: metav1.ObjectMeta{Name: k.name, Labels: map[string]string{corev1.LabelHostname: k.name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64"}},
 		Spec:       corev1.NodeSpec{Taints: k.config.RegisterWithTaints},
 	})
 	if err != nil {
