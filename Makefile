@@ -5,7 +5,7 @@
 GO_TEST = go test -count=1 -vet=off
 BOOT_TESTS = $(GO_TEST) -p 1 -v -artifacts -outputdir bin -timeout 3h
 # A long test is called Test<Group>_<What>.
-GROUPS = $(sort $(shell sed -n 's/^func Test\([[:alnum:]]*\)_.*/\L\1/p' tests/native/*_test.go tests/qemu/*_test.go))
+GROUPS = $(sort $(shell sed -n 's/^func Test\([[:alnum:]]*\)_.*/\L\1/p' tests/*/*_test.go))
 
 # With the flags that programs for the node get, the linters, the tests and the builds in them compile each package once.
 vet lint test test-qemu test-long: export CGO_ENABLED = 0
@@ -51,7 +51,7 @@ GROUP =
 test-long:
 	$(if $(filter-out $(GROUPS),$(GROUP)),$(error there is no group $(filter-out $(GROUPS),$(GROUP)); the groups are: $(GROUPS)))
 	mkdir -p bin
-	for group in $(or $(GROUP),$(GROUPS)); do $(BOOT_TESTS) -tags long -run "(?i)^Test$${group}_" ./tests/native ./tests/qemu || exit; done
+	for group in $(or $(GROUP),$(GROUPS)); do $(BOOT_TESTS) -tags long -run "(?i)^Test$${group}_" ./tests/cli ./tests/native ./tests/qemu || exit; done
 
 BENCH = .
 ROUNDS = 3

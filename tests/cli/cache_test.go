@@ -1,3 +1,5 @@
+//go:build long
+
 package cli
 
 import (
@@ -187,7 +189,7 @@ func pushImage(t *testing.T) (name string, layer v1.Hash) {
 	return registry.Host + "/team/app:1", manifest.Layers[0].Digest
 }
 
-func TestOneLockGivesTheSameBytes(t *testing.T) {
+func TestCache_OneLockGivesTheSameBytes(t *testing.T) {
 	t.Parallel()
 	p := harness.NewProject(t, "")
 	image, layer := pushImage(t)

@@ -3,6 +3,9 @@
 package qemu
 
 import (
+	"bufio"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,10 +14,23 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// This is the README's first command, so it builds into the checkout's own out.
-func TestDemoPassesEveryCheck(t *testing.T) {
-	p := harness.Project{Dir: harness.Checkout()}
-	requireReport(t, p, p.Exec(t, "make", "demo"), p.Path(quickstartImage+".test-report"))
+// The boot after the power cut takes as long again, so it is left to the group demo.
+func TestFirstBootPassesItsChecks(t *testing.T) {
+	cmd := build(t, example(t, "quickstart")).Command(t, harness.Binary, "test", quickstartImage)
+	cmd.Stderr = t.Output()
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	defer func() {
+		require.NoError(t, cmd.Process.Signal(os.Interrupt))
+		require.EqualError(t, cmd.Wait(), "exit status 1")
+	}()
+	results := bufio.NewScanner(stdout)
+	for _, check := range everyCheck[:slices.Index(everyCheck, "power-cut")] {
+		require.True(t, results.Scan(), "the command ended before the check %s", check)
+		t.Log(results.Text())
+		require.Regexp(t, "^PASSED +"+check+" ", results.Text())
+	}
 }
 
 func TestConfigThatIgnitionCannotApplyFails(t *testing.T) {
