@@ -3,9 +3,7 @@ package containers
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
-	"os"
 	"path"
 	"strings"
 
@@ -33,18 +31,13 @@ type layerFolders struct {
 }
 
 func readFolders(ctx context.Context, store *cache.Store, title string, diffID digest.Digest, load func() (*fstree.Tree, error)) (found layerFolders, err error) {
-	blob, err := store.Derive(ctx, cache.Step{Title: title, Inputs: []string{"folders", diffID.String()}, Make: func(out string) error {
+	data, err := store.DeriveBytesTitled(ctx, title, []string{"folders", diffID.String()}, func() ([]byte, error) {
 		tree, err := load()
 		if err != nil {
-			return err
+			return nil, err
 		}
-		data, err := json.Marshal(foldersOf(tree))
-		return errors.Join(err, os.WriteFile(out, data, 0o644))
-	}})
-	if err != nil {
-		return found, err
-	}
-	data, err := os.ReadFile(blob.Path)
+		return json.Marshal(foldersOf(tree))
+	})
 	if err == nil {
 		err = json.Unmarshal(data, &found)
 	}

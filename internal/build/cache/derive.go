@@ -58,7 +58,12 @@ func (s *Store) Derive(ctx context.Context, step Step) (Blob, error) {
 
 // DeriveBytes is Derive for a quiet step with a small result.
 func (s *Store) DeriveBytes(ctx context.Context, inputs []string, produce func() ([]byte, error)) ([]byte, error) {
-	blob, err := s.Derive(ctx, Step{Inputs: inputs, Make: func(out string) error {
+	return s.DeriveBytesTitled(ctx, "", inputs, produce)
+}
+
+// DeriveBytesTitled is DeriveBytes for a step that is slow enough to show.
+func (s *Store) DeriveBytesTitled(ctx context.Context, title string, inputs []string, produce func() ([]byte, error)) ([]byte, error) {
+	blob, err := s.Derive(ctx, Step{Title: title, Inputs: inputs, Make: func(out string) error {
 		data, err := produce()
 		if err != nil {
 			return err
