@@ -23,7 +23,12 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-const survivorSettings = `
+// survivorSpec has only keys that the released imgbuild knows.
+const survivorSpec = `
+version: 1
+name: quickstart
+sources: build
+network: {provider: flannel}
 etcd: {disk: /dev/disk/by-id/virtio-data0, snapshots: {every: 2m}}
 images: [{name: "example.test/unused:1", from: unused}, {name: "example.test/unpinned:1", from: unpinned}]
 kubernetes: {version: "%s"}
@@ -47,7 +52,7 @@ type survivor struct {
 // newSurvivor builds the first image with the given imgbuild. Later ones are today's.
 func newSurvivor(t *testing.T, imgbuild string) *survivor {
 	t.Helper()
-	s := &survivor{Project: harness.NewProject(t, example(t, "quickstart")+fmt.Sprintf(survivorSettings, "1.36", "changing.bu, dropped.bu"))}
+	s := &survivor{Project: harness.NewProject(t, fmt.Sprintf(survivorSpec, "1.36", "changing.bu, dropped.bu"))}
 	for _, name := range []string{"unused", "unpinned"} {
 		path, err := layout.Write(s.Path(name), empty.Index)
 		require.NoError(t, err)
@@ -128,7 +133,7 @@ func (s *survivor) requireEveryWrite(t *testing.T, boot shell) {
 // reimage writes a rebuilt image over the disk, and boots it as far as the step.
 func (s *survivor) reimage(t *testing.T, version string, until status.Step) shell {
 	t.Helper()
-	s.Write(t, "imgbuild.yaml", example(t, "quickstart")+fmt.Sprintf(survivorSettings, version, "changing.bu"))
+	s.Write(t, "imgbuild.yaml", fmt.Sprintf(survivorSpec, version, "changing.bu"))
 	s.Write(t, "changing.bu", fmt.Sprintf(changingFile, "second"))
 	s.Lock(t)
 	s.Succeed(t, "build", "-o", "rebuilt")
