@@ -29,6 +29,8 @@ type publishFlags struct {
 	gate      publish.Gate
 	options   publish.Options
 	overrides []func()
+	// image is the spec's name, if there is a spec.
+	image string
 }
 
 // setting defines a flag that, if given, replaces a setting.
@@ -52,8 +54,27 @@ func (p *publishFlags) addTags(into *map[string]string) {
 	})
 }
 
+func (a *app) newPublishFlags(command *cobra.Command) *publishFlags {
+	return &publishFlags{command: command, options: publish.Options{Parallel: publish.DefaultParallel, Pause: time.Second, Log: a.log}}
+}
+
+func (p *publishFlags) addAWSRegions() {
+	flags, s := p.command.Flags(), &p.settings.AWS
+	setting(p, flags.StringVar, &s.Region, "region", "the region of the upload (default the AWS configuration's)")
+	setting(p, flags.StringSliceVar, &s.CopyTo, "copy-to", "more regions")
+}
+
+func (p *publishFlags) addAzureDefinition() {
+	flags, s := p.command.Flags(), &p.settings.Azure
+	setting(p, flags.StringVar, &s.Cloud, "cloud", "public, government, china, or the URL of a Resource Manager")
+	setting(p, flags.StringVar, &s.Subscription, "subscription", "its id (default AZURE_SUBSCRIPTION_ID)")
+	setting(p, flags.StringVar, &s.ResourceGroup, "resource-group", "an existing group, for the gallery and the temporary disk")
+	setting(p, flags.StringVar, &s.Gallery, "gallery", "the gallery's name")
+	setting(p, flags.StringVar, &s.Definition, "definition", "the image definition (default the image's name)")
+}
+
 func (a *app) newPublisher(command *cobra.Command, run func(context.Context, *publish.Source, *publishFlags) error) *publishFlags {
-	p := &publishFlags{command: command, options: publish.Options{Pause: time.Second, Log: a.log}}
+	p := a.newPublishFlags(command)
 	flags := command.Flags()
 	flags.BoolVar(&p.options.DryRun, "dry-run", false, "check everything and say what would be made, but make nothing")
 	flags.IntVar(&p.options.Parallel, "parallel", publish.DefaultParallel, "how many blocks to upload at once")
@@ -85,7 +106,7 @@ func (a *app) loadPublishSettings(p *publishFlags) error {
 		if problems != nil {
 			return problems
 		}
-		p.settings = s.Publish
+		p.settings, p.image = s.Publish, s.Name
 	}
 	for _, override := range p.overrides {
 		override()
@@ -102,7 +123,7 @@ func (a *app) publishCommand() *cobra.Command {
 		Use: "publish", Short: "Publish a tested image to a cloud", Args: cobra.NoArgs, RunE: showHelp,
 		Example: "  imgbuild publish aws out/node.raw --region eu-west-1",
 	}
-	command.AddCommand(a.publishAWSCommand(), a.publishAzureCommand())
+	command.AddCommand(a.publishAWSCommand(), a.publishAzureCommand(), a.publishListCommand(), a.publishRemoveCommand())
 	return command
 }
 
@@ -127,8 +148,7 @@ func (a *app) publishAWSCommand() *cobra.Command {
 	})
 	flags, s := command.Flags(), &p.settings.AWS
 	setting(p, flags.StringVar, &s.Name, "name", "the AMI's name (default the image's name, Kubernetes version and digest)")
-	setting(p, flags.StringVar, &s.Region, "region", "the region to upload to (default the AWS configuration's)")
-	setting(p, flags.StringSliceVar, &s.CopyTo, "copy-to", "more regions")
+	p.addAWSRegions()
 	setting(p, flags.StringSliceVar, &s.ShareWith, "share-with", "accounts that may launch it")
 	setting(p, flags.BoolVar, &s.Encrypted, "encrypted", "encrypt it, with the account's default key unless --kms-key names one")
 	setting(p, flags.StringSliceVar, &s.KMSKeys, "kms-key", "the ARN of the key for a region")
@@ -150,12 +170,8 @@ func (a *app) publishAzureCommand() *cobra.Command {
 		return show(a, result, func() { a.printf("%s", result.ID) })
 	})
 	flags, s := command.Flags(), &p.settings.Azure
-	setting(p, flags.StringVar, &s.Cloud, "cloud", "public, government, china, or the URL of a Resource Manager")
-	setting(p, flags.StringVar, &s.Subscription, "subscription", "its id (default AZURE_SUBSCRIPTION_ID)")
-	setting(p, flags.StringVar, &s.ResourceGroup, "resource-group", "an existing group, for the gallery and the temporary disk")
+	p.addAzureDefinition()
 	setting(p, flags.StringVar, &s.Location, "location", "the gallery's region, if it is to be created")
-	setting(p, flags.StringVar, &s.Gallery, "gallery", "the gallery's name")
-	setting(p, flags.StringVar, &s.Definition, "definition", "the image definition (default the image's name)")
 	setting(p, flags.StringVar, &s.Version, "version", "three numbers, such as 1.36.0")
 	setting(p, flags.StringVar, &s.Publisher, "publisher", "the definition's publisher (default imgbuild)")
 	setting(p, flags.StringVar, &s.Offer, "offer", "the definition's offer (default the image's name)")

@@ -83,6 +83,15 @@ func TestPublishing(t *testing.T) {
 		require.Equal(t, vhd.Digest, uploaded.Digest)
 	})
 
+	t.Run("what was published is listed and removed", func(t *testing.T) {
+		for cloud, name := range map[string]string{"aws": "by-flag", "azure": "1.0.0"} {
+			require.Regexp(t, `^2026-\S+ \S+  sha256:\w{12}  `+name+"  \\S+\n$", p.Succeed(t, "publish", "list", cloud))
+			require.Equal(t, "[]\n", p.Succeed(t, "publish", "remove", cloud, "--keep", "1", "--json"))
+			require.Contains(t, p.Succeed(t, "publish", "remove", cloud, name), name)
+		}
+		require.Empty(t, append(aws.Billable(), az.Billable()...))
+	})
+
 	t.Run("Ctrl-C lists what is left", func(t *testing.T) { checkInterruption(t, p, aws) })
 	t.Run("memory does not grow with the image", func(t *testing.T) { checkMemory(t, p) })
 }

@@ -95,6 +95,7 @@ func TestPublishingAgainToAWS(t *testing.T) {
 		"is another image":                {other, spec.AWSImage{Name: "nodes", Region: "eu-north-1", CopyTo: []string{away}}},
 		"but not encrypted":               {source, spec.AWSImage{Name: "nodes", Region: home, Encrypted: true}},
 		"AWS-managed key cannot be":       {other, spec.AWSImage{Region: home, Encrypted: true, ShareWith: []string{account}}},
+		"takes no alias":                  {other, spec.AWSImage{Region: home, KMSKeys: []string{"arn:aws:kms:" + home + ":111111111111:alias/own"}}},
 		"is in none of":                   {other, spec.AWSImage{Region: home, KMSKeys: []string{key(away)}}},
 		"too small for this image, which": {other, spec.AWSImage{Region: home, DiskGiB: 6}},
 		"name a region":                   {other, spec.AWSImage{}},

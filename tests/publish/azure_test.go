@@ -105,7 +105,7 @@ func TestPublishingAgainToAzure(t *testing.T) {
 
 func TestOnAzureNothingIsLeftOrAllIsListed(t *testing.T) {
 	source := newSource(t, 1, smallestDisk)
-	for _, operation := range []string{"PUT disk", "POST beginGetAccess", "PUT page", "PATCH disk", "PUT version"} {
+	for _, operation := range []string{"PUT disk", "POST beginGetAccess", "PUT page", "PATCH disk", "PUT image", "PUT version"} {
 		for _, how := range []string{"refused", "never answered", "interrupted"} {
 			t.Run(operation+" "+how, func(t *testing.T) {
 				cloud, settings := newAzure(t)
@@ -134,7 +134,7 @@ func TestOnAzureNothingIsLeftOrAllIsListed(t *testing.T) {
 		ctx, interrupt := interruptAt(t, "PUT version")
 		cloud.Inject, cloud.Slowness = interrupt, 10
 		_, err := azure.Publish(ctx, source, settings, options())
-		require.Len(t, cloud.Billable(), 2)
+		require.Len(t, cloud.Billable(), 2, "the version, and the image that it is copied from")
 		requireListed(t, err, cloud.Billable())
 
 		result, err := azure.Publish(t.Context(), source, settings, options())
@@ -142,4 +142,15 @@ func TestOnAzureNothingIsLeftOrAllIsListed(t *testing.T) {
 		require.Equal(t, []string{result.ID}, cloud.Billable())
 		require.Equal(t, 1, cloud.Calls("PUT disk"))
 	})
+}
+
+func TestOnlyADefinitionThatTakesNoDiskGetsAManagedImage(t *testing.T) {
+	cloud, settings := newAzure(t)
+	_, err := azure.Publish(t.Context(), newSource(t, 1, smallestDisk), settings, options())
+	require.NoError(t, err)
+	cloud.Definitions[definitionID].Properties.Features[2].Value, settings.Version = new("TrustedLaunch"), "1.2.4"
+	_, err = azure.Publish(t.Context(), newSource(t, 2, smallestDisk), settings, options())
+	require.NoError(t, err)
+	require.Equal(t, []int{2, 1}, []int{cloud.Calls("PUT disk"), cloud.Calls("PUT image")})
+	require.Len(t, cloud.Billable(), 2)
 }

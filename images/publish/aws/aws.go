@@ -65,11 +65,8 @@ func (p *publisher) prepare(ctx context.Context) (err error) {
 	if p.diskGiB, err = p.source.DiskGiB(p.DiskGiB); err != nil {
 		return err
 	}
-	if p.config, err = p.loadConfig(ctx); err != nil {
-		return fault.Inputf("read the AWS configuration: %v", err)
-	}
-	if p.Region = p.config.Region; p.Region == "" {
-		return fault.Inputf("name a region with --region, publish.aws.region or AWS_REGION")
+	if err := p.connect(ctx); err != nil {
+		return err
 	}
 	manifest := p.source.Manifest
 	p.Name = cmp.Or(p.Name, fmt.Sprintf("%s-%s-%.12s", manifest.Name, manifest.Kubernetes, p.source.Digest.Encoded()))
@@ -79,6 +76,9 @@ func (p *publisher) prepare(ctx context.Context) (err error) {
 		if region := keyRegion(key); !slices.Contains(p.regions(), region) || p.keyIn(region) == nil || *p.keyIn(region) != key {
 			problems.Addf(fault.Position{}, "the key %s is in none of %v, or is the second in its region", key, p.regions())
 		}
+	}
+	if key := p.keyIn(p.Region); key != nil && strings.Contains(*key, ":alias/") {
+		problems.Addf(fault.Position{}, "the upload to %s takes no alias; name the key itself, as `aws kms describe-key --key-id %s` shows it", p.Region, *key)
 	}
 	for _, region := range p.regions() {
 		if p.Encrypted && len(p.ShareWith) > 0 && (p.keyIn(region) == nil || strings.HasSuffix(*p.keyIn(region), "alias/aws/ebs")) {

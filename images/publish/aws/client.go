@@ -19,14 +19,21 @@ import (
 	"github.com/aws/smithy-go"
 
 	"imgbuild/images/publish"
+	"imgbuild/internal/build/fault"
 )
 
 // maxAttempts gives about three minutes of retries, longer than eventual consistency hides a new resource.
 const maxAttempts = 15
 
-func (p *publisher) loadConfig(ctx context.Context) (aws.Config, error) {
+func (p *publisher) connect(ctx context.Context) (err error) {
 	client := awshttp.NewBuildableClient().WithTimeout(publish.RequestTimeout).WithTransportOptions(publish.KeepConnections)
-	return config.LoadDefaultConfig(ctx, config.WithRegion(p.Region), config.WithHTTPClient(client), config.WithRetryer(p.retryer))
+	if p.config, err = config.LoadDefaultConfig(ctx, config.WithRegion(p.Region), config.WithHTTPClient(client), config.WithRetryer(p.retryer)); err != nil {
+		return fault.Inputf("read the AWS configuration: %v", err)
+	}
+	if p.Region = p.config.Region; p.Region == "" {
+		return fault.Inputf("name a region with --region, publish.aws.region or AWS_REGION")
+	}
+	return nil
 }
 
 func (p *publisher) retryer() aws.Retryer {

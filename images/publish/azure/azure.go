@@ -29,11 +29,13 @@ type Result struct {
 type publisher struct {
 	publish.Options
 	spec.AzureImage
+	clients
 	source  *publish.Source
 	client  azcore.ClientOptions
-	compute *armcompute.ClientFactory
 	diskGiB int32
 	made    publish.Ledger
+	// refusesDisks is set if the definition takes no disk as the source of a version.
+	refusesDisks bool
 }
 
 // Publish creates the image version unless it exists. On failure it removes the billable resources that it made. A
@@ -43,8 +45,7 @@ func Publish(ctx context.Context, source *publish.Source, settings spec.AzureIma
 	if err := p.prepare(); err != nil {
 		return Result{}, err
 	}
-	definition := fmt.Sprintf("%s/galleries/%s/images/%s", p.provider(), p.Gallery, p.Definition)
-	result := Result{definition + "/versions/" + p.Version, definition, p.Version, source.Digest}
+	result := Result{p.versionID(p.Version), p.definitionID(), p.Version, source.Digest}
 	if err := p.made.Clear(ctx, p.Log, p.publish(ctx)); err != nil {
 		return Result{}, err
 	}
@@ -55,16 +56,30 @@ func (p *publisher) provider() string {
 	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute", p.Subscription, p.ResourceGroup)
 }
 
-func (p *publisher) prepare() (err error) {
-	var problems fault.Problems
-	p.Subscription, p.Definition = cmp.Or(p.Subscription, os.Getenv("AZURE_SUBSCRIPTION_ID")), cmp.Or(p.Definition, p.source.Manifest.Name)
+func (p *publisher) definitionID() string {
+	return fmt.Sprintf("%s/galleries/%s/images/%s", p.provider(), p.Gallery, p.Definition)
+}
+
+func (p *publisher) versionID(name string) string { return p.definitionID() + "/versions/" + name }
+
+// locateDefinition fills in the defaults for an image of that name, and returns what is still missing.
+func (p *publisher) locateDefinition(image string) (problems fault.Problems) {
+	p.Subscription, p.Definition = cmp.Or(p.Subscription, os.Getenv("AZURE_SUBSCRIPTION_ID")), cmp.Or(p.Definition, image)
 	for _, required := range [][3]string{
 		{p.Subscription, "--subscription", "subscription"}, {p.ResourceGroup, "--resource-group", "resourceGroup"},
-		{p.Gallery, "--gallery", "gallery"}, {p.Version, "--version", "version"},
+		{p.Gallery, "--gallery", "gallery"}, {p.Definition, "--definition", "definition"},
 	} {
 		if required[0] == "" {
 			problems.Addf(fault.Position{}, "give %s, or publish.azure.%s in the spec", required[1], required[2])
 		}
+	}
+	return problems
+}
+
+func (p *publisher) prepare() (err error) {
+	problems := p.locateDefinition(p.source.Manifest.Name)
+	if p.Version == "" {
+		problems.Addf(fault.Position{}, "give --version, or publish.azure.version in the spec")
 	}
 	if p.source.Manifest.Encapsulation == spec.IPIP {
 		problems.Addf(fault.Position{}, "this image's pods talk through IPIP, which Azure drops; build it with network.encapsulation: vxlan")
@@ -84,6 +99,7 @@ func (p *publisher) publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.refusesDisks = refusesDisks(p.wantedDefinition())
 	var hasDefinition bool
 	var version *armcompute.GalleryImageVersion
 	if hasGallery {
@@ -108,6 +124,7 @@ func (p *publisher) publish(ctx context.Context) error {
 		{!hasGallery, "create the gallery " + p.Gallery, p.createGallery},
 		{!hasDefinition, "create the definition " + p.Definition, p.createDefinition},
 		{version == nil, "upload a temporary disk", p.uploadDisk},
+		{version == nil && p.refusesDisks, "make a temporary image of it", p.createImage},
 		{version == nil, fmt.Sprintf("create version %s in %s", p.Version, strings.Join(p.regions(), ", ")), p.createVersion},
 		{version != nil, "check the regions and tags of the published version " + p.Version, p.completeVersion},
 	} {

@@ -23,6 +23,21 @@ import (
 	"imgbuild/images/publish"
 )
 
+// The SDK asks for the newest API versions, which the sovereign clouds get late. These are old ones with every field in use.
+const (
+	diskAPI    = "2019-07-01"
+	imageAPI   = "2020-06-01"
+	galleryAPI = "2022-08-03"
+)
+
+type clients struct {
+	disks       *armcompute.DisksClient
+	images      *armcompute.ImagesClient
+	galleries   *armcompute.GalleriesClient
+	definitions *armcompute.GalleryImagesClient
+	versions    *armcompute.GalleryImageVersionsClient
+}
+
 func (p *publisher) connect() error {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	publish.KeepConnections(transport)
@@ -40,8 +55,22 @@ func (p *publisher) connect() error {
 	if err != nil {
 		return err
 	}
-	p.compute, err = armcompute.NewClientFactory(p.Subscription, credential, &arm.ClientOptions{ClientOptions: p.client})
-	return err
+	speaking := func(apiVersion string) (*armcompute.ClientFactory, error) {
+		options := arm.ClientOptions{ClientOptions: p.client}
+		options.APIVersion = apiVersion
+		return armcompute.NewClientFactory(p.Subscription, credential, &options)
+	}
+	disks, diskErr := speaking(diskAPI)
+	images, imageErr := speaking(imageAPI)
+	galleries, galleryErr := speaking(galleryAPI)
+	if err := cmp.Or(diskErr, imageErr, galleryErr); err != nil {
+		return err
+	}
+	p.clients = clients{
+		disks.NewDisksClient(), images.NewImagesClient(),
+		galleries.NewGalleriesClient(), galleries.NewGalleryImagesClient(), galleries.NewGalleryImageVersionsClient(),
+	}
+	return nil
 }
 
 // await waits for a long operation, given what its Begin call returned.

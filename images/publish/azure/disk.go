@@ -18,24 +18,24 @@ import (
 	"imgbuild/images/publish"
 )
 
-// diskName is the same on every run for a version, so that a run finds what a killed one left.
-func (p *publisher) diskName() string {
+// uploadName is that of the temporary disk and image. It is the same on every run for a version, so that a run finds what a killed one left.
+func (p *publisher) uploadName() string {
 	return fmt.Sprintf("imgbuild-upload-%.8x", sha256.Sum256([]byte(strings.ToLower(p.Gallery+"/"+p.Definition+"/"+p.Version))))
 }
 
-func (p *publisher) diskID() string { return p.provider() + "/disks/" + p.diskName() }
+func (p *publisher) diskID() string { return p.provider() + "/disks/" + p.uploadName() }
 
 func (p *publisher) footer() []byte { return p.source.Manifest.VHDFooter(p.source.Disk.Size()) }
 
 func (p *publisher) uploadDisk(ctx context.Context) error {
-	if err := p.removeDisk(ctx); err != nil {
-		return fmt.Errorf("remove the disk that an earlier run left: %w", err)
+	if err := p.removeUpload(ctx); err != nil {
+		return fmt.Errorf("remove what an earlier run left: %w", err)
 	}
-	disks, size := p.compute.NewDisksClient(), p.source.Disk.Size()
+	size := p.source.Disk.Size()
 	p.made.Add(p.diskID(), p.removeDisk)
 	// Ctrl-C does not cancel these requests. Otherwise the disk might appear after the rollback had looked for it.
 	uncancellable := context.WithoutCancel(ctx)
-	creating, err := disks.BeginCreateOrUpdate(uncancellable, p.ResourceGroup, p.diskName(), armcompute.Disk{
+	creating, err := p.disks.BeginCreateOrUpdate(uncancellable, p.ResourceGroup, p.uploadName(), armcompute.Disk{
 		Location: &p.Location, Tags: p.tags(), SKU: &armcompute.DiskSKU{Name: new(armcompute.DiskStorageAccountTypesStandardSSDLRS)},
 		Properties: &armcompute.DiskProperties{
 			OSType: new(armcompute.OperatingSystemTypesLinux), HyperVGeneration: new(armcompute.HyperVGenerationV2),
@@ -46,7 +46,7 @@ func (p *publisher) uploadDisk(ctx context.Context) error {
 		return err
 	}
 	const oneDay = 86400
-	granting, err := disks.BeginGrantAccess(uncancellable, p.ResourceGroup, p.diskName(),
+	granting, err := p.disks.BeginGrantAccess(uncancellable, p.ResourceGroup, p.uploadName(),
 		armcompute.GrantAccessData{Access: new(armcompute.AccessLevelWrite), DurationInSeconds: new(int32(oneDay))}, nil)
 	granted, err := await(uncancellable, granting, err)
 	if err != nil {
@@ -59,7 +59,7 @@ func (p *publisher) uploadDisk(ctx context.Context) error {
 		return err
 	}
 	// Grow the disk: its size is the default for a VM's boot disk, and the image alone leaves a node no room.
-	growing, err := disks.BeginUpdate(uncancellable, p.ResourceGroup, p.diskName(), armcompute.DiskUpdate{Properties: &armcompute.DiskUpdateProperties{DiskSizeGB: &p.diskGiB}}, nil)
+	growing, err := p.disks.BeginUpdate(uncancellable, p.ResourceGroup, p.uploadName(), armcompute.DiskUpdate{Properties: &armcompute.DiskUpdateProperties{DiskSizeGB: &p.diskGiB}}, nil)
 	_, err = await(uncancellable, growing, err)
 	return err
 }
@@ -86,14 +86,13 @@ func (p *publisher) uploadPages(ctx context.Context, signedURL string) error {
 }
 
 func (p *publisher) revokeAccess(ctx context.Context) error {
-	revoking, err := p.compute.NewDisksClient().BeginRevokeAccess(ctx, p.ResourceGroup, p.diskName(), nil)
+	revoking, err := p.disks.BeginRevokeAccess(ctx, p.ResourceGroup, p.uploadName(), nil)
 	_, err = await(ctx, revoking, err)
 	return err
 }
 
 func (p *publisher) removeDisk(ctx context.Context) error {
-	disks := p.compute.NewDisksClient()
-	disk, err := disks.Get(ctx, p.ResourceGroup, p.diskName(), nil)
+	disk, err := p.disks.Get(ctx, p.ResourceGroup, p.uploadName(), nil)
 	if isNotFound(err) {
 		return nil
 	}
@@ -106,7 +105,7 @@ func (p *publisher) removeDisk(ctx context.Context) error {
 	if disk.Properties != nil && slices.Contains([]string{"ActiveUpload", "ActiveSAS"}, text(disk.Properties.DiskState)) {
 		revoked = p.revokeAccess(ctx)
 	}
-	deleting, err := disks.BeginDelete(ctx, p.ResourceGroup, p.diskName(), nil)
+	deleting, err := p.disks.BeginDelete(ctx, p.ResourceGroup, p.uploadName(), nil)
 	if _, err := await(ctx, deleting, err); err != nil {
 		return errors.Join(revoked, err)
 	}

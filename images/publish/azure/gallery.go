@@ -15,7 +15,7 @@ import (
 // checkGallery reports whether the gallery exists. If it does, p.Location defaults to its location, and must match it.
 func (p *publisher) checkGallery(ctx context.Context) (exists bool, err error) {
 	p.Location = region(p.Location)
-	gallery, err := p.compute.NewGalleriesClient().Get(ctx, p.ResourceGroup, p.Gallery, nil)
+	gallery, err := p.galleries.Get(ctx, p.ResourceGroup, p.Gallery, nil)
 	switch {
 	case isNotFound(err) && p.Location == "":
 		return false, fault.Inputf("the gallery %s does not exist; to create it, give --location or publish.azure.location", p.Gallery)
@@ -32,7 +32,7 @@ func (p *publisher) checkGallery(ctx context.Context) (exists bool, err error) {
 }
 
 func (p *publisher) createGallery(ctx context.Context) error {
-	poller, err := p.compute.NewGalleriesClient().BeginCreateOrUpdate(ctx, p.ResourceGroup, p.Gallery, armcompute.Gallery{Location: &p.Location}, nil)
+	poller, err := p.galleries.BeginCreateOrUpdate(ctx, p.ResourceGroup, p.Gallery, armcompute.Gallery{Location: &p.Location}, nil)
 	_, err = await(ctx, poller, err)
 	return err
 }
@@ -60,7 +60,7 @@ func (p *publisher) wantedDefinition() *armcompute.GalleryImageProperties {
 // checkDefinition reports whether the definition exists, and refuses one whose immutable properties differ. Publisher,
 // offer and SKU are compared only if the user gave them.
 func (p *publisher) checkDefinition(ctx context.Context) (exists bool, err error) {
-	found, err := p.compute.NewGalleryImagesClient().Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, nil)
+	found, err := p.definitions.Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, nil)
 	if isNotFound(err) {
 		return false, nil
 	}
@@ -86,10 +86,16 @@ func (p *publisher) checkDefinition(ctx context.Context) (exists bool, err error
 	if p.source.Manifest.SecureBoot != nil && !hasFeature(has, securityType, "trustedlaunch") {
 		return true, fault.Inputf("the definition %s does not support Trusted Launch, so it cannot take the image's certificate; name another with --definition", p.Definition)
 	}
+	p.refusesDisks = refusesDisks(has)
 	if !hasFeature(has, diskControllers, "nvme") {
 		p.Log.Warnf("the definition %s does not list NVMe under %s, so the newest VM sizes will refuse it", p.Definition, diskControllers)
 	}
 	return true, nil
+}
+
+// refusesDisks is true of TrustedLaunchSupported and its kin, which take only a blob, a managed image or another version.
+func refusesDisks(definition *armcompute.GalleryImageProperties) bool {
+	return hasFeature(definition, securityType, "supported")
 }
 
 func hasFeature(definition *armcompute.GalleryImageProperties, name, value string) bool {
@@ -100,7 +106,7 @@ func hasFeature(definition *armcompute.GalleryImageProperties, name, value strin
 
 func (p *publisher) createDefinition(ctx context.Context) error {
 	definition := armcompute.GalleryImage{Location: &p.Location, Properties: p.wantedDefinition()}
-	poller, err := p.compute.NewGalleryImagesClient().BeginCreateOrUpdate(ctx, p.ResourceGroup, p.Gallery, p.Definition, definition, nil)
+	poller, err := p.definitions.BeginCreateOrUpdate(ctx, p.ResourceGroup, p.Gallery, p.Definition, definition, nil)
 	_, err = await(ctx, poller, err)
 	return err
 }

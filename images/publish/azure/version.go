@@ -20,7 +20,7 @@ type version = armcompute.GalleryImageVersion
 
 // readVersion returns the image version, or nil if it does not exist.
 func (p *publisher) readVersion(ctx context.Context) (*version, error) {
-	found, err := p.compute.NewGalleryImageVersionsClient().Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version,
+	found, err := p.versions.Get(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version,
 		&armcompute.GalleryImageVersionsClientGetOptions{Expand: new(armcompute.ReplicationStatusTypesReplicationStatus)})
 	if isNotFound(err) {
 		return nil, nil
@@ -64,13 +64,11 @@ func (p *publisher) createVersion(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	made := p.made.Add(fmt.Sprintf("%s/galleries/%s/images/%s/versions/%s", p.provider(), p.Gallery, p.Definition, p.Version), p.removeVersion)
-	poller, err := p.compute.NewGalleryImageVersionsClient().BeginCreateOrUpdate(context.WithoutCancel(ctx), p.ResourceGroup, p.Gallery, p.Definition, p.Version, version{
+	made := p.made.Add(p.versionID(p.Version), p.removeVersion)
+	poller, err := p.versions.BeginCreateOrUpdate(context.WithoutCancel(ctx), p.ResourceGroup, p.Gallery, p.Definition, p.Version, version{
 		Location: &p.Location, Tags: p.tags(),
 		Properties: &armcompute.GalleryImageVersionProperties{
-			StorageProfile: &armcompute.GalleryImageVersionStorageProfile{
-				OSDiskImage: &armcompute.GalleryOSDiskImage{Source: &armcompute.GalleryDiskImageSource{ID: new(p.diskID())}},
-			},
+			StorageProfile:    p.versionSource(),
 			PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: p.withRegions(nil), ReplicationMode: new(armcompute.ReplicationModeFull)},
 			SecurityProfile:   p.securityProfile(),
 		},
@@ -121,7 +119,7 @@ func (p *publisher) completeVersion(ctx context.Context) error {
 	maps.Copy(tags, p.tags())
 	targets := p.withRegions(profile.TargetRegions)
 	if len(targets) > len(profile.TargetRegions) || !maps.EqualFunc(tags, found.Tags, func(a, b *string) bool { return text(a) == text(b) }) {
-		poller, err := p.compute.NewGalleryImageVersionsClient().BeginUpdate(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version, armcompute.GalleryImageVersionUpdate{
+		poller, err := p.versions.BeginUpdate(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version, armcompute.GalleryImageVersionUpdate{
 			Tags: tags, Properties: &armcompute.GalleryImageVersionProperties{
 				StorageProfile: &armcompute.GalleryImageVersionStorageProfile{}, PublishingProfile: &armcompute.GalleryImageVersionPublishingProfile{TargetRegions: targets},
 			},
@@ -135,7 +133,7 @@ func (p *publisher) completeVersion(ctx context.Context) error {
 			return fmt.Errorf("%w; the version stays, and Azure may go on replicating it to %v", err, p.regions())
 		}
 	}
-	return p.removeDisk(ctx)
+	return p.removeUpload(ctx)
 }
 
 // awaitRegions handles a conflict on update. If the version ends up with every region, the conflict was with our own
@@ -156,9 +154,14 @@ func (p *publisher) removeVersion(ctx context.Context) error {
 	if found == nil || !p.isOurs(found) {
 		return err
 	}
-	poller, err := p.compute.NewGalleryImageVersionsClient().BeginDelete(ctx, p.ResourceGroup, p.Gallery, p.Definition, p.Version, nil)
-	if _, err = await(ctx, poller, err); hasStatus(err, http.StatusConflict) {
+	if err = p.deleteVersion(ctx, p.Version); hasStatus(err, http.StatusConflict) {
 		return fmt.Errorf("%w; to keep it instead, run the same command again", err)
 	}
+	return err
+}
+
+func (p *publisher) deleteVersion(ctx context.Context, name string) error {
+	poller, err := p.versions.BeginDelete(ctx, p.ResourceGroup, p.Gallery, p.Definition, name, nil)
+	_, err = await(ctx, poller, err)
 	return err
 }

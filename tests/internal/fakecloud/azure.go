@@ -30,7 +30,7 @@ const (
 	provider    = "/subscriptions/" + Subscription + "/resourceGroups/" + ResourceGroup + "/providers/Microsoft.Compute"
 )
 
-// Azure is Entra ID, Resource Manager's disks and galleries, and the disks' blobs. Its maps go by the end of an id, such as /galleries/g.
+// Azure is Entra ID, Resource Manager's disks, images and galleries, and the disks' blobs. Its maps go by the end of an id, such as /galleries/g.
 type Azure struct {
 	service
 	URL string
@@ -40,6 +40,7 @@ type Azure struct {
 	Definitions map[string]*armcompute.GalleryImage
 	Versions    map[string]*Version
 	Disks       map[string]*Disk
+	Images      map[string]*Image
 
 	operations []*operation
 }
@@ -57,6 +58,7 @@ func NewAzure(tb testing.TB) *Azure {
 	tb.Helper()
 	a := &Azure{
 		Galleries: map[string]*armcompute.Gallery{}, Definitions: map[string]*armcompute.GalleryImage{}, Versions: map[string]*Version{}, Disks: map[string]*Disk{},
+		Images: map[string]*Image{},
 	}
 	a.init(tb)
 	server := httptest.NewUnstartedServer(a)
@@ -77,11 +79,11 @@ func (a *Azure) Environment() []string {
 	}
 }
 
-// Billable lists the ids of all disks and versions.
+// Billable lists the ids of all disks, managed images and versions.
 func (a *Azure) Billable() (ids []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, id := range slices.Concat(slices.Sorted(maps.Keys(a.Disks)), slices.Sorted(maps.Keys(a.Versions))) {
+	for _, id := range slices.Concat(slices.Sorted(maps.Keys(a.Disks)), slices.Sorted(maps.Keys(a.Images)), slices.Sorted(maps.Keys(a.Versions))) {
 		ids = append(ids, provider+id)
 	}
 	return ids
@@ -96,7 +98,14 @@ func asJSON[T any](status int, value T) reply {
 	return reply{status, nil, string(data)}
 }
 
-var resourcePath = regexp.MustCompile(`^/(?:disks/[^/]+(?:/(beginGetAccess|endGetAccess))?|galleries/[^/]+(/images/[^/]+(/versions/[^/]+)?)?)$`)
+var resourcePath = regexp.MustCompile(`^/(?:disks/[^/]+(?:/(beginGetAccess|endGetAccess))?|images/[^/]+|galleries/[^/]+(/images/[^/]+(/versions(/[^/]+)?)?)?)$`)
+
+// apiVersions are those with the fields in use, as in a sovereign cloud that has had none since 2023.
+var apiVersions = map[string][]string{
+	"disks":     {"2019-07-01", "2020-12-01", "2022-07-02", "2023-04-02"},
+	"images":    {"2020-06-01", "2021-07-01", "2022-08-01", "2023-03-01"},
+	"galleries": {"2022-08-03", "2023-07-03"},
+}
 
 func (a *Azure) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, whole := readBody(r)
@@ -135,6 +144,8 @@ func (a *Azure) route(r *http.Request, body []byte) (string, func() reply) {
 		return refuse(404, "ResourceGroupNotFound")
 	case parts == nil:
 		return refuse(400, "InvalidResourceType")
+	case !slices.Contains(apiVersions[strings.Split(id, "/")[1]], r.URL.Query().Get("api-version")):
+		return refuse(400, "NoRegisteredProviderFound")
 	}
 	kind, handle := "gallery", a.handleGallery
 	switch {
@@ -142,6 +153,10 @@ func (a *Azure) route(r *http.Request, body []byte) (string, func() reply) {
 		id, kind, handle = filepath.Dir(id), parts[1], map[string]func(string, string, []byte) reply{"beginGetAccess": a.grantAccess, "endGetAccess": a.revokeAccess}[parts[1]]
 	case strings.HasPrefix(id, "/disks/"):
 		kind, handle = "disk", a.handleDisk
+	case strings.HasPrefix(id, "/images/"):
+		kind, handle = "image", a.handleImage
+	case parts[3] != "" && parts[4] == "":
+		return r.Method + " versions", func() reply { return a.listVersions(filepath.Dir(id), r.URL) }
 	case parts[3] != "":
 		kind, handle = "version", a.handleVersion
 	case parts[2] != "":

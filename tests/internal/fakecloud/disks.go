@@ -51,10 +51,8 @@ func (a *Azure) handleDisk(method, id string, body []byte) reply {
 	case disk.state() == "ActiveUpload":
 		return armError(409, "OperationNotAllowed")
 	case method == http.MethodDelete:
-		for versionID, version := range a.Versions {
-			if version.source == id && a.isBusy(versionID) {
-				return armError(409, "OperationNotAllowed")
-			}
+		if a.isBeingCopied(id) {
+			return armError(409, "OperationNotAllowed")
 		}
 		return a.begin(id, reply{status: 202}, func() reply { delete(a.Disks, id); return done })
 	}

@@ -102,6 +102,8 @@ func (a *AWS) startSnapshot(region string, body []byte) reply {
 		return invalid("the timeout")
 	case input.KmsKeyArn != "" && (!encrypted || !strings.Contains(input.KmsKeyArn, ":"+region+":")) || encrypted && input.ParentSnapshotID != "":
 		return invalid("the key")
+	case input.KmsKeyArn != "" && !strings.Contains(input.KmsKeyArn, ":key/"):
+		return invalid("the key is an alias")
 	case replayed && first.input != string(body):
 		return ebsError(409, "ConflictException", "the client token was used with other input")
 	case replayed:

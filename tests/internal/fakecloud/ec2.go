@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // AMI is one in some region.
@@ -18,6 +19,7 @@ type AMI struct {
 	Registered url.Values
 	Tags       map[string]string
 	SharedWith map[string]bool
+	Created    time.Time
 
 	missing, taking lasting
 }
@@ -47,9 +49,10 @@ func list(form url.Values, pattern string) (values []string) {
 	return values
 }
 
-// selects applies an id, or else the one filter that is supported.
+// selects applies an id, or else the owner and the one filter that is supported.
 func selects(form url.Values, idParameter, id, filter, value string) bool {
-	return form.Get(idParameter) == id || form.Get("Owner.1") == "self" && form.Get("Filter.1.Name") == filter && form.Get("Filter.1.Value.1") == value
+	return form.Get(idParameter) == id || form.Get("Owner.1") == "self" &&
+		(!form.Has("Filter.1.Name") || form.Get("Filter.1.Name") == filter && form.Get("Filter.1.Value.1") == value)
 }
 
 func (a *AWS) describeSnapshots(region string, form url.Values) reply {
@@ -95,7 +98,7 @@ func (a *AWS) addImage(image *AMI) reply {
 	}
 	id := a.newID("ami")
 	image.State, image.SharedWith, image.missing, image.taking = "pending", map[string]bool{}, lasting(a.Slowness), lasting(a.Slowness)
-	a.Images[id] = image
+	image.Created, a.Images[id] = a.nextTime(), image
 	return ec2Reply("<imageId>" + id + "</imageId>")
 }
 
@@ -167,8 +170,13 @@ func (a *AWS) describeImages(region string, form url.Values) reply {
 		if image.State == "pending" && image.Snapshot != image.Registered.Get("BlockDeviceMapping.1.Ebs.SnapshotId") {
 			mapping = "" // a copy does not name its snapshot at first
 		}
-		items += fmt.Sprintf("<item><imageId>%s</imageId><imageState>%s</imageState><name>%s</name><description>%s</description><blockDeviceMapping>%s</blockDeviceMapping></item>",
-			id, image.State, html.EscapeString(image.Name), html.EscapeString(image.Description), mapping)
+		tags := ""
+		for key, value := range image.Tags {
+			tags += fmt.Sprintf("<item><key>%s</key><value>%s</value></item>", html.EscapeString(key), html.EscapeString(value))
+		}
+		items += fmt.Sprintf("<item><imageId>%s</imageId><imageState>%s</imageState><name>%s</name><description>%s</description><blockDeviceMapping>%s</blockDeviceMapping>"+
+			"<creationDate>%s</creationDate><tagSet>%s</tagSet></item>",
+			id, image.State, html.EscapeString(image.Name), html.EscapeString(image.Description), mapping, image.Created.Format("2006-01-02T15:04:05.000Z"), tags)
 	}
 	if items == "" && form.Has("ImageId.1") {
 		return ec2Error(400, "InvalidAMIID.NotFound")

@@ -53,11 +53,18 @@ type service struct {
 	dir   string
 	mu    sync.Mutex
 	calls map[string]int
+	made  int
 }
 
 func (s *service) init(tb testing.TB) {
 	tb.Helper()
 	s.tb, s.dir, s.calls = tb, tb.TempDir(), map[string]int{}
+}
+
+// nextTime dates each new thing an hour after the last.
+func (s *service) nextTime() time.Time {
+	s.made++
+	return time.Date(2026, time.January, 1, s.made, 0, 0, 0, time.UTC)
 }
 
 // Calls is how many requests there have been for an operation.

@@ -3,7 +3,9 @@ package fakecloud
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"net/http"
+	"net/url"
 	"path"
 	"reflect"
 	"regexp"
@@ -110,11 +112,12 @@ func (a *Azure) handleVersion(method, id string, body []byte) reply {
 		return armError(400, "InvalidParameter")
 	case existing == nil:
 		return a.createVersion(id, asked)
-	case asked.Properties.StorageProfile.OSDiskImage != nil && !is(asked.Properties.StorageProfile.OSDiskImage.Source.ID, provider+existing.source):
+	case sourceOf(asked) != "" && sourceOf(asked) != existing.source:
 		return armError(409, "PropertyChangeNotAllowed")
 	case !hasSoundTargets(asked, *existing.Location):
 		return armError(400, "InvalidParameter")
 	}
+	asked.Properties.PublishingProfile.PublishedDate = existing.Properties.PublishingProfile.PublishedDate
 	existing.Tags, existing.Properties.PublishingProfile = asked.Tags, asked.Properties.PublishingProfile
 	return a.replicate(id, existing, 200, armcompute.GalleryProvisioningStateUpdating)
 }
@@ -122,15 +125,20 @@ func (a *Azure) handleVersion(method, id string, body []byte) reply {
 func (a *Azure) createVersion(id string, version *Version) reply {
 	parts := strings.Split(path.Base(id), ".")
 	isNoNumber := func(part string) bool { _, err := strconv.ParseUint(part, 10, 31); return err != nil }
-	osDisk := version.Properties.StorageProfile.OSDiskImage
-	if len(parts) != 3 || slices.ContainsFunc(parts, isNoNumber) || version.Location == nil || !hasSoundTargets(version, *version.Location) || osDisk == nil {
+	if len(parts) != 3 || slices.ContainsFunc(parts, isNoNumber) || version.Location == nil || !hasSoundTargets(version, *version.Location) {
 		return armError(400, "InvalidParameter")
 	}
-	version.source = strings.TrimPrefix(*osDisk.Source.ID, provider)
+	version.source = sourceOf(version)
 	disk, definition := a.Disks[version.source], a.Definitions[parent(id)].Properties
+	image := a.Images[version.source]
+	if image != nil && is(image.Properties.ProvisioningState, "Succeeded") && version.Properties.StorageProfile.Source != nil {
+		disk = &image.disk
+	}
 	switch {
 	case disk == nil:
 		return armError(404, "SourceImageNotFound")
+	case image == nil && slices.ContainsFunc(definition.Features, func(f *armcompute.GalleryImageFeature) bool { return *f.Value == "TrustedLaunchSupported" }):
+		return armError(400, "InvalidParameter")
 	case disk.state() != "Unattached" || *disk.Location != *version.Location || !is(disk.Properties.OSType, string(*definition.OSType)):
 		return armError(400, "InvalidParameter")
 	case version.Properties.SecurityProfile != nil && !slices.ContainsFunc(definition.Features, func(f *armcompute.GalleryImageFeature) bool { return *f.Name == "SecurityType" }):
@@ -139,8 +147,35 @@ func (a *Azure) createVersion(id string, version *Version) reply {
 		return armError(409, "Conflict")
 	}
 	version.VHD, version.GiB = disk.blob.Name(), *cmp.Or(disk.Properties.DiskSizeGB, new(int32(1)))
+	version.Name, version.ID, version.Properties.PublishingProfile.PublishedDate = new(path.Base(id)), new(provider+id), new(a.nextTime())
 	a.Versions[id] = version
 	return a.replicate(id, version, 201, armcompute.GalleryProvisioningStateCreating)
+}
+
+func sourceOf(version *Version) string {
+	switch storage := version.Properties.StorageProfile; {
+	case storage.Source != nil:
+		return strings.TrimPrefix(*storage.Source.ID, provider)
+	case storage.OSDiskImage != nil:
+		return strings.TrimPrefix(*storage.OSDiskImage.Source.ID, provider)
+	}
+	return ""
+}
+
+// listVersions gives one on each page, by name.
+func (a *Azure) listVersions(definition string, asked *url.URL) reply {
+	if a.Definitions[definition] == nil {
+		return armError(404, "ParentResourceNotFound")
+	}
+	page, query := armcompute.GalleryImageVersionList{Value: []*armcompute.GalleryImageVersion{}}, asked.Query()
+	for _, id := range slices.Sorted(maps.Keys(a.Versions)) {
+		if parent(id) == definition && path.Base(id) > query.Get("skiptoken") {
+			query.Set("skiptoken", path.Base(id))
+			page.Value, page.NextLink = append(page.Value, &a.Versions[id].GalleryImageVersion), new(a.URL+asked.Path+"?"+query.Encode())
+			break
+		}
+	}
+	return asJSON(200, page)
 }
 
 func hasSoundTargets(version *Version, source string) bool {
