@@ -22,7 +22,7 @@ dist:
 	rm -rf dist && mkdir -p dist/imgbuild
 	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -trimpath -ldflags=-s -o dist/imgbuild ./cmd/imgbuild
 	cp -r README.md docs dist/imgbuild
-	cp --parents examples/*/*.yaml scripts/install-host-packages dist/imgbuild
+	cp --parents examples/*/*.yaml examples/*/*.tf scripts/install-host-packages dist/imgbuild
 	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner --mtime=2026-01-01Z --mode=u=rwX,go=rX -czf dist/imgbuild-linux-amd64.tar.gz imgbuild
 
 demo:
