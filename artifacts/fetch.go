@@ -42,7 +42,7 @@ type Set struct {
 // Fetch downloads, verifies and compiles whatever the cache lacks.
 func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
 	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), BootLoaders: p.bootLoaders, session: p.Session}
-	set.Packages = slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked, p.packages.runtime)
+	set.Packages = slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked, p.packages.runtime, p.packages.firmware)
 	cluster := programs{host: fstree.New(), kubernetes: fstree.New()}
 
 	group, groupCtx := errgroup.WithContext(ctx)
@@ -94,7 +94,7 @@ func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
 
 // FetchInputs returns all that a build of any format takes from the network or from a compiler.
 func (p *Plan) FetchInputs(ctx context.Context) ([]cache.Entry, error) {
-	for _, pins := range [][]Pin{p.packages.base, p.packages.unpacked, p.packages.runtime, p.packages.kernel, p.packages.tools, p.packages.loaders} {
+	for _, pins := range [][]Pin{p.packages.base, p.packages.unpacked, p.packages.runtime, p.packages.kernel, p.packages.firmware, p.packages.tools, p.packages.loaders} {
 		if _, err := p.debian.Fetch(ctx, pins); err != nil {
 			return nil, withHashRemedy(err)
 		}

@@ -1,16 +1,22 @@
 package artifacts
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/kmod"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/build/toolbox"
 )
@@ -19,14 +25,16 @@ import (
 type Kernel struct {
 	Release string
 	Image   fstree.Content
-	// Files holds the modules, the config and the licence.
+	// Files holds the modules, the config, the licences, and for metal the firmware.
 	Files *fstree.Tree
+	// Firmware lists, by a module's name, the files that it may load.
+	Firmware map[string][]string
 }
 
 // ModuleDir holds the modules and their indexes.
 func (k Kernel) ModuleDir() string { return "/usr/lib/modules/" + k.Release }
 
-// UnusedModules are the folders of kernel modules that an image leaves out.
+// UnusedModules are the folders of kernel modules that an image leaves out, but for what other modules need.
 var UnusedModules = []string{
 	"sound", "drivers/gpu", "drivers/media", "drivers/iio", "drivers/staging", "drivers/comedi", "drivers/accel",
 	"drivers/bluetooth", "drivers/isdn", "drivers/nfc", "drivers/atm", "drivers/firewire", "drivers/pcmcia",
@@ -35,22 +43,28 @@ var UnusedModules = []string{
 	"net/wireless", "net/mac80211", "net/bluetooth", "net/nfc", "net/can", "net/ax25", "net/netrom", "net/rose", "net/atm",
 }
 
+// firmwareIndex is where Kernel.Firmware is kept in the cached tree.
+const firmwareIndex = "/firmware.json"
+
 func (p *Plan) kernel(ctx context.Context, tools *toolbox.Box) (Kernel, error) {
 	blob, err := p.store.Derive(ctx, cache.Step{
 		Title:  "prepare the kernel",
-		Inputs: append([]string{"kernel", lock.Key(p.packages.kernel), tools.ID}, UnusedModules...),
+		Inputs: append([]string{"kernel", lock.Key(p.packages.kernel), tools.ID, fmt.Sprint(p.spec.OS.Modules.Keep)}, UnusedModules...),
 		Make: func(out string) error {
 			files, err := p.debian.Unpack(ctx, p.packages.kernel)
 			if err != nil {
 				return err
 			}
-			for _, unused := range UnusedModules {
-				files.RemoveMatching("/usr/lib/modules/*/kernel/" + unused)
+			firmware, err := pruneModules(ctx, tools, files, p.spec.OS.Modules.Keep, filepath.Dir(out))
+			if err != nil {
+				return err
 			}
 			if err := indexModules(ctx, tools, files, filepath.Dir(out)); err != nil {
 				return err
 			}
-			return files.SaveTar(out)
+			index, err := json.Marshal(firmware)
+			files.Put(firmwareIndex, fstree.Text(string(index)))
+			return cmp.Or(err, files.SaveTar(out))
 		},
 	})
 	if err != nil {
@@ -60,7 +74,32 @@ func (p *Plan) kernel(ctx context.Context, tools *toolbox.Box) (Kernel, error) {
 	if err != nil {
 		return Kernel{}, err
 	}
-	return findKernel(files)
+	index, err := files.ReadFile(firmwareIndex)
+	if err != nil {
+		return Kernel{}, err
+	}
+	files.Remove(firmwareIndex)
+	kernel, err := findKernel(files)
+	if err = cmp.Or(err, json.Unmarshal(index, &kernel.Firmware)); err != nil || p.packages.firmware == nil {
+		return kernel, err
+	}
+	return kernel, p.addFirmware(ctx, kernel)
+}
+
+// addFirmware takes from the pinned packages only what the kernel's modules name, and the licences.
+func (p *Plan) addFirmware(ctx context.Context, kernel Kernel) error {
+	packaged, err := p.debian.Unpack(ctx, p.packages.firmware)
+	if err != nil {
+		return err
+	}
+	named, namedErr := kmod.Firmware(packaged, slices.Concat(slices.Collect(maps.Values(kernel.Firmware))...))
+	licences, licenceErr := packaged.Closure("/usr/share/doc/*/copyright")
+	if err := errors.Join(namedErr, licenceErr); err != nil {
+		return err
+	}
+	kernel.Files.Merge(named)
+	kernel.Files.Merge(licences)
+	return nil
 }
 
 func findKernel(files *fstree.Tree) (Kernel, error) {

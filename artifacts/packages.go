@@ -27,11 +27,15 @@ var (
 	runtimePackages = []string{"apparmor", "crun", "libyajl2"}
 	kernelPackages  = []string{"linux-image-amd64"}
 	loaderPackages  = []string{"ipxe"}
+	// firmwarePackages serve the network cards and disk controllers of common servers.
+	firmwarePackages = []string{
+		"firmware-bnx2", "firmware-bnx2x", "firmware-intel-misc", "firmware-linux-free", "firmware-misc-nonfree", "firmware-qlogic", "firmware-realtek",
+	}
 	// toolPackages run on the build host.
 	toolPackages = []string{"erofs-utils", "kmod"}
 )
 
-type packagePins struct{ base, unpacked, runtime, kernel, tools, compiler, loaders []lock.Pin }
+type packagePins struct{ base, unpacked, runtime, kernel, firmware, tools, compiler, loaders []lock.Pin }
 
 func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	base := slices.Concat(basePackages, p.spec.OS.Packages)
@@ -39,6 +43,10 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	// Only a warning, since a name may be a virtual package's, which is pinned as the package that provides it.
 	for _, name := range p.lock.Unaccounted("debian/base", p.spec.OS.Packages) {
 		p.log.Warnf("%s pins no package %s, so the image lacks it unless another provides it; run `imgbuild lock`", p.spec.LockFile(), name)
+	}
+	var firmware []string
+	if p.spec.IsForMetal() {
+		firmware = firmwarePackages
 	}
 	for _, set := range []struct {
 		name    string
@@ -50,10 +58,14 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 		{"unpacked", unpackedPackages, p.debian.ResolveWithoutDependencies, &p.packages.unpacked},
 		{"runtime", runtimePackages, p.debian.ResolveWithoutDependencies, &p.packages.runtime},
 		{"kernel", kernelPackages, p.debian.ResolveMetapackages, &p.packages.kernel},
+		{"firmware", firmware, p.debian.ResolveWithoutDependencies, &p.packages.firmware},
 		{"netboot", loaderPackages, p.debian.ResolveWithoutDependencies, &p.packages.loaders},
 		{"tools", toolPackages, p.debian.Resolve, &p.packages.tools},
 		{"compiler", gobuild.CompilerPackages, p.debian.Resolve, &p.packages.compiler},
 	} {
+		if set.request == nil {
+			continue
+		}
 		*set.pins, err = p.lock.Pins("debian/"+set.name, set.request, func() ([]lock.Pin, error) { return set.resolve(ctx, set.request) })
 		if err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 
@@ -44,12 +45,16 @@ func NewSession(s *spec.Spec, mode LockMode, store *cache.Store, log *progress.L
 	if err != nil {
 		return nil, err
 	}
-	// Released locks have an older Ignition, and none of the runtime's packages.
+	// Released locks have an older Ignition, and neither the runtime's packages nor firmware.
 	locked.ExcuseOwn("go/ignition")
 	locked.ExcuseOwn("debian/runtime")
+	locked.ExcuseOwn("debian/firmware")
 	return &Session{
 		spec: s, store: store, log: log, lock: locked,
-		debian:    &debian.Archive{Mirrors: debian.Mirrors{Main: s.OS.Mirror, Security: s.OS.SecurityMirror}, Store: store, Log: log},
+		debian: &debian.Archive{
+			Mirrors: debian.Mirrors{Main: s.OS.Mirror, Security: s.OS.SecurityMirror}, Store: store, Log: log,
+			WithFirmware: s.IsForMetal() || slices.ContainsFunc(s.OS.Packages, debian.IsFirmware),
+		},
 		downloads: download.Client{Mirrors: s.Mirrors, SpecFile: s.File, Store: store},
 	}, nil
 }

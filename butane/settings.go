@@ -2,9 +2,7 @@ package butane
 
 import (
 	"cmp"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net/url"
 	"path"
@@ -15,11 +13,11 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"sigs.k8s.io/yaml"
 
+	"imgbuild/butane/internal/userconfig"
 	"imgbuild/butane/internal/yamltemplate"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
-	"imgbuild/internal/config/textfile"
 	"imgbuild/internal/config/yamlfile"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/configfile"
@@ -105,7 +103,7 @@ func (o *ownConfig) addOSFiles(s *spec.Spec) error {
 	o.addRegistryMirrors(s.OS.RegistryMirrors)
 	var bundle []byte
 	for _, file := range s.OS.CACertificates {
-		certificates, err := readCertificates(s.Path(file))
+		certificates, err := userconfig.ReadCertificates(s.Path(file))
 		if err != nil {
 			return fault.Inputf("os.caCertificates: %v", err)
 		}
@@ -151,25 +149,4 @@ func (o *ownConfig) addRegistryMirrors(mirrors []spec.RegistryMirror) {
 	for _, registry := range registries {
 		o.addFile(path.Join("/etc/containerd/certs.d", registry, "hosts.toml"), hosts[registry])
 	}
-}
-
-// readCertificates returns a PEM or DER file's certificates as PEM, and refuses anything else in it.
-func readCertificates(file string) (bundle []byte, err error) {
-	data, err := yamlfile.ReadExact(file)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := x509.ParseCertificate(data); err == nil {
-		data = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: data})
-	}
-	for block, rest := pem.Decode(textfile.Normalize(data)); block != nil; block, rest = pem.Decode(rest) {
-		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
-			return nil, fmt.Errorf("%s holds a %s that is no certificate; give certificates only", file, block.Type)
-		}
-		bundle = append(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: block.Bytes})...)
-	}
-	if bundle == nil {
-		return nil, fmt.Errorf("%s holds no certificate", file)
-	}
-	return bundle, nil
 }

@@ -36,6 +36,10 @@ func loadUserFiles(s *spec.Spec) (u userFiles) {
 		u.butane, u.butaneProblems = append(u.butane, file), append(u.butaneProblems, found...)
 		u.fitStaticPods(file)
 	}
+	for _, listed := range s.ProfileButane() {
+		_, found := userconfig.Load(listed.Path, listed.At, userconfig.NewPayloads())
+		u.butaneProblems = append(u.butaneProblems, found...)
+	}
 	flags := s.Kubernetes.APIServer.Flags
 	u.objects = manifests.Load(manifests.Cluster{
 		Release: s.Release, SwitchesAPIs: flags["runtime-config"] != "",
@@ -72,6 +76,9 @@ func manifestEntries(s *spec.Spec) manifests.Entries {
 func Inputs(s *spec.Spec) (inputs []string) {
 	for _, name := range s.Butane {
 		inputs = append(inputs, userconfig.Inputs(s.Path(name))...)
+	}
+	for _, listed := range s.ProfileButane() {
+		inputs = append(inputs, userconfig.Inputs(listed.Path)...)
 	}
 	entries := manifestEntries(s)
 	for _, entry := range slices.Concat(entries.Policies, entries.Manifests, entries.Checks) {

@@ -16,6 +16,7 @@ import (
 	"imgbuild/artifacts"
 	"imgbuild/butane"
 	"imgbuild/images/internal/disk"
+	"imgbuild/images/internal/initramfs"
 	"imgbuild/images/internal/listing"
 	"imgbuild/images/internal/osroot"
 	"imgbuild/images/internal/sbom"
@@ -25,15 +26,6 @@ import (
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/verity"
 )
-
-var kernelArguments = []string{
-	"console=tty0", "console=ttyS0,115200", "quiet", "systemd.show_status=error",
-	// The agent reports through the kernel's log, which is otherwise rate-limited.
-	"printk.devkmsg=on",
-	"panic=30",
-	// AWS recommends this timeout for EBS. A udev rule restores the default on other NVMe disks.
-	"nvme_core.io_timeout=4294967295",
-}
 
 // Disk is a finished image that has not been written out yet.
 type Disk struct {
@@ -77,7 +69,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 		return err
 	})
 	group.Go(func() (err error) {
-		early, err = buildInitramfs(groupCtx, store, set, system)
+		early, err = buildInitramfs(groupCtx, store, set, system, initramfs.Drivers{ForServers: s.IsForMetal(), Named: s.OS.Modules.Initramfs})
 		return err
 	})
 	configListing, err := listing.OfConfig(config.Ignition)
@@ -91,7 +83,7 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 
 	d := &Disk{Manifest: describe(s, set, config.Ignition, options.Signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
 	d.Manifest.RootHash = verity.RootHash(root.hashTree)
-	arguments := slices.Concat(kernelArguments, s.OS.KernelArguments)
+	arguments := withOwnArguments(s.OS.KernelArguments)
 	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot, s.Disk.SlotGiB)).Encoded()[:32]
 	d.Manifest.ID = id
 	d.contents = disk.Contents{ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}

@@ -4,13 +4,35 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"imgbuild/artifacts"
 	"imgbuild/images/internal/initramfs"
 	"imgbuild/images/internal/uki"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/secureboot"
+	"imgbuild/internal/contract/cmdline"
 )
+
+var ownArguments = []string{
+	"console=tty0", "console=ttyS0,115200", "quiet", "systemd.show_status=error",
+	// The agent reports through the kernel's log, which is otherwise rate-limited.
+	"printk.devkmsg=on",
+	"panic=30",
+	// AWS recommends this timeout for EBS. A udev rule restores the default on other NVMe disks.
+	"nvme_core.io_timeout=4294967295",
+}
+
+// withOwnArguments leaves out the default serial console if the user names one: the kernel would print only to the first.
+func withOwnArguments(users []string) []string {
+	isSerial := func(argument string) bool { return strings.HasPrefix(argument, cmdline.SerialConsoleArgument) }
+	own := slices.Clone(ownArguments)
+	if slices.ContainsFunc(users, isSerial) {
+		own = slices.DeleteFunc(own, isSerial)
+	}
+	return append(own, users...)
+}
 
 // bootParts are the parts of the unified kernel image. The pxe format serves them as separate files.
 type bootParts struct {

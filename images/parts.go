@@ -88,8 +88,8 @@ func buildRoot(ctx context.Context, store *cache.Store, set *artifacts.Set, syst
 	return root, err
 }
 
-func buildInitramfs(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree) (early earlyBoot, err error) {
-	tree, err := initramfs.Assemble(system, set)
+func buildInitramfs(ctx context.Context, store *cache.Store, set *artifacts.Set, system *fstree.Tree, more initramfs.Drivers) (early earlyBoot, err error) {
+	tree, err := initramfs.Assemble(system, set, more)
 	if err != nil {
 		return early, err
 	}

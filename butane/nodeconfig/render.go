@@ -12,7 +12,7 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-// SizeLimit is the size in bytes above which Render warns. A config with no merged files stays under it. AWS allows 16
+// SizeLimit is the size in bytes above which Render warns. A config with no merged files or CAs stays under it. AWS allows 16
 // KB of user data.
 const SizeLimit = 8000
 
@@ -24,33 +24,27 @@ type Request struct {
 	Merge []string
 }
 
-func (r Request) build(s *spec.Spec, keys *secrets.Secrets) (*Config, error) {
-	switch {
+func (r Request) build(s *spec.Spec, keys *secrets.Secrets, log *progress.Log) (*Config, error) {
+	switch _, listed := s.FindPool(r.Pool); {
 	case r.Pool == "":
 		return ForNode(s, keys, r.Node)
-	case r.Node == "":
-		return clusterOf(s, keys).forPool(r.Pool)
+	case !spec.IsPoolName(r.Pool):
+		return nil, fault.Inputf("a pool's name needs 1 to 50 lower-case letters, digits and inner dashes, not %q", r.Pool)
+	case !listed && len(s.Pools) > 0:
+		log.Warnf("%s lists no pool %s, so its workers get no settings of their own", s.File, r.Pool)
 	}
-	return clusterOf(s, keys).forNamedNode(spec.Node{Name: r.Node, Role: nodeconf.WorkerRole}, r.Pool)
+	return forMachine(s, keys, spec.Node{Name: r.Node, Role: nodeconf.WorkerRole, Pool: r.Pool})
 }
 
 // Render returns the config as JSON.
 func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.Log) ([]byte, error) {
-	config, err := request.build(s, keys)
+	config, err := request.build(s, keys, log)
 	if err != nil {
 		return nil, err
 	}
 	for _, file := range request.Merge {
-		users, err := Read(file)
-		if err != nil {
+		if err := config.mergeFile(file); err != nil {
 			return nil, err
-		}
-		if err := refuseAnotherIdentity(file, users); err != nil {
-			return nil, err
-		}
-		config.Merge(users)
-		if report := userconfig.Validate(config.Config); report.IsFatal() {
-			return nil, fault.Inputf("%s does not merge with the node config: %s", file, report)
 		}
 	}
 	data, err := config.JSON()
@@ -58,6 +52,21 @@ func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.
 		log.Warnf("the config takes %d bytes; user data holds 16 KB on AWS and 64 KB on Azure", len(data))
 	}
 	return data, err
+}
+
+func (c *Config) mergeFile(file string) error {
+	users, err := Read(file)
+	if err != nil {
+		return err
+	}
+	if err := refuseAnotherIdentity(file, users); err != nil {
+		return err
+	}
+	c.Merge(users)
+	if report := userconfig.Validate(c.Config); report.IsFatal() {
+		return fault.Inputf("%s does not merge with the node config: %s", file, report)
+	}
+	return nil
 }
 
 // refuseAnotherIdentity refuses a file that would take the place of the node's membership, and so of its role and keys.

@@ -26,7 +26,7 @@ func (who identity) hasOwnUUID() bool {
 
 // admit returns the record of a machine that is to boot from here, or nil. The caller holds the lock.
 func (s *Server) admit(who identity) (*record, cmdline.Target) {
-	i := slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return n.MAC != "" && n.MAC == who.mac })
+	i := slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return slices.Contains(n.MACs(), who.mac) })
 	if i < 0 {
 		i = slices.IndexFunc(s.Spec.Nodes, func(n spec.Node) bool { return n.UUID.Matches(who.uuid) })
 	}

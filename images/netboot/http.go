@@ -20,6 +20,7 @@ const (
 	filesPath   = "/files"
 	machinePath = "/machine.ipxe"
 	configPath  = "/config"
+	networkPath = "/network"
 	reportPath  = "/report"
 )
 
@@ -33,6 +34,7 @@ func (s *Server) Handler() http.Handler {
 	routes.HandleFunc("GET "+filesPath+"/{name}", s.serveFile)
 	routes.HandleFunc("GET "+machinePath, s.serveScript)
 	routes.HandleFunc("GET "+configPath, s.serveConfig)
+	routes.HandleFunc("GET "+networkPath, s.serveNetwork)
 	routes.HandleFunc("POST "+reportPath, s.serveReport)
 	return routes
 }
@@ -83,13 +85,13 @@ func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
 		who.uuid = id
 	}
 	base := "http://" + r.Host
-	switch arguments, err := s.start(who, base); {
+	switch arguments, networkURL, err := s.start(who, base); {
 	case err != nil:
 		s.refuse(w, err)
 	case arguments == nil:
 		http.NotFound(w, r)
 	default:
-		writePrivate(w, pxe.Script("", base+filesPath, slices.Concat(s.Files.Arguments, arguments)))
+		writePrivate(w, pxe.Script("", base+filesPath, networkURL, slices.Concat(s.Files.Arguments, arguments)))
 	}
 }
 

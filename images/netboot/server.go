@@ -88,8 +88,13 @@ func (s *Server) load() (err error) {
 		}
 	}
 	reachable := s.Spec.Netboot.DefaultPool != ""
+	if reachable {
+		if _, err := s.config(&record{Pool: s.Spec.Netboot.DefaultPool}); err != nil {
+			return err
+		}
+	}
 	for _, n := range s.Spec.Nodes {
-		if n.MAC == "" && n.UUID.UUID == uuid.Nil {
+		if n.MACs() == nil && n.UUID.UUID == uuid.Nil {
 			s.Log.Warnf("%s has neither a mac nor a uuid, so no machine will boot as it", n.Name)
 			continue
 		}
@@ -145,13 +150,13 @@ func (s *Server) offer(who identity, opens bool) bool {
 func hashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
 // start begins a boot, and invalidates the machine's earlier token. It returns the boot's own kernel arguments, with
-// addresses below base, or none if the machine is refused.
-func (s *Server) start(who identity, base string) (arguments []string, err error) {
+// addresses below base, or none if the machine is refused. networkURL is set if the machine has links of its own.
+func (s *Server) start(who identity, base string) (arguments []string, networkURL string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, target := s.admit(who)
 	if r == nil || s.needsOffer && time.Since(r.Offered) > offerTTL {
-		return nil, nil
+		return nil, "", nil
 	}
 	token, heldBack, report := rand.Text(), s.holdsBack(r), status.Report{Stage: status.Loading}
 	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootTTL), KeepsConfig: heldBack && !target.Live}
@@ -165,7 +170,10 @@ func (s *Server) start(who identity, base string) (arguments []string, err error
 	if r.NewRole {
 		arguments = append(arguments, cmdline.NewRoleArgument)
 	}
-	return arguments, s.advance(r, report)
+	if !s.linksOf(r).IsEmpty() {
+		networkURL = base + networkPath + "?token=" + token
+	}
+	return arguments, networkURL, s.advance(r, report)
 }
 
 var errExpired = errors.New("this address has expired")

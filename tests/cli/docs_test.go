@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -32,5 +34,19 @@ func TestSpecsInTheManualAreValid(t *testing.T) {
 			continue
 		}
 		p.Succeed(t, "validate")
+	}
+}
+
+// A firewall is built from the table, so a port that it lacks breaks a cluster.
+func TestPortTableAndCloudExamplesOpenWhatNodesUse(t *testing.T) {
+	table := testkit.Read(t, harness.Checkout(), "docs/clusters.md")
+	for _, row := range []string{`10250/tcp \| Nodes \| Nodes`, `179/tcp \| Nodes \| Nodes`, `IP protocol 4 \| Nodes \| Nodes`} {
+		require.Regexp(t, row, table)
+	}
+	const calicoVXLAN = 4789
+	for _, port := range []int{endpoints.APIPort, endpoints.EtcdClientPort, endpoints.EtcdPeerPort, endpoints.ControllerPort, endpoints.KubeletPort, calicoVXLAN} {
+		for _, file := range []string{"docs/clusters.md", "examples/aws/main.tf", "examples/azure/main.tf"} {
+			require.Regexp(t, fmt.Sprintf(`\b%d\b`, port), testkit.Read(t, harness.Checkout(), file), file)
+		}
 	}
 }

@@ -32,7 +32,12 @@ const workerLabels = "kubernetes: {nodeLabels: {site.test/rack: a1, node-role.ku
 
 func newSite(t *testing.T) *site {
 	t.Helper()
-	s := &site{Project: harness.NewProject(t, testkit.Read(t, harness.Checkout(), "examples/ha/imgbuild.yaml")+workerLabels), t: t}
+	return newSiteWith(t, strings.NewReplacer())
+}
+
+func newSiteWith(t *testing.T, changes *strings.Replacer) *site {
+	t.Helper()
+	s := &site{Project: harness.NewProject(t, changes.Replace(testkit.Read(t, harness.Checkout(), "examples/ha/imgbuild.yaml"))+workerLabels), t: t}
 	s.Succeed(t, "secrets", "init")
 	for i := 1; i <= 3; i++ {
 		name := fmt.Sprintf("cp%d", i)

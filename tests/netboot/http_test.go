@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/images/netboot"
@@ -87,4 +89,22 @@ func TestOnlyTheBuildsFilesCanBeFetched(t *testing.T) {
 	}
 	require.NoError(t, os.Rename(p.Path("out/pxe/other"), p.Path("out/pxe/root.img")))
 	require.Equal(t, "root.img"+loader, get(t, server.URL+"/files/root.img"), "a build into the folder changes nothing that is served")
+}
+
+func TestMachineGetsItsBondBeforeItFetchesAnything(t *testing.T) {
+	p := newRack(t, `  - name: bonded
+    network:
+      ethernets: {a: {match: {macaddress: "52:54:00:aa:bb:0a"}}, b: {match: {macaddress: "52:54:00:aa:bb:0b"}}}
+      bonds: {bond0: {interfaces: [a, b], addresses: [192.0.2.21/24], parameters: {mode: 802.3ad}}}
+`)
+	server := p.Serve(t, "--listen", "127.0.0.1:0")
+	require.NotContains(t, get(t, server.URL+"/machine.ipxe?mac="+controllerMAC), "network")
+	for _, port := range []string{"52-54-00-aa-bb-0a", "52-54-00-aa-bb-0b"} {
+		found := regexp.MustCompile(`(?s) initrd=network.img .*\ninitrd --name network.img (\S+)\nboot`).FindStringSubmatch(get(t, server.URL+"/machine.ipxe?mac="+port))
+		require.NotNil(t, found)
+		archive, err := zstd.DecodeTo(nil, []byte(get(t, found[1])))
+		require.NoError(t, err)
+		require.Regexp(t, `(?s)10-imgbuild-bond0.netdev.*Mode=802.3ad.*DHCP=ipv4\nAddress=192.0.2.21/24`, string(archive))
+	}
+	require.Equal(t, http.StatusGone, statusOf(t, server.URL+"/network?token=GUESS"))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/app/vm"
+	"imgbuild/internal/contract/status"
 	"imgbuild/tests/internal/fakecloud"
 	"imgbuild/tests/internal/harness"
 )
@@ -38,4 +39,12 @@ func nodeConfigOf(t *testing.T, machine *vm.Machine) []byte {
 	config, err := machine.NodeConfig()
 	require.NoError(t, err)
 	return config
+}
+
+// requireRegistered reads the Node as a cloud's controller manager would.
+func requireRegistered(t *testing.T, boot shell, name, providerID string) {
+	t.Helper()
+	boot.await(t, status.StepAPIServer, status.Done)
+	boot.awaitSuccess(t, "kubectl get nodes --output=name | grep node/")
+	require.Equal(t, name+" "+providerID, boot.run(t, "kubectl get nodes --output=jsonpath='{.items[0].metadata.name} {.items[0].spec.providerID}'"))
 }

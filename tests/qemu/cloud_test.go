@@ -41,6 +41,14 @@ func TestCloud_AzureWithCustomDataAndALaunchKey(t *testing.T) {
 	})
 }
 
+func TestCloud_AzureOnAnAttachedDiskWaitsForNoDisc(t *testing.T) {
+	t.Parallel()
+	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
+		(&fakecloud.Guest{Name: "attached", IsAttached: true}).ServeAzure(t)
+		powerOn(t, newMachine(t, p.Path(quickstartImage), asAzure())).await(t, status.StepIgnition, status.Done)
+	})
+}
+
 // The pod gets through once the guard is gone, which shows that the guard was what stopped it.
 func TestCloud_PodsCannotReachTheMetadataService(t *testing.T) {
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {

@@ -46,7 +46,7 @@ func inRack(t *testing.T, prepare func() string, body func(p harness.Project, ca
 	harness.Closed(t, prepare, func() {
 		lan.Create(t)
 		lan.StartDHCP(t, "--dhcp-host="+controllerMAC+",192.0.2.11")
-		body(harness.Project{Dir: harness.Prepared()}, append(lan.Cable(t), "-device", "virtio-net-pci,netdev=rack,bootindex=0,mac="+controllerMAC))
+		body(harness.Project{Dir: harness.Prepared()}, append(lan.NewSwitch(t).Cable(t, "rack"), "-device", "virtio-net-pci,netdev=rack,bootindex=0,mac="+controllerMAC))
 	})
 }
 

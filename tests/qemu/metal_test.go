@@ -122,7 +122,7 @@ func TestMetal_AlteredRootAndForeignDiskAreRefused(t *testing.T) {
 		require.NoError(t, err)
 		defer listener.Close()
 		go http.Serve(listener, http.FileServer(http.Dir(p.Path("out")))) //nolint:errcheck // it ends with the listener
-		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: append(lan.Cable(t), "-device", "virtio-net-pci,netdev=rack,bootindex=0")}})
+		machine := blankMachine(t, p, vm.Options{Hardware: vm.Hardware{Arguments: append(lan.NewSwitch(t).Cable(t, "rack"), "-device", "virtio-net-pci,netdev=rack,bootindex=0")}})
 		requireUntouched := func(refusal string) {
 			before, err := cache.HashFile(machine.Disk())
 			require.NoError(t, err)

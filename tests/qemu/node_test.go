@@ -74,6 +74,7 @@ func TestNode_BeforeKubernetes(t *testing.T) {
 	t.Run("Ignition applied the user's config", func(t *testing.T) { checkSiteConfig(t, first) })
 	t.Run("layers are mounted in place, and right", func(t *testing.T) { checkLayers(t, first) })
 	t.Run("odd layers are unpacked as on any other system", func(t *testing.T) { checkUnpackedLayers(t, first) })
+	t.Run("the runtime can confine containers", func(t *testing.T) { checkConfinement(t, first) })
 	t.Run("compiled programs report their versions", func(t *testing.T) { checkVersions(t, first) })
 	const identity = "cat /etc/machine-id /etc/hostname /etc/nvme/hostnqn /var/lib/imgbuild/pki/kubelet/ca.crt; id core; id operator1"
 	before := first.run(t, "echo edited >/etc/site/generation; echo mine >/var/mnt/one/data; echo mine >/var/lib/etcd/data; sync; "+identity)
@@ -138,6 +139,7 @@ func checkSiteConfig(t *testing.T, s shell) {
 		"systemctl show -p ExecStart kubelet":                                                         `--provider-id=50% of \$\$HOME "x" `,
 		"grep CONFIG_EROFS_FS= /boot/config-$(uname -r)":                                              "^CONFIG_EROFS_FS=m$",
 		"touch " + paths.DefaultVolumePluginDir + "/driver && ls " + paths.VolumePluginDir:            "^driver$",
+		"modprobe -a sfc mlx5_ib && echo loaded":                                                      "^loaded$",
 		"iptables --version":                                                                          `^iptables \S+ \(nf_tables\)`,
 		"modprobe -an vxlan ipip ip_set xt_set ipt_rpfilter nft_compat && echo found":                 "^found$",
 		"ip link add cali0 type veth peer cali1 && udevadm settle && networkctl list cali0":           "unmanaged",
@@ -178,6 +180,15 @@ func checkUnpackedLayers(t *testing.T, s shell) {
 	s.run(t, "echo "+base64.StdEncoding.EncodeToString(archive.Bytes())+" | base64 -d | ctr -n odd images import --snapshotter erofs - && "+
 		"mkdir /run/odd && ctr -n odd images mount --snapshotter erofs example.test/odd:1 /run/odd")
 	require.Equal(t, "1777\n755\nab", s.run(t, "cd /run/odd && stat -c %a tmp etc && cat tmp/a etc/b"))
+}
+
+func checkConfinement(t *testing.T, s shell) {
+	t.Helper()
+	// containerd offers user namespaces only if its runtime reports id-mapped mounts.
+	const features = `runtime=$(containerd config dump | grep BinaryName | grep -o '/[a-z/]*'); ${runtime:-runc} features`
+	assert.Regexp(t, `"idmap":\s*\{\s*"enabled":\s*true`, s.run(t, features))
+	s.run(t, "ctr -n k8s.io run --rm --snapshotter erofs --apparmor-default-profile site localhost/imgbuild/pause:v1.0.0 confined /pause -v")
+	assert.Contains(t, s.run(t, "cat /sys/kernel/security/apparmor/profiles"), "site (enforce)")
 }
 
 func checkVersions(t *testing.T, s shell) {

@@ -16,7 +16,7 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// Its user data is a pointer to its node config.
+// Its user data is a pointer to its node config, which it may read only after a while.
 func TestCloud_AMIBootsAsOnAWS(t *testing.T) {
 	t.Parallel()
 	onCloud(t, example(t, "quickstart"), func(p harness.Project) {
@@ -32,6 +32,7 @@ func TestCloud_AMIBootsAsOnAWS(t *testing.T) {
 		guest := &fakecloud.Guest{Name: "ip-10-0-2-15.eu-west-1.compute.internal", Objects: map[string][]byte{"/bucket/node.ign": nodeConfigOf(t, machine)}}
 		guest.UserData, err = nodeconfig.Pointer(guest.Objects["/bucket/node.ign"], "http://"+fakecloud.MetadataAddress+"/bucket/node.ign")
 		require.NoError(t, err)
+		guest.Denials.Store(2)
 		guest.ServeAWS(t)
 		boot := bootToShell(t, machine)
 		require.True(t, boot.hasSaid("platform aws"))
@@ -48,6 +49,7 @@ func TestCloud_AMIBootsAsOnAWS(t *testing.T) {
 		} {
 			assert.Regexp(t, want, boot.run(t, command), command)
 		}
+		requireRegistered(t, boot, guest.Name, "aws:///eu-west-1a/i-0123456789abcdef0")
 	})
 }
 
@@ -63,12 +65,13 @@ func TestCloud_GalleryImageBootsAsOnAzure(t *testing.T) {
 
 		machine := newMachine(t, vhd, asAzure("-device", "nvme,serial=a", "-device", "nvme-ns,drive=data,nsid=5",
 			"-drive", "if=none,id=data,format=raw,file="+blankDisk(t, harness.Project{Dir: t.TempDir()}, "data.raw", 1<<30)))
-		guest := &fakecloud.Guest{Name: "Pool_3", UserData: nodeConfigOf(t, machine)}
+		guest := &fakecloud.Guest{ScaleSet: "Pool", UserData: nodeConfigOf(t, machine)}
 		guest.ServeAzure(t)
 		boot := bootToShell(t, machine)
 		boot.await(t, status.StepAzureReady, status.Done)
 		require.True(t, guest.ReportedReady.Load() && boot.hasSaid("platform azure"))
-		require.Equal(t, "pool-3", boot.run(t, "hostname"))
+		requireRegistered(t, boot, "pool000003",
+			"azure:///subscriptions/"+fakecloud.Subscription+"/resourceGroups/nodes/providers/Microsoft.Compute/virtualMachineScaleSets/Pool/virtualMachines/3")
 		// QEMU cannot give its controller Azure's model name, so that is laid over the one in sysfs.
 		require.Equal(t, "/dev/nvme0n1\n240000", boot.run(t, "echo 'MSFT NVMe Accelerator v1.0   ' >/run/model && mount --bind /run/model /sys/class/nvme/nvme0/model && "+
 			"udevadm trigger --settle /dev/nvme0n1 && realpath /dev/disk/azure/data/by-lun/3 && cat /sys/block/nvme0n1/queue/io_timeout"))

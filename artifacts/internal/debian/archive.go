@@ -37,10 +37,17 @@ type Archive struct {
 	Mirrors Mirrors
 	Store   *cache.Store
 	Log     *progress.Log
+	// WithFirmware reads non-free-firmware too. A private mirror may well lack it.
+	WithFirmware bool
 
 	indexOnce sync.Once
 	options   []string
 	indexErr  error
+}
+
+// IsFirmware is true of every package in non-free-firmware, by its name.
+func IsFirmware(name string) bool {
+	return strings.Contains(name, "firmware") || strings.Contains(name, "microcode")
 }
 
 func (a *Archive) apt(ctx context.Context, dir string, args ...string) ([]byte, error) {
@@ -102,9 +109,12 @@ func (a *Archive) readIndex(ctx context.Context) error {
 		return err
 	}
 	in := func(name string) string { return filepath.Join(dir, name) }
-	var sources string
+	sources, components := "", "main"
+	if a.WithFirmware {
+		components += " non-free-firmware"
+	}
 	for _, source := range [][2]string{{mirrors.Main, ""}, {mirrors.Main, "-updates"}, {mirrors.Security, "-security"}} {
-		sources += fmt.Sprintf("deb [arch=amd64 signed-by=%s] %s %s%s main\n", keyring, source[0], catalog.DebianSuite, source[1])
+		sources += fmt.Sprintf("deb [arch=amd64 signed-by=%s] %s %s%s %s\n", keyring, source[0], catalog.DebianSuite, source[1], components)
 	}
 	err = errors.Join(
 		os.MkdirAll(in("lists/partial"), 0o755), os.MkdirAll(in("archives/partial"), 0o755), os.Mkdir(in("none"), 0o755),

@@ -33,7 +33,7 @@ func Run(ctx context.Context, me identity.Node) error {
 		if err := importAnnotations(ctx, client); err != nil {
 			return err
 		}
-		return decidePending(ctx, client, rules{controller: me, listed: workers.Names})
+		return decidePending(ctx, client, rules{controller: me, workers: workers})
 	})
 	return nil
 }
@@ -85,7 +85,10 @@ func decide(ctx context.Context, client *kube.Client, r rules, csr request) erro
 		verdict.Type, verdict.Message = certificatesv1.CertificateDenied, objection.Error()
 	} else if csr.Spec.SignerName == certificatesv1.KubeletServingSignerName {
 		// This request is the first sign of a worker once it has a Node.
-		_, guarded := r.controller.Cluster.WorkerLabels()
+		guarded, err := r.guardedLabels(name)
+		if err != nil {
+			return err
+		}
 		if err := client.MarkNode(ctx, name, guarded, nil); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}

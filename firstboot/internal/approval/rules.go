@@ -26,9 +26,9 @@ type request = certificatesv1.CertificateSigningRequest
 // rules decide for the cluster of a controller, with its nodes as they are now.
 type rules struct {
 	controller identity.Node
-	// listed names the spec's workers.
-	listed []string
-	nodes  []corev1.Node
+	// workers are the spec's.
+	workers nodeconf.Workers
+	nodes   []corev1.Node
 }
 
 // isOurs is true of a request for a kubelet's certificate from a node or a holder of the join token. Others are left to other approvers.
@@ -111,7 +111,7 @@ func (r rules) judgeJoining(csr request, asked identityAsked, stored claim) erro
 		return fmt.Errorf("another machine is the node %s; if this one replaces it, run `kubectl delete node %[1]s`", name)
 	case stored.key() != "":
 		return fmt.Errorf("another machine has joined as %s, and has no Node yet; if this one replaces it, run `kubectl -n kube-system delete configmap %s`", name, stored.Name)
-	case slices.Contains(r.listed, name):
+	case slices.Contains(r.workers.Names, name):
 		return fmt.Errorf("%s is listed in the spec, and joins only with the output of `imgbuild config %[1]s`", name)
 	}
 	return nil

@@ -142,7 +142,7 @@ func TestJoinTokenOpensANameOnlyIfFreeOrWithItsKey(t *testing.T) {
 	} {
 		csr := signedRequest(t, &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + "w1", Organization: []string{components.NodesGroup}}}, c.key)
 		csr.Spec.Username, csr.Spec.Groups, csr.Spec.SignerName = "system:bootstrap:abcdef", []string{nodeconf.JoinGroup}, certificatesv1.KubeAPIServerClientKubeletSignerName
-		r := rules{identity.Node{Membership: nodeconf.Membership{Keys: keys}}, c.listed, c.nodes}
+		r := rules{identity.Node{Membership: nodeconf.Membership{Keys: keys}}, nodeconf.Workers{Names: c.listed}, c.nodes}
 		asked, err := parse(csr)
 		require.NoError(t, err)
 		objection := r.judge(csr, asked, c.stored)

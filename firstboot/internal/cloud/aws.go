@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -18,6 +19,12 @@ func readAWS(ctx context.Context, service string) (launch Launch, err error) {
 	if launch.HostName, err = get("hostname"); err != nil {
 		return launch, err
 	}
+	zone, zoneErr := get("placement/availability-zone")
+	instance, instanceErr := get("instance-id")
+	if err := cmp.Or(zoneErr, instanceErr); err != nil {
+		return launch, err
+	}
+	launch.ProviderID = "aws:///" + zone + "/" + instance
 	listing, err := get("public-keys/")
 	if errors.Is(err, errNotFound) {
 		return launch, nil // launched without a key pair

@@ -6,6 +6,7 @@ import (
 	"encoding/xml"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"imgbuild/firstboot/internal/steps"
@@ -14,14 +15,17 @@ import (
 
 const wireServer = "http://168.63.129.16"
 
+var resourceID = regexp.MustCompile(`^(/subscriptions/[^/]+/resourceGroups/)([^/]+)(/providers/.+)$`)
+
 func readAzure(ctx context.Context, service string) (launch Launch, err error) {
 	answer, err := request(ctx, http.MethodGet, service+"/metadata/instance/compute?api-version=2021-01-01", http.Header{"Metadata": {"true"}}, "")
 	if err != nil {
 		return launch, err
 	}
 	var compute struct {
-		Name       string
-		PublicKeys []struct{ KeyData string }
+		Name, ResourceID, VMScaleSetName string
+		OSProfile                        struct{ ComputerName string }
+		PublicKeys                       []struct{ KeyData string }
 	}
 	if err := json.Unmarshal([]byte(answer), &compute); err != nil {
 		return launch, fmt.Errorf("the metadata service's answer: %w", err)
@@ -31,6 +35,14 @@ func readAzure(ctx context.Context, service string) (launch Launch, err error) {
 	}
 	userData, err := request(ctx, http.MethodGet, service+"/metadata/instance/compute/userData?api-version=2021-01-01&format=text", http.Header{"Metadata": {"true"}}, "")
 	launch.HostName, launch.HasUserData = compute.Name, userData != ""
+	launch.IsProvisioned = compute.OSProfile.ComputerName != ""
+	// Azure's cloud provider knows a scale set's VMs by their computer names, and has resource groups in lower case.
+	if compute.VMScaleSetName != "" && launch.IsProvisioned {
+		launch.HostName = compute.OSProfile.ComputerName
+	}
+	if parts := resourceID.FindStringSubmatch(compute.ResourceID); parts != nil {
+		launch.ProviderID = "azure://" + parts[1] + strings.ToLower(parts[2]) + parts[3]
+	}
 	return launch, err
 }
 

@@ -40,9 +40,11 @@ func platformOf(vendor, assetTag string) platforms.Platform {
 // Launch is what a machine was given when it was created.
 type Launch struct {
 	HostName string
-	SSHKeys  []string
-	// HasUserData is set on Azure only.
-	HasUserData bool
+	// ProviderID is the machine's id as its cloud's controller manager spells it.
+	ProviderID string
+	SSHKeys    []string
+	// These are set on Azure only, which provisions no VM that was made on an attached disk.
+	HasUserData, IsProvisioned bool
 }
 
 // ReadLaunch asks the metadata service of a cloud.
@@ -62,7 +64,7 @@ func readLaunch(ctx context.Context, service string, platform platforms.Platform
 
 var notInHostName = regexp.MustCompile(`[^a-z0-9.]+`)
 
-// hostName turns a cloud's host name into a valid node name. The cloud's may be a list, be too long, or have a scale set's underscore.
+// hostName turns a cloud's host name into a valid node name. The cloud's may be a list, be too long, or have an underscore.
 func hostName(given string) string {
 	const longest = 63
 	name, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(given)), " ")

@@ -105,11 +105,12 @@ func TestOnlyNotFoundMeansThatAWSGaveNoKeys(t *testing.T) {
 	const data, token = "GET /2019-10-01/meta-data/", "X-Aws-Ec2-Metadata-Token"
 	pages := map[string]page{
 		"PUT /latest/api/token": {token + "-Ttl-Seconds", "300", "t"}, data + "hostname": {token, "t", "IP-10-0-0-5"},
+		data + "instance-id": {token, "t", "i-0abc"}, data + "placement/availability-zone": {token, "t", "eu-west-1a"},
 		data + "public-keys/": {token, "t", "0=mine"}, data + "public-keys/0/openssh-key": {token, "t", "ssh-ed25519 A\n"},
 	}
 	launch, err := readLaunch(t.Context(), serve(t, maps.Clone(pages)), platforms.AWS)
 	require.NoError(t, err)
-	require.Equal(t, Launch{HostName: "ip-10-0-0-5", SSHKeys: []string{"ssh-ed25519 A"}}, launch)
+	require.Equal(t, Launch{HostName: "ip-10-0-0-5", ProviderID: "aws:///eu-west-1a/i-0abc", SSHKeys: []string{"ssh-ed25519 A"}}, launch)
 	pages[data+"public-keys/"] = page{}
 	_, err = readLaunch(t.Context(), serve(t, maps.Clone(pages)), platforms.AWS)
 	require.ErrorContains(t, err, "503")
@@ -120,13 +121,24 @@ func TestOnlyNotFoundMeansThatAWSGaveNoKeys(t *testing.T) {
 }
 
 func TestAzuresMetadataIsRead(t *testing.T) {
-	const compute = "GET /metadata/instance/compute"
-	launch, err := readLaunch(t.Context(), serve(t, map[string]page{
-		compute + "?api-version=2021-01-01":                      {"Metadata", "true", `{"name": "pool_3", "publicKeys": [{"keyData": "ssh-rsa B\r\n"}]}`},
-		compute + "/userData?api-version=2021-01-01&format=text": {"Metadata", "true", "e30="},
-	}), platforms.Azure)
-	require.NoError(t, err)
-	require.Equal(t, Launch{"pool-3", []string{"ssh-rsa B"}, true}, launch)
+	const compute, inSet = "GET /metadata/instance/compute", "/providers/Microsoft.Compute/virtualMachineScaleSets/Pool/virtualMachines/3"
+	for answer, want := range map[string]Launch{
+		`{"name": "Pool_3", "vmScaleSetName": "Pool", "osProfile": {"computerName": "Pool00000A"}, "resourceId": "/subscriptions/s/resourceGroups/Prod` + inSet + `"}`: {
+			HostName: "pool00000a", ProviderID: "azure:///subscriptions/s/resourceGroups/prod" + inSet, IsProvisioned: true,
+		},
+		`{"name": "cp1", "vmScaleSetName": "", "osProfile": {"computerName": "other"}, "publicKeys": [{"keyData": "ssh-rsa B\r\n"}]}`: {
+			HostName: "cp1", SSHKeys: []string{"ssh-rsa B"}, IsProvisioned: true,
+		},
+		`{"name": "attached", "osProfile": {"computerName": ""}}`: {HostName: "attached"},
+	} {
+		launch, err := readLaunch(t.Context(), serve(t, map[string]page{
+			compute + "?api-version=2021-01-01":                      {"Metadata", "true", answer},
+			compute + "/userData?api-version=2021-01-01&format=text": {"Metadata", "true", "e30="},
+		}), platforms.Azure)
+		require.NoError(t, err)
+		want.HasUserData = true
+		require.Equal(t, want, launch)
+	}
 }
 
 func TestReadyReportEchoesTheGoalState(t *testing.T) {

@@ -4,7 +4,9 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
+	"slices"
 
 	"imgbuild/firstboot/internal/credentials"
 	"imgbuild/firstboot/internal/etcd"
@@ -66,6 +68,8 @@ func issueCertificates(me identity.Node) error {
 	if err != nil {
 		return err
 	}
+	// It comes and goes, and the certificates would be issued anew each time.
+	addresses = slices.DeleteFunc(addresses, func(address netip.Addr) bool { return address == me.Membership.SharedAddress })
 	return credentials.Issuer{Node: me, OtherAddresses: addresses, Now: host.Now()}.Issue()
 }
 

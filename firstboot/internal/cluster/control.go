@@ -14,6 +14,7 @@ import (
 	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/loadbalancer"
+	"imgbuild/firstboot/internal/sharedaddress"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
@@ -31,6 +32,9 @@ func Control(ctx context.Context) error {
 	if !member.IsStandalone() {
 		group.Go(func() error { return member.ServePeers(ctx) })
 		group.Go(func() error { return approval.Run(ctx, member.Node) })
+	}
+	if member.Membership.SharedAddress.IsValid() {
+		group.Go(func() error { return sharedaddress.Run(ctx, member) })
 	}
 	if member.Cluster.Optional.LoadBalancer {
 		group.Go(func() error { return loadbalancer.Run(ctx) })

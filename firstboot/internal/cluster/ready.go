@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"syscall"
@@ -18,6 +17,7 @@ import (
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
 )
 
@@ -62,9 +62,7 @@ func (b *bootstrap) nodeReady(ctx context.Context) error {
 
 // labelNode sets what NodeRestriction forbids the kubelet to.
 func (b *bootstrap) labelNode(ctx context.Context) error {
-	labels := map[string]string{components.ControlPlaneRole: ""}
-	maps.Copy(labels, b.me.Cluster.NodeLabels)
-	return b.client.MarkNode(ctx, b.me.Name, labels, nil)
+	return b.client.MarkNode(ctx, b.me.Name, nodeconf.Labels{components.ControlPlaneRole: ""}.With(b.me.Labels()), nil)
 }
 
 // workloadReady wants a DaemonSet's pod on this node, or any one of a Deployment's.

@@ -27,7 +27,7 @@ func (b *bootstrap) awaitWorker(ctx context.Context, progress *steps.Progress) e
 	if err != nil {
 		return err
 	}
-	labels, _ := b.me.Cluster.WorkerLabels()
+	labels, _ := b.me.Labels().Split()
 	if pool := b.me.Membership.Pool; pool != "" {
 		labels[nodeconf.PoolLabel] = pool
 	}

@@ -338,7 +338,7 @@ func TestEmbeddedPlatformOverridesTheDetectedOne(t *testing.T) {
 	m.addPartition(t, disklayout.ConfigPartition, disklayout.ConfigStart, disklayout.ConfigPartitionSize)
 	testkit.Write(t, m.root, "/dev/vda2", string(partition))
 	m.launch.SSHKeys = []string{"one", "two"}
-	require.NoError(t, errors.Join(m.readEmbedded(), m.setPlatform(), m.writeLaunchKeys()))
+	require.NoError(t, errors.Join(m.readEmbedded(), m.setPlatform(), m.writeLaunch()))
 	require.FileExists(t, m.root+platforms.Dir+"/aws")
 	require.Contains(t, testkit.Read(t, m.root, "/run/systemd/timesyncd.conf.d/imgbuild.conf"), "NTP="+cloud.TimeServer(platforms.AWS))
 	require.Equal(t, "one\ntwo\n", testkit.Read(t, m.root, sysroot, "/etc/ssh/launch-keys/core"))

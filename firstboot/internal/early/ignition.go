@@ -25,7 +25,11 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err := m.readLaunch(ctx, progress); err != nil {
 		return err
 	}
-	platform := string(m.configSource(past))
+	source := m.configSource(past)
+	if err := m.awaitDisc(ctx, progress, source); err != nil {
+		return err
+	}
+	platform := string(source)
 	// /run outlives the initramfs, and the config holds secrets.
 	defer guard.Discard("", fetchedConfig)
 
@@ -33,7 +37,7 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err != nil {
 		return err
 	}
-	own, err := m.fetchNodeConfig(ctx, platform)
+	own, err := m.fetchNodeConfig(ctx, progress, platform)
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,7 @@ func readSavedConfig(file string) (config types.Config, err error) {
 }
 
 // fetch has Ignition get a platform's config, with all that it refers to.
-func fetch(ctx context.Context, platform string) (types.Config, error) {
+func fetch(ctx context.Context, progress *steps.Progress, platform string) (types.Config, error) {
 	if err := errors.Join(guard.Remove("", fetchedConfig), runStage(ctx, platform, "fetch-offline")); err != nil {
 		return types.Config{}, err
 	}
@@ -110,16 +110,21 @@ func fetch(ctx context.Context, platform string) (types.Config, error) {
 		}
 	}
 	if !fetched {
-		if err := runStage(ctx, platform, "fetch"); err != nil {
+		if err := fetchOnline(ctx, progress, platform); err != nil {
 			return types.Config{}, err
 		}
 	}
 	return readConfig(fetchedConfig)
 }
 
+// fetchOnline keeps trying. Ignition gives up at once on a 403 or a 404, and an object or the right to it may come late.
+func fetchOnline(ctx context.Context, progress *steps.Progress, platform string) error {
+	return progress.Await(ctx, "the node config", func(ctx context.Context) error { return runStage(ctx, platform, "fetch") })
+}
+
 // fetchNodeConfig merges the platform's config over the embedded one. With neither, it takes the one that an earlier image saved.
-func (m *machine) fetchNodeConfig(ctx context.Context, platform string) (types.Config, error) {
-	config, err := fetch(ctx, platform)
+func (m *machine) fetchNodeConfig(ctx context.Context, progress *steps.Progress, platform string) (types.Config, error) {
+	config, err := fetch(ctx, progress, platform)
 	if err != nil {
 		return config, err
 	}
@@ -128,7 +133,7 @@ func (m *machine) fetchNodeConfig(ctx context.Context, platform string) (types.C
 		if err := host.WriteFile(embeddedConfigFile, m.embedded.Config, 0o600); err != nil {
 			return config, err
 		}
-		embedded, err := fetch(ctx, "file")
+		embedded, err := fetch(ctx, progress, "file")
 		if err != nil {
 			return config, err
 		}

@@ -65,8 +65,10 @@ func TestSecondRunOverwritesOnlyOutsideEtc(t *testing.T) {
 	}
 }
 
-func TestAzureIsNotAskedForADiscThatIsGone(t *testing.T) {
+func TestAzureIsNotAskedForADiscThatIsGoneOrNeverComes(t *testing.T) {
 	m := machine{platform: platforms.Azure}
+	require.Equal(t, platforms.Metal, m.configSource(guard.History{}))
+	m.launch.IsProvisioned = true
 	require.Equal(t, platforms.Azure, m.configSource(guard.History{Attempted: true}))
 	require.Equal(t, platforms.Metal, m.configSource(guard.History{Attempted: true, Completed: true}))
 	m.launch.HasUserData = true

@@ -10,6 +10,7 @@ import (
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/platforms"
 )
 
@@ -43,16 +44,36 @@ func (m *machine) readLaunch(ctx context.Context, progress *steps.Progress) erro
 	})
 }
 
-// configSource is the platform that Ignition is told of. On Azure, without user data, it waits for
-// ever for the provisioning disc, which is gone once an earlier image has reported ready.
+// configSource is the platform that Ignition is told of. On Azure, without user data, it waits for ever for the
+// provisioning disc. Only a provisioned VM gets one, and it is gone once an earlier image has reported ready.
 func (m *machine) configSource(past guard.History) platforms.Platform {
-	if m.platform == platforms.Azure && !m.launch.HasUserData && past.Completed {
+	if m.platform == platforms.Azure && !m.launch.HasUserData && (past.Completed || !m.launch.IsProvisioned) {
 		return platforms.Metal
 	}
 	return m.platform
 }
 
-func (m *machine) writeLaunchKeys() error {
+// awaitDisc goes before Ignition, which would wait silently.
+func (m *machine) awaitDisc(ctx context.Context, progress *steps.Progress, source platforms.Platform) error {
+	if source != platforms.Azure || m.launch.HasUserData {
+		return nil
+	}
+	return progress.Await(ctx, "Azure's provisioning disc", func(context.Context) error {
+		disc, err := host.OS.OpenDisk(m.root + "/dev/sr0")
+		if err != nil {
+			return err
+		}
+		return disc.Close()
+	})
+}
+
+// writeLaunch keeps what the metadata service said, which later boots do not ask.
+func (m *machine) writeLaunch() error {
+	if m.launch.ProviderID != "" {
+		if err := host.WriteFile(m.root+sysroot+paths.ProviderIDFile, []byte(m.launch.ProviderID+"\n"), 0o644); err != nil {
+			return err
+		}
+	}
 	if len(m.launch.SSHKeys) == 0 {
 		return nil
 	}

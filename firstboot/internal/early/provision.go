@@ -43,7 +43,7 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	if err := m.runIgnition(ctx, progress, plan.past); err != nil {
 		return err
 	}
-	if err := errors.Join(m.writeIdentity(), m.writeLaunchKeys()); err != nil {
+	if err := errors.Join(m.writeIdentity(), m.writeLaunch()); err != nil {
 		return err
 	}
 	return host.WriteMarker(m.root+appliedFile, plan.layer)

@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/components"
@@ -61,8 +62,18 @@ func (m *Member) clientConfig(address netip.Addr) clientv3.Config {
 	}
 }
 
-// with calls use with a client of the member at an address, under one time-out.
-func (m *Member) with(ctx context.Context, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
+// Connect returns a lasting client of this node's own member.
+func (m *Member) Connect() (*clientv3.Client, error) {
+	config := m.clientConfig(endpoints.Loopback)
+	// gRPC would wait up to two minutes before it tries again.
+	config.DialOptions = append(config.DialOptions, grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff: backoff.Config{BaseDelay: time.Second, MaxDelay: time.Second}, MinConnectTimeout: requestTimeout,
+	}))
+	return clientv3.New(config)
+}
+
+// With calls use with a client of the member at an address, under one time-out.
+func (m *Member) With(ctx context.Context, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
 	// The client would wait out its deadline, and not say why.
 	if err := listening(ctx, address, endpoints.EtcdClientPort); err != nil {
 		return err

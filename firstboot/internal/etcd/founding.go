@@ -80,7 +80,7 @@ func (m *Member) foundOrJoin(ctx context.Context, progress *steps.Progress) erro
 func (m *Member) joinAny(ctx context.Context, progress *steps.Progress, holders answers) error {
 	var problems []error
 	for _, holder := range holders {
-		err := m.with(ctx, holder.from.Address, func(ctx context.Context, cluster *clientv3.Client) error { return m.join(ctx, progress, cluster) })
+		err := m.With(ctx, holder.from.Address, func(ctx context.Context, cluster *clientv3.Client) error { return m.join(ctx, progress, cluster) })
 		if err == nil {
 			return nil
 		}

@@ -26,7 +26,7 @@ func (m *Member) printHealth(ctx context.Context, out io.Writer, controllers []n
 	fmt.Fprintln(table, "NAME\tSTATE\tMEMBER\tCLUSTER\tREVISION\tMiB")
 	var problems []error
 	for _, controller := range controllers {
-		err := m.with(ctx, controller.Address, func(ctx context.Context, member *clientv3.Client) error {
+		err := m.With(ctx, controller.Address, func(ctx context.Context, member *clientv3.Client) error {
 			s, err := checkMember(ctx, member)
 			if err != nil {
 				return err
@@ -46,7 +46,7 @@ func (m *Member) printHealth(ctx context.Context, out io.Writer, controllers []n
 	if problems != nil {
 		return errors.Join(problems...)
 	}
-	return m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error { return checkMembers(ctx, local, controllers) })
+	return m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error { return checkMembers(ctx, local, controllers) })
 }
 
 func checkMember(ctx context.Context, member *clientv3.Client) (*clientv3.StatusResponse, error) {

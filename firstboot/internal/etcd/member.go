@@ -105,7 +105,7 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 
 // becomeVoter has a learner promoted, and is nil once a write goes through this member.
 func (m *Member) becomeVoter(ctx context.Context) error {
-	return m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+	return m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		own, err := local.Status(ctx, local.Endpoints()[0])
 		if err != nil {
 			return fmt.Errorf("it has not met a quorum of %v: %w", m.Membership.Controllers, err)
@@ -126,7 +126,7 @@ func (m *Member) becomeVoter(ctx context.Context) error {
 
 func (m *Member) promote(ctx context.Context, id uint64) (err error) {
 	for _, peer := range m.Peers() {
-		err = m.with(ctx, peer.Address, func(ctx context.Context, voter *clientv3.Client) error {
+		err = m.With(ctx, peer.Address, func(ctx context.Context, voter *clientv3.Client) error {
 			_, err := voter.MemberPromote(ctx, id)
 			return err
 		})

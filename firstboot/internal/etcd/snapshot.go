@@ -71,7 +71,7 @@ func (m *Member) save(ctx context.Context, name string) error {
 // StreamSnapshot writes a snapshot to out, and needs no room on the node. It falls back on etcd's own file, since a
 // member that started without a quorum serves no client.
 func (m *Member) StreamSnapshot(ctx context.Context, out io.Writer) error {
-	unreachable := m.with(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+	unreachable := m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		_, err := local.Status(ctx, local.Endpoints()[0])
 		return err
 	})

@@ -84,8 +84,12 @@ func OwnAddresses() (found []netip.Addr, err error) {
 // isUplink is true of hardware, and of bonds and VLANs on it. dir is the interface's folder in sysfs.
 func isUplink(dir string) (bool, error) {
 	sysfs := host.Observer{Root: dir + "/"}
-	found := sysfs.Exists("device") || slices.ContainsFunc(sysfs.List("."), func(entry fs.DirEntry) bool {
-		return strings.HasPrefix(entry.Name(), "lower_") && sysfs.Exists(entry.Name()+"/device")
-	})
+	var restsOnHardware func(string) bool
+	restsOnHardware = func(link string) bool {
+		return sysfs.Exists(link+"/device") || slices.ContainsFunc(sysfs.List(link), func(entry fs.DirEntry) bool {
+			return strings.HasPrefix(entry.Name(), "lower_") && restsOnHardware(link+"/"+entry.Name())
+		})
+	}
+	found := restsOnHardware(".")
 	return found, sysfs.Err()
 }

@@ -68,7 +68,15 @@ func (n Node) APINames() []string {
 	if port := strings.LastIndex(n.Membership.Endpoint, ":"); port >= 0 {
 		names = append(names, strings.Trim(n.Membership.Endpoint[:port], "[]"))
 	}
+	if shared := n.Membership.SharedAddress; shared.IsValid() {
+		names = append(names, shared.String())
+	}
 	return append(names, n.Cluster.APIServerNames...)
+}
+
+// Labels are the image's and the node config's.
+func (n Node) Labels() nodeconf.Labels {
+	return nodeconf.Labels(n.Cluster.NodeLabels).With(n.Membership.Labels)
 }
 
 func readConfigs(root string) (n Node, err error) {

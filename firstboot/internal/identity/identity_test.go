@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/firstboot/internal/steps"
@@ -78,7 +79,7 @@ func TestResolvedNodeIsReadBackAndItsKubeletFitsItsRole(t *testing.T) {
 }
 
 func TestUplinksAreHardwareOrBuiltOnIt(t *testing.T) {
-	for file, want := range map[string]bool{"device/vendor": true, "lower_eth0/device/vendor": true, "lower_veth1/mtu": false, "mtu": false} {
+	for file, want := range map[string]bool{"device/vendor": true, "lower_bond0/lower_eth0/device/vendor": true, "lower_eth0/device/vendor": true, "lower_veth1/mtu": false, "mtu": false} {
 		dir := t.TempDir()
 		testkit.Write(t, dir, file, "")
 		uplink, err := isUplink(dir)
@@ -93,4 +94,16 @@ func TestUplinksAreHardwareOrBuiltOnIt(t *testing.T) {
 func TestReservationGrowsWithTheMachine(t *testing.T) {
 	require.JSONEq(t, `{"systemReserved": {"memory": "204Mi", "cpu": "0m"}}`, string(reservation(2<<30, 1)))
 	require.JSONEq(t, `{"systemReserved": {"memory": "1638Mi", "cpu": "180m"}}`, string(reservation(64<<30, 16)))
+}
+
+func TestKubeletRegistersTheNodesOwnTaintsAndProviderID(t *testing.T) {
+	n := Node{Root: t.TempDir(), Membership: nodeconf.Membership{Role: nodeconf.WorkerRole, Taints: []corev1.Taint{{Key: "a", Value: "own", Effect: "NoSchedule"}}}}
+	testkit.Write(t, n.Root, paths.ProviderIDFile, "aws:///z/i-1\n")
+	patch, err := n.registration([]byte(`{"registerWithTaints": [{"key": "a", "effect": "NoSchedule"}, {"key": "a", "effect": "NoExecute"}]}`))
+	require.NoError(t, err)
+	require.JSONEq(t, `{"providerID": "aws:///z/i-1",
+		"registerWithTaints": [{"key": "a", "value": "own", "effect": "NoSchedule"}, {"key": "a", "effect": "NoExecute"}]}`, string(patch))
+	patch, err = n.registration([]byte(`{"providerID": "mine"}`))
+	require.NoError(t, err)
+	require.Contains(t, string(patch), `"providerID":"mine"`)
 }

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,13 +14,14 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
 )
 
 // servingByRequest has a worker's kubelet ask the cluster for its serving certificate, and renew it.
 const servingByRequest = `{"serverTLSBootstrap": true, "tlsCertFile": null, "tlsPrivateKeyFile": null}`
 
-// writeKubeletConfig fits the image's config to the node's role.
+// writeKubeletConfig fits the image's config to the node.
 func (n Node) writeKubeletConfig() error {
 	config, err := os.ReadFile(n.Root + paths.KubeletConfig)
 	if err != nil {
@@ -28,39 +30,48 @@ func (n Node) writeKubeletConfig() error {
 	if config, err = yaml.YAMLToJSON(config); err != nil {
 		return fmt.Errorf("%s: %w", paths.KubeletConfig, err)
 	}
-	patch := []byte("{}")
-	if n.IsWorker() {
-		patch = []byte(servingByRequest)
-	} else if !n.IsStandalone() && !n.Membership.RunsPods {
-		if patch, err = withControlPlaneTaint(config); err != nil {
-			return err
-		}
-	}
-	if config, err = jsonpatch.MergePatch(config, patch); err != nil {
+	patch, err := n.registration(config)
+	if err != nil {
 		return err
+	}
+	patches := [][]byte{patch}
+	if n.IsWorker() {
+		patches = append(patches, []byte(servingByRequest))
 	}
 	if n.Cluster.ReservesResources {
 		memory, _, err := host.Memory()
 		if err != nil {
 			return err
 		}
-		if config, err = jsonpatch.MergePatch(config, reservation(memory, runtime.NumCPU())); err != nil {
+		patches = append(patches, reservation(memory, runtime.NumCPU()))
+	}
+	for _, patch := range patches {
+		if config, err = jsonpatch.MergePatch(config, patch); err != nil {
 			return err
 		}
 	}
 	return host.WriteFile(n.Root+paths.ActiveKubeletConfig, config, 0o644)
 }
 
-func withControlPlaneTaint(config []byte) (patch []byte, err error) {
+// registration returns the patch for what the kubelet puts on its Node. The node's own taints win over the image's.
+func (n Node) registration(config []byte) (patch []byte, err error) {
 	var settings struct {
-		Taints []corev1.Taint `json:"registerWithTaints"`
+		Taints     []corev1.Taint `json:"registerWithTaints,omitempty"`
+		ProviderID string         `json:"providerID,omitempty"`
 	}
-	if err := json.Unmarshal(config, &settings); err != nil {
+	providerID, err := host.ReadLine(n.Root + paths.ProviderIDFile)
+	if err = cmp.Or(err, json.Unmarshal(config, &settings)); err != nil {
 		return nil, err
 	}
-	taint := corev1.Taint{Key: components.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule}
-	if !slices.ContainsFunc(settings.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
-		settings.Taints = append(settings.Taints, taint)
+	taints := slices.Concat(n.Membership.Taints, settings.Taints)
+	if n.Membership.Role == nodeconf.ControllerRole && !n.Membership.RunsPods {
+		taints = append(taints, corev1.Taint{Key: components.ControlPlaneRole, Effect: corev1.TaintEffectNoSchedule})
+	}
+	settings.Taints, settings.ProviderID = nil, cmp.Or(settings.ProviderID, providerID)
+	for _, taint := range taints {
+		if !slices.ContainsFunc(settings.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
+			settings.Taints = append(settings.Taints, taint)
+		}
 	}
 	return json.Marshal(settings)
 }

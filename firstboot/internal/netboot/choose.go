@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"imgbuild/firstboot/internal/guard"
@@ -24,8 +25,10 @@ const gigabyte = 1_000_000_000
 
 // disk is one that could be installed to.
 type disk struct {
-	name, serial string
-	size         int64
+	name string
+	// serials start with the one on its label. A SAS disk has its world-wide name among them too.
+	serials []string
+	size    int64
 	// holdsEtcd is never chosen, whatever the spec says.
 	holdsEtcd bool
 }
@@ -33,7 +36,19 @@ type disk struct {
 func (d disk) device() string { return "/dev/" + d.name }
 
 func (d disk) String() string {
-	return fmt.Sprintf("%s (%d GB, serial %s)", d.device(), d.size/gigabyte, cmp.Or(d.serial, "unknown"))
+	return fmt.Sprintf("%s (%d GB, serial %s)", d.device(), d.size/gigabyte, cmp.Or(cmp.Or(d.serials...), "unknown"))
+}
+
+// learnFrom reads udev's properties.
+func (d *disk) learnFrom(properties string) {
+	for _, key := range []string{"ID_SCSI_SERIAL", "ID_SERIAL_SHORT", "ID_SERIAL"} {
+		d.serials = append(d.serials, strings.TrimSpace(host.Property(properties, key)))
+	}
+	d.holdsEtcd = host.Property(properties, "ID_FS_LABEL") == disklayout.EtcdLabel
+}
+
+func (d disk) hasSerial(wanted string) bool {
+	return slices.ContainsFunc(d.serials, func(serial string) bool { return strings.EqualFold(serial, wanted) })
 }
 
 func (m *machine) listDisks(ctx context.Context) (disks []disk, err error) {
@@ -49,10 +64,12 @@ func (m *machine) listDisks(ctx context.Context) (disks []disk, err error) {
 		if err != nil {
 			return nil, err
 		}
-		disks[i].serial = cmp.Or(host.Property(properties, "ID_SERIAL_SHORT"), host.Property(properties, "ID_SERIAL"))
-		disks[i].holdsEtcd = host.Property(properties, "ID_FS_LABEL") == disklayout.EtcdLabel
+		disks[i].learnFrom(properties)
 	}
-	return disks, nil
+	// An ISO on a USB stick is a disk like any other.
+	return slices.DeleteFunc(disks, func(d disk) bool {
+		return m.Source == cmdline.FromISO && isoLabel(d.device()) == disklayout.ISOLabel(m.ImageID)
+	}), nil
 }
 
 // writableDisks fails on a disk that it cannot examine: skipping it could make the choice of another seem unambiguous.

@@ -13,6 +13,8 @@ import (
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
+	"imgbuild/firstboot/internal/uefi"
+	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
@@ -59,6 +61,10 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 	}
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", t.disk, err)
+	}
+	// Most firmware finds the disk all the same.
+	if err := uefi.AddBootEntry(m.root+uefi.VariableDir, m.Source != cmdline.FromISO); err != nil {
+		m.progress.Note(status.Note{Kind: status.NoteNoBootEntry, Name: err.Error()})
 	}
 	return restart, m.report(ctx, status.Installed, t.String())
 }

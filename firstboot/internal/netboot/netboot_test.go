@@ -25,8 +25,8 @@ import (
 
 func TestChoiceOfDisk(t *testing.T) {
 	disks := []disk{
-		{name: "null", serial: "S1", size: 480_100_000_000}, {name: "sdb", serial: "S2", size: 4000 * gigabyte},
-		{name: "sdc", serial: "S3", size: 4000 * gigabyte}, {name: "zero", serial: "S4", size: 100 * gigabyte, holdsEtcd: true},
+		{name: "null", serials: []string{"S1"}, size: 480_100_000_000}, {name: "sdb", serials: []string{"S2"}, size: 4000 * gigabyte},
+		{name: "sdc", serials: []string{"S3"}, size: 4000 * gigabyte}, {name: "zero", serials: []string{"S4"}, size: 100 * gigabyte, holdsEtcd: true},
 	}
 	link := filepath.Join(t.TempDir(), "by-id")
 	require.NoError(t, os.Symlink("/dev/null", link))
@@ -106,5 +106,15 @@ func TestNodeConfigIsFetchedAndAcknowledged(t *testing.T) {
 		}
 		require.NoError(t, err)
 		require.Equal(t, status.Report{Stage: status.Configured}, <-reports)
+	}
+}
+
+func TestSASDiskIsFoundByTheSerialOnItsLabelOrByItsWorldWideName(t *testing.T) {
+	sas := disk{name: "sda"}
+	sas.learnFrom("ID_SERIAL=35000c500a1b2c3d4\nID_SERIAL_SHORT=5000c500a1b2c3d4\nID_SCSI_SERIAL=ZA1B2C3D\n")
+	for _, serial := range []string{"ZA1B2C3D", "5000c500a1b2c3d4", "35000c500a1b2c3d4"} {
+		chosen, err := choose([]disk{{name: "sdb"}, sas}, cmdline.DiskChoice{Serial: serial})
+		require.NoError(t, err)
+		require.Equal(t, "/dev/sda (0 GB, serial ZA1B2C3D)", chosen.String())
 	}
 }

@@ -18,7 +18,7 @@ import (
 func choose(disks []disk, choice cmdline.DiskChoice) (disk, error) {
 	fitting := slices.DeleteFunc(slices.Clone(disks), func(d disk) bool {
 		size := int(d.size / gigabyte)
-		return d.holdsEtcd || choice.Path != "" && d.device() != choice.Path || choice.Serial != "" && !strings.EqualFold(d.serial, choice.Serial) ||
+		return d.holdsEtcd || choice.Path != "" && d.device() != choice.Path || choice.Serial != "" && !d.hasSerial(choice.Serial) ||
 			size < choice.MinGB || choice.MaxGB != 0 && size > choice.MaxGB
 	})
 	switch len(fitting) {

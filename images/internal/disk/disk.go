@@ -23,7 +23,7 @@ import (
 
 // The files on the ESP.
 const (
-	KernelImagePath = "/EFI/BOOT/BOOTX64.EFI"
+	KernelImagePath = disklayout.BootFile
 	ManifestPath    = "/imgbuild/manifest.json"
 	ListingPath     = "/imgbuild/files.zst"
 )
@@ -46,7 +46,7 @@ const (
 
 // Contents is what goes on a disk.
 type Contents struct {
-	// ID seeds every identifier on the disk.
+	// ID seeds every identifier on the disk but the ESP's.
 	ID                string
 	KernelImage       []byte
 	Manifest, Listing []byte
@@ -92,18 +92,18 @@ func Write(out *os.File, c Contents) error {
 		return fmt.Errorf("write the ESP: %w", err)
 	}
 
-	partition := func(index int, name string, kind gpt.Type, start, size int64) *gpt.Partition {
+	partition := func(index int, name, id string, kind gpt.Type, start, size int64) *gpt.Partition {
 		return &gpt.Partition{
-			Index: index, Name: name, Type: kind, GUID: deriveUUID(c.ID, name),
+			Index: index, Name: name, Type: kind, GUID: id,
 			Start: uint64(start / sector), End: uint64((start+size)/sector - 1), Size: uint64(size),
 		}
 	}
 	table := gpt.Table{
 		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: deriveUUID(c.ID, "disk"),
 		Partitions: []*gpt.Partition{
-			partition(disklayout.ESPPartition, "imgbuild-esp", gpt.EFISystemPartition, disklayout.ESPStart, espSize),
-			partition(disklayout.ConfigPartition, ConfigName, gpt.LinuxFilesystem, disklayout.ConfigStart, disklayout.ConfigPartitionSize),
-			partition(disklayout.RootPartition, "imgbuild-root", gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
+			partition(disklayout.ESPPartition, "imgbuild-esp", disklayout.ESPUUID, gpt.EFISystemPartition, disklayout.ESPStart, espSize),
+			partition(disklayout.ConfigPartition, ConfigName, deriveUUID(c.ID, ConfigName), gpt.LinuxFilesystem, disklayout.ConfigStart, disklayout.ConfigPartitionSize),
+			partition(disklayout.RootPartition, "imgbuild-root", RootUUID(c.ID), gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
 		},
 	}
 	// The wrapper hides the file's Sync method, which go-diskfs would call and wait for. The caller syncs later.

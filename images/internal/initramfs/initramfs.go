@@ -40,6 +40,8 @@ var wanted = []string{
 	"/usr/lib/systemd/systemd-networkd", "/usr/lib/systemd/systemd-resolved", units + "systemd-networkd.s*", units + "systemd-resolved.service",
 	"/usr/lib/systemd/network/99-default.link", "/usr/lib/systemd/network/89-hardware.network",
 	"/usr/lib/systemd/network/80-azure-accelerated.network", "/usr/lib/systemd/resolved.conf.d/*",
+	// It keeps the bonding driver from making a bond0 of its own.
+	"/usr/lib/modprobe.d/systemd.conf",
 	"/etc/passwd", "/etc/group", "/etc/ssl/certs/ca-certificates.crt", "/usr/lib/os-release",
 
 	// What the agent and Ignition run.
@@ -53,14 +55,14 @@ var wanted = []string{
 const ignitionPath = "/usr/bin/ignition"
 
 // Assemble returns the initramfs without the embedded config, which ConfigArchive adds.
-func Assemble(root *fstree.Tree, set *artifacts.Set) (*fstree.Tree, error) {
+func Assemble(root *fstree.Tree, set *artifacts.Set, more Drivers) (*fstree.Tree, error) {
 	source := root.Clone()
 	source.Put(ignitionPath, set.Ignition)
 	tree, err := source.Closure(wanted...)
 	if err != nil {
 		return nil, err
 	}
-	if err := addModules(tree, set.Kernel); err != nil {
+	if err := addModules(tree, root, set.Kernel, more); err != nil {
 		return nil, err
 	}
 	for _, dir := range []string{"/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/sysroot"} {
@@ -95,6 +97,11 @@ func compress(tree *fstree.Tree, out io.Writer, options ...zstd.EOption) error {
 func ConfigArchive(config []byte) ([]byte, error) {
 	tree := fstree.New()
 	tree.Put(paths.BaseConfig, fstree.File(0o600, fstree.Bytes(config)))
+	return SmallArchive(tree)
+}
+
+// SmallArchive is Compress for a few files.
+func SmallArchive(tree *fstree.Tree) ([]byte, error) {
 	var out bytes.Buffer
 	// A small window, since allocating zstd's default one would take longer than the compression.
 	err := compress(tree, &out, zstd.WithWindowSize(1<<17), zstd.WithEncoderConcurrency(1))

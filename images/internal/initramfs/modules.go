@@ -1,13 +1,16 @@
 package initramfs
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"imgbuild/artifacts"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/build/kmod"
 )
 
 // drivers are the kernel modules needed to reach the boot disk and a node config. All others load later, from the root.
@@ -16,6 +19,8 @@ var drivers = []string{
 	"erofs", "loop", "dm_verity", "ext4", "overlay", "xfs", "vfat", "nls_cp437", "nls_ascii", "crc32c_generic", "crc32c_intel",
 	// systemd loads these at its start, and complains without them.
 	"ip_tables", "autofs4",
+	// For an install: the node's own links, and the firmware's boot entries.
+	"bonding", "8021q", "efivarfs",
 	// QEMU and other hypervisors.
 	"virtio_pci", "virtio_blk", "virtio_scsi", "virtio_net", "qemu_fw_cfg", "vmw_pvscsi", "vmxnet3", "xen_blkfront", "xen_netfront",
 	// AWS and Azure.
@@ -27,45 +32,65 @@ var drivers = []string{
 	"e1000", "e1000e", "igb", "igc", "ixgbe", "ixgbevf", "i40e", "iavf", "ice", "tg3", "bnxt_en", "mlx4_en", "mlx5_core", "r8169", "realtek",
 }
 
-func moduleName(file string) string {
-	name, _, _ := strings.Cut(path.Base(file), ".ko")
-	return strings.ReplaceAll(name, "-", "_")
+// serverDrivers are added for metal alone, since with their firmware they take several megabytes.
+var serverDrivers = []string{
+	"bnx2", "bnx2x", "qede", "qlcnic", "enic", "be2net", "sfc", "cxgb4", "atlantic", "broadcom",
+	"isci", "mvsas", "pm80xx", "mmc_block", "sdhci_pci", "sdhci_acpi", "xhci_pci_renesas",
 }
 
-// addModules copies the drivers, what they depend on, and modprobe's indexes.
-func addModules(tree *fstree.Tree, kernel artifacts.Kernel) error {
+// Drivers says which to add to the usual ones.
+type Drivers struct {
+	ForServers bool
+	// Named are the user's.
+	Named []string
+}
+
+// addModules copies the drivers, what they depend on, the root's firmware for them, and modprobe's indexes.
+func addModules(tree, root *fstree.Tree, kernel artifacts.Kernel, more Drivers) error {
 	dir := kernel.ModuleDir()
-	dependencies, err := kernel.Files.ReadFile(dir + "/modules.dep")
+	needs, err := readDependencies(kernel)
 	if err != nil {
 		return err
 	}
-	builtIn, err := kernel.Files.ReadFile(dir + "/modules.builtin")
-	if err != nil {
-		return err
+	wanted := slices.Concat(drivers, more.Named)
+	if more.ForServers {
+		wanted = append(wanted, serverDrivers...)
 	}
-	missing := slices.Clone(drivers)
-	found := func(file string) bool {
-		before := len(missing)
-		missing = slices.DeleteFunc(missing, func(name string) bool { return name == moduleName(file) })
-		return len(missing) < before
-	}
-	for file := range strings.FieldsSeq(string(builtIn)) {
-		found(file)
-	}
-	names := kernel.Files.Glob(dir + "/modules.*.bin")
-	names = append(names, dir+"/modules.softdep", dir+"/modules.builtin.modinfo")
-	for line := range strings.Lines(string(dependencies)) {
-		if files := strings.Fields(strings.Replace(line, ":", "", 1)); found(files[0]) {
-			for _, file := range files {
-				names = append(names, path.Join(dir, file))
-			}
+	names := append(kernel.Files.Glob(dir+"/modules.*.bin"), dir+"/modules.softdep", dir+"/modules.builtin.modinfo")
+	var firmware []string
+	for _, driver := range wanted {
+		files, known := needs[kmod.Name(driver)]
+		switch {
+		case !known && slices.Contains(more.Named, driver):
+			return fault.Inputf("os.modules.initramfs: the image has no module %s; if its folder is left out, list that under os.modules.keep", driver)
+		case !known:
+			return fmt.Errorf("the kernel %s lacks the module %s", kernel.Release, driver)
 		}
-	}
-	if len(missing) > 0 {
-		return fmt.Errorf("the kernel %s lacks the modules %s", kernel.Release, strings.Join(missing, ", "))
+		for _, file := range files {
+			names, firmware = append(names, path.Join(dir, file)), append(firmware, kernel.Firmware[kmod.Name(file)]...)
+		}
 	}
 	for _, name := range names {
 		tree.Put(name, kernel.Files.Get(name))
 	}
-	return nil
+	found, err := kmod.Firmware(root, firmware)
+	if err == nil {
+		tree.Merge(found)
+	}
+	return err
+}
+
+// readDependencies returns the files that each module takes, by its name. One that is built in takes none.
+func readDependencies(kernel artifacts.Kernel) (map[string][]string, error) {
+	dependencies, depErr := kernel.Files.ReadFile(kernel.ModuleDir() + "/modules.dep")
+	builtIn, builtInErr := kernel.Files.ReadFile(kernel.ModuleDir() + "/modules.builtin")
+	needs := map[string][]string{}
+	for file := range strings.FieldsSeq(string(builtIn)) {
+		needs[kmod.Name(file)] = nil
+	}
+	for line := range strings.Lines(string(dependencies)) {
+		files := strings.Fields(strings.Replace(line, ":", "", 1))
+		needs[kmod.Name(files[0])] = files
+	}
+	return needs, errors.Join(depErr, builtInErr)
 }

@@ -1,4 +1,4 @@
-// Package iso writes a disc that UEFI firmware boots, and finds a file on it.
+// Package iso writes a disc that UEFI firmware boots, also from a USB stick, and finds a file on it.
 package iso
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/iso9660"
+	"github.com/diskfs/go-diskfs/partition/mbr"
 
 	"imgbuild/internal/build/fstree"
 )
@@ -29,6 +30,10 @@ const (
 // Write makes a disc of the files in dir, and deletes dir. The same files give the same bytes.
 func Write(out *os.File, dir, label string) error {
 	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	esp, err := os.Stat(filepath.Join(dir, BootFile))
 	if err != nil {
 		return err
 	}
@@ -52,7 +57,25 @@ func Write(out *os.File, dir, label string) error {
 	if err != nil {
 		return err
 	}
-	return pinDates(out, len(entries))
+	if err := pinDates(out, len(entries)); err != nil {
+		return err
+	}
+	return addPartitionTable(out, esp.Size())
+}
+
+// addPartitionTable makes the boot file a partition, since firmware looks for El Torito only on a disc. An MBR, unlike a
+// GPT, has no copy that would have to be at the end of the stick.
+func addPartitionTable(out *os.File, espSize int64) error {
+	const sector = 512
+	start, err := Find(out, BootFile, espSize)
+	if err != nil {
+		return err
+	}
+	table := mbr.Table{
+		LogicalSectorSize: sector, PhysicalSectorSize: sector,
+		Partitions: []*mbr.Partition{{Index: 1, Type: mbr.EFISystem, Start: uint32(start / sector), Size: uint32(espSize / sector)}},
+	}
+	return table.Write(out, 0)
 }
 
 // pinDates overwrites the dates that the library takes from the clock and the time zone, so that the ISO is reproducible.

@@ -11,10 +11,15 @@ import (
 // plainWord matches an argument in which iPXE expands and interprets nothing.
 var plainWord = regexp.MustCompile(`^\w[\w.,:=/%+?@~-]*$`)
 
-// Script returns an iPXE script that boots the kernel in the folder at a URL. tail is trusted, and may name iPXE's
-// settings. An argument that iPXE might interpret is passed through a setting, whose value iPXE does not parse again.
-func Script(preamble, folder string, arguments []string, tail ...string) []byte {
+// Script returns an iPXE script that boots the kernel in the folder at a URL, with the archive at networkURL, if that is
+// set, added to the initramfs. tail is trusted, and may name iPXE's settings. An argument that iPXE might interpret is
+// passed through a setting, whose value iPXE does not parse again.
+func Script(preamble, folder, networkURL string, arguments []string, tail ...string) []byte {
 	text, words := []byte("#!ipxe\n"+preamble), []string{"initrd=" + InitramfsFile, cmdline.SourceArgument + folder}
+	archives := fmt.Sprintf("initrd --name %s %s/%[1]s\n", InitramfsFile, folder)
+	if networkURL != "" {
+		words, archives = append(words, "initrd=network.img"), archives+"initrd --name network.img "+networkURL+"\n"
+	}
 	for i, argument := range arguments {
 		if !plainWord.MatchString(argument) {
 			text = fmt.Appendf(text, "set word%d:hexraw %x\n", i, argument)
@@ -22,12 +27,12 @@ func Script(preamble, folder string, arguments []string, tail ...string) []byte 
 		}
 		words = append(words, argument)
 	}
-	return fmt.Appendf(text, "kernel %s/%s %s\ninitrd --name %s %[1]s/%[4]s\nboot\n", folder, KernelFile, strings.Join(append(words, tail...), " "), InitramfsFile)
+	return fmt.Appendf(text, "kernel %s/%s %s\n%sboot\n", folder, KernelFile, strings.Join(append(words, tail...), " "), archives)
 }
 
 // StaticScript is the content of ScriptFile. It boots from any HTTP server that serves the folder.
 func StaticScript(arguments []string) []byte {
 	const preamble = "# Before chaining here, `set config URL` names the node config. iPXE before 2022 also needs `set base URL`, for this folder.\n" +
 		"isset ${base} || set base ${cwduri}.\n"
-	return Script(preamble, "${base}", arguments, cmdline.ConfigArgument+"${config}")
+	return Script(preamble, "${base}", "", arguments, cmdline.ConfigArgument+"${config}")
 }

@@ -137,6 +137,9 @@ func Build(ctx context.Context, file, dir string, formats []images.Format, log *
 		if warning := w.spec.SlotWarning(); warning != "" {
 			log.Warnf("%s", warning)
 		}
+		if !w.spec.IsForMetal() && (slices.Contains(formats, images.PXE) || slices.Contains(formats, images.ISO)) {
+			log.Warnf("the image lacks many servers' drivers and all firmware; for real machines, add `platforms: [metal]`")
+		}
 		set, err := plan.Fetch(ctx)
 		if err != nil {
 			return err

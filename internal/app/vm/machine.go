@@ -15,9 +15,11 @@ import (
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/images"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/cmdline"
 )
 
 // The files in a machine's folder.
@@ -70,6 +72,7 @@ type Machine struct {
 	access           access
 	etcdDisk         string
 	secureBoot       bool
+	serialPort       int
 
 	link       *link
 	mac        net.HardwareAddr
@@ -94,6 +97,10 @@ func (m *Machine) file(name string) string { return filepath.Join(m.dir, name) }
 func (m *Machine) Disk() string { return m.file(overlayFile) }
 
 func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err error) {
+	const lastSerialPort = 3
+	if m.serialPort = cmdline.SerialPort(image.CommandLine); m.serialPort < 0 || m.serialPort > lastSerialPort {
+		return fault.Inputf("the image's console is ttyS%d, and QEMU has only ttyS0 to ttyS%d", m.serialPort, lastSerialPort)
+	}
 	if m.dir, err = os.MkdirTemp("", "imgbuild-vm-"); err != nil {
 		return err
 	}

@@ -12,6 +12,9 @@ import (
 // The EFI stub adds them from SMBIOS.
 const emulatedArguments = "mitigations=off init_on_alloc=0 norandmaps nowatchdog panic=1"
 
+// accessMAC is that of the card through which the host reaches a machine.
+const accessMAC = "52:54:00:12:34:56"
+
 // escape keeps a comma in a path from starting another option.
 func escape(path string) string { return strings.ReplaceAll(path, ",", ",,") }
 
@@ -29,12 +32,13 @@ func (m *Machine) arguments() []string {
 		network += ",restrict=on"
 	}
 	args := []string{
-		"-nodefaults", "-display", "none", "-serial", "stdio", "-machine", "q35",
+		"-nodefaults", "-display", "none", "-machine", "q35",
 		"-smp", strconv.Itoa(m.options.CPUs), "-m", strconv.Itoa(m.options.MemoryMiB),
 		"-drive", "if=none,id=boot,format=qcow2,file=" + escape(m.file(overlayFile)), "-device", cmp.Or(m.options.Hardware.BootDevice, "virtio-blk-pci") + ",drive=boot,bootindex=1",
-		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
+		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=,mac=" + accessMAC, "-device", "virtio-rng-pci",
 		"-fw_cfg", "name=opt/com.coreos/config,file=" + escape(m.file(configFile)),
 	}
+	args = append(append(args, slices.Repeat([]string{"-serial", "null"}, m.serialPort)...), "-serial", "stdio")
 	if !m.options.Hardware.BIOS {
 		args = append(args, "-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false))
 	}

@@ -30,6 +30,11 @@ func (c *checker) failf(key, format string, args ...any) {
 	}
 }
 
+// hasUnreadableBelow reports whether a mistake below the key may be why something seems to be missing there.
+func (c *checker) hasUnreadableBelow(key string) bool {
+	return slices.ContainsFunc(c.unreadable, func(other string) bool { return strings.HasPrefix(other, key+".") })
+}
+
 // written reports whether the user gave the key a value.
 func (c *checker) written(key string) bool {
 	_, found := c.positions[key]

@@ -125,6 +125,8 @@ func describe(value reflect.Value) string {
 		return "a time such as 30m or 6h"
 	case Address:
 		return "an IPv4 address such as 192.0.2.7, or 192.0.2.7/24 to have it set on the node"
+	case Destination:
+		return "default, or an address range such as 198.51.100.0/24"
 	case Endpoint:
 		return "a host name or address, with a port unless that is 6443"
 	case UUID:
@@ -192,7 +194,9 @@ func (d *decoder) eachEntry(key string, node *yaml.Node, visit func(name, value 
 func fieldsOf(value reflect.Value) map[string]reflect.Value {
 	fields := map[string]reflect.Value{}
 	for field, fieldValue := range value.Fields() {
-		if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+		if name := field.Tag.Get("yaml"); name == ",inline" {
+			maps.Copy(fields, fieldsOf(fieldValue))
+		} else if name != "" && name != "-" {
 			fields[name] = fieldValue
 		}
 	}

@@ -1,6 +1,10 @@
 package spec
 
-import "slices"
+import (
+	"slices"
+
+	"imgbuild/internal/build/fault"
+)
 
 // Inputs lists the spec, its lock, and the files and folders that it names, except for manifests and policies, of
 // whose folders only some files are read.
@@ -14,16 +18,44 @@ func (s *Spec) Inputs() []string {
 	for _, image := range s.Images {
 		written = append(written, image.From)
 	}
+	for _, registry := range s.Cluster.Registries {
+		written = append(written, registry.PasswordFile, registry.CA)
+	}
 	for _, mirror := range s.Mirrors {
 		if mirror.IsFolder() {
 			written = append(written, mirror.To)
 		}
 	}
 	inputs := []string{s.File, s.LockFile()}
+	for _, file := range s.ProfileButane() {
+		inputs = append(inputs, file.Path)
+	}
 	for _, path := range written {
 		if path != "" {
 			inputs = append(inputs, s.Path(path))
 		}
 	}
 	return inputs
+}
+
+// ListedFile is a file's path, and where the spec first names it.
+type ListedFile struct {
+	Path string
+	At   fault.Position
+}
+
+// ProfileButane lists the Butane files of all nodes and pools, each once.
+func (s *Spec) ProfileButane() (files []ListedFile) {
+	add := func(key string, p Profile) {
+		for i, name := range p.Butane {
+			files = append(files, ListedFile{s.Path(name), s.At(item(key+".butane", i))})
+		}
+	}
+	for i, pool := range s.Pools {
+		add(item("pools", i), pool.Profile)
+	}
+	for i, n := range s.Nodes {
+		add(item("nodes", i), n.Profile)
+	}
+	return withoutRepeats(files, func(file ListedFile) string { return file.Path })
 }

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -11,9 +10,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/contract/components"
@@ -84,25 +80,6 @@ func (k Kubernetes) StopsPodsGracefully() bool {
 	return !k.Kubelet.Mentions("shutdownGracePeriod", "GracefulNodeShutdown", "AllBeta", "configDir")
 }
 
-// Taint is a node taint in kubectl's syntax, key=value:Effect.
-type Taint struct{ corev1.Taint }
-
-var taintPattern = regexp.MustCompile(`^([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)$`)
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (t *Taint) UnmarshalText(text []byte) error {
-	parts := taintPattern.FindStringSubmatch(string(text))
-	if parts == nil || labelProblems(parts[1], parts[2]) != nil {
-		return errors.New("no taint")
-	}
-	t.Taint = corev1.Taint{Key: parts[1], Value: parts[2], Effect: corev1.TaintEffect(parts[3])}
-	return nil
-}
-
-func labelProblems(key, value string) []string {
-	return slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
-}
-
 // ComponentSettings is the user's settings for one program, and their key in the spec.
 type ComponentSettings struct {
 	Component
@@ -132,12 +109,8 @@ func (c *checker) checkKubernetes() {
 	}
 	c.checkRanges()
 	c.checkDNS()
-	for _, key := range slices.Sorted(maps.Keys(k.NodeLabels)) {
-		if problems := labelProblems(key, k.NodeLabels[key]); problems != nil {
-			c.failf("kubernetes.nodeLabels."+key, "%s", problems[0])
-		}
-	}
-	c.checkTaints()
+	c.checkLabels("kubernetes.nodeLabels", k.NodeLabels)
+	c.checkTaints("kubernetes.nodeTaints", &k.NodeTaints)
 	for i := range k.APIServerNames {
 		if k.APIServerNames[i] = strings.ToLower(k.APIServerNames[i]); !isHost(strings.TrimPrefix(k.APIServerNames[i], "*.")) {
 			c.failf(item("kubernetes.apiServerNames", i), "%q is no host name or address", k.APIServerNames[i])
@@ -156,20 +129,6 @@ func (c *checker) checkKubernetes() {
 	for _, component := range []*Component{&k.Etcd, &k.APIServer, &k.ControllerManager, &k.Scheduler} {
 		component.Mounts = withoutRepeats(component.Mounts, func(dir string) string { return dir })
 	}
-}
-
-// checkTaints allows one taint for each key and effect, as the API server does.
-func (c *checker) checkTaints() {
-	k, first := &c.Kubernetes, map[corev1.Taint]Taint{}
-	for i, taint := range k.NodeTaints {
-		id := corev1.Taint{Key: taint.Key, Effect: taint.Effect}
-		if earlier, repeated := first[id]; !repeated {
-			first[id] = taint
-		} else if earlier != taint {
-			c.failf(item("kubernetes.nodeTaints", i), "%s has the key and effect of %s; keep one", taint.ToString(), earlier.ToString())
-		}
-	}
-	k.NodeTaints = withoutRepeats(k.NodeTaints, func(taint Taint) Taint { return taint })
 }
 
 var flagName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)

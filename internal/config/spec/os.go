@@ -13,11 +13,21 @@ type OS struct {
 	Mirror         string `yaml:"mirror"`
 	SecurityMirror string `yaml:"securityMirror"`
 
+	Modules Modules `yaml:"modules"`
+
 	KernelArguments []string         `yaml:"kernelArguments"`
 	TimeServers     []string         `yaml:"timeServers"`
 	CACertificates  []string         `yaml:"caCertificates"`
 	Proxy           Proxy            `yaml:"proxy"`
 	RegistryMirrors []RegistryMirror `yaml:"registryMirrors"`
+}
+
+// Modules adds to the kernel's modules in an image.
+type Modules struct {
+	// Keep lists folders that are otherwise left out, such as drivers/gpu.
+	Keep []string `yaml:"keep"`
+	// Initramfs names more drivers that a boot needs before it has its root.
+	Initramfs []string `yaml:"initramfs"`
 }
 
 // Proxy is the HTTP proxy that the node's services use.
@@ -35,6 +45,8 @@ type RegistryMirror struct {
 
 var (
 	packagePattern  = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
+	modulePattern   = regexp.MustCompile(`^[\w-]+$`)
+	folderPattern   = regexp.MustCompile(`^[\w-]+(/[\w-]+)*/?$`)
 	hostPattern     = regexp.MustCompile(`^[A-Za-z0-9:][A-Za-z0-9.:_-]*$`)
 	noProxyPattern  = regexp.MustCompile(`^[A-Za-z0-9.:/*_-]+$`)
 	argumentPattern = regexp.MustCompile(`^[!#-~]+$`)
@@ -54,6 +66,9 @@ func (c *checker) checkOS() {
 	c.checkEach("os.packages", c.OS.Packages, packagePattern, "Debian package name")
 	c.checkURL("os.mirror", c.OS.Mirror)
 	c.checkURL("os.securityMirror", c.OS.SecurityMirror)
+
+	c.checkEach("os.modules.keep", c.OS.Modules.Keep, folderPattern, "folder of kernel modules, such as drivers/gpu")
+	c.checkEach("os.modules.initramfs", c.OS.Modules.Initramfs, modulePattern, "module's name, such as qla2xxx")
 
 	c.checkEach("os.kernelArguments", c.OS.KernelArguments, argumentPattern, "single argument without spaces or quotes")
 	for i, argument := range c.OS.KernelArguments {

@@ -14,6 +14,7 @@ import (
 // choices are the values that an editor suggests. They are examples and not an enum, since any letter case is valid.
 var choices = map[reflect.Type]*jsonschema.Schema{
 	reflect.TypeFor[Sources]():            offering(Build, Release),
+	reflect.TypeFor[BondMode]():           offering(LACP, ActiveBackup),
 	reflect.TypeFor[Provider]():           offering(providers...),
 	reflect.TypeFor[Encapsulation]():      offering(encapsulations...),
 	reflect.TypeFor[platforms.Platform](): offering(platforms.All...),

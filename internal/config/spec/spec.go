@@ -4,6 +4,7 @@ package spec
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"imgbuild/internal/build/fault"
@@ -39,6 +40,7 @@ type Spec struct {
 	Mirrors    Mirrors    `yaml:"mirrors"`
 	Cluster    Cluster    `yaml:"cluster"`
 	Nodes      []Node     `yaml:"nodes"`
+	Pools      []Pool     `yaml:"pools"`
 	Etcd       Etcd       `yaml:"etcd"`
 	Netboot    Netboot    `yaml:"netboot"`
 	SecureBoot SecureBoot `yaml:"secureBoot"`
@@ -124,6 +126,9 @@ func (mirrors Mirrors) Find(name string) (best Mirror, rest string, found bool) 
 
 // Path resolves a path written in the spec.
 func (s *Spec) Path(written string) string { return yamlfile.PathIn(s.File, written) }
+
+// IsForMetal reports whether the spec asks for what only servers need.
+func (s *Spec) IsForMetal() bool { return slices.Contains(s.Platforms, platforms.Metal) }
 
 // LockFile is the spec's path with .lock for its extension.
 func (s *Spec) LockFile() string { return strings.TrimSuffix(s.File, filepath.Ext(s.File)) + ".lock" }

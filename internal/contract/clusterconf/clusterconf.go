@@ -3,7 +3,6 @@ package clusterconf
 
 import (
 	"net/netip"
-	"strings"
 
 	"imgbuild/internal/contract/configfile"
 	"imgbuild/internal/contract/paths"
@@ -58,19 +57,6 @@ type AddonsVersion struct {
 
 // APIAddress is the address of the kubernetes Service.
 func (c Cluster) APIAddress() netip.Addr { return c.ServiceCIDR.Addr().Next() }
-
-// WorkerLabels splits NodeLabels into those that a node may set on itself, and those that only a controller can.
-func (c Cluster) WorkerLabels() (own, guarded map[string]string) {
-	own, guarded = map[string]string{}, map[string]string{}
-	for key, value := range c.NodeLabels {
-		if strings.Contains("."+key, ".kubernetes.io/") || strings.Contains("."+key, ".k8s.io/") {
-			guarded[key] = value
-		} else {
-			own[key] = value
-		}
-	}
-	return own, guarded
-}
 
 // ReadCluster reads paths.ClusterFile below root.
 func ReadCluster(root string) (cluster Cluster, err error) {

@@ -41,6 +41,16 @@ func (b Boot) Arguments() []string {
 // Slot is SlotGiB in bytes.
 func (b Boot) Slot() int64 { return int64(b.SlotGiB) << 30 }
 
+// SerialConsoleArgument is followed by a port's number.
+const SerialConsoleArgument = "console=ttyS"
+
+// SerialPort returns the number of the serial port that the kernel prints to.
+func SerialPort(commandLine string) (port int) {
+	_, rest, _ := strings.Cut(" "+commandLine, " "+SerialConsoleArgument)
+	_, _ = fmt.Sscanf(rest, "%d", &port) // the kernel takes no number for 0 too
+	return port
+}
+
 // Read parses the running kernel's command line.
 func Read() (Boot, error) {
 	commandLine, err := os.ReadFile("/proc/cmdline")

@@ -20,6 +20,12 @@ const (
 	RootStart   = ConfigStart + ConfigPartitionSize
 )
 
+// ESPUUID is the same in every image, since the firmware's boot entries name the ESP by it.
+const ESPUUID = "6f1b5c0e-7a3d-4e58-9c21-d04b8e67a1f3"
+
+// BootFile is the kernel image's path on the ESP.
+const BootFile = "/EFI/BOOT/BOOTX64.EFI"
+
 // EtcdLabel names the file system on etcd's own disk.
 const EtcdLabel = "imgbuild-etcd"
 

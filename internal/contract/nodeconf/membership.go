@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"net/netip"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"imgbuild/internal/contract/configfile"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/pki"
@@ -31,10 +33,16 @@ type Membership struct {
 	Controllers []Controller `json:"controllers"`
 	Token       JoinToken    `json:"token"`
 
+	// Labels and Taints are the node's own, beside the image's.
+	Labels Labels         `json:"labels,omitempty"`
+	Taints []corev1.Taint `json:"taints,omitempty"`
+
 	// For controllers.
 	Keys     *pki.Keys `json:"keys,omitempty"`
 	EtcdDisk string    `json:"etcdDisk,omitempty"`
 	RunsPods bool      `json:"runsPods,omitempty"`
+	// SharedAddress is held by one controller at a time.
+	SharedAddress netip.Addr `json:"sharedAddress,omitzero"`
 
 	// For workers.
 	CA   string `json:"ca,omitempty"`

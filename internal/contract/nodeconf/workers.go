@@ -13,6 +13,9 @@ import (
 type Workers struct {
 	Version int      `json:"version"`
 	Names   []string `json:"names"`
+	// Labels go by a worker's name, and PoolLabels by a pool's. They are those that only a controller may set.
+	Labels     map[string]Labels `json:"labels,omitempty"`
+	PoolLabels map[string]Labels `json:"poolLabels,omitempty"`
 }
 
 // ReadWorkers reads paths.WorkersFile below root. A controller need not have one.

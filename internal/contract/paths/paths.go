@@ -23,6 +23,8 @@ const (
 	MembershipFile = "/etc/imgbuild/membership.json"
 	// WorkersFile is in a controller's node config, if the spec lists workers.
 	WorkersFile = "/etc/imgbuild/workers.json"
+	// ProviderIDFile holds the cloud's id for the machine, on a cloud.
+	ProviderIDFile = "/etc/imgbuild/provider-id"
 	// ChecksFile holds the Jobs that the spec lists under `checks`, if it lists any.
 	ChecksFile = "/etc/imgbuild/checks.yaml"
 	// ControlPlaneDir holds static pods until the agent moves them into the kubelet's view.

@@ -13,6 +13,7 @@ const (
 	NoteVerified         NoteKind = "verified"          // Name of the file, MiB of memory in use
 	NoteInstalled        NoteKind = "installed"         // Name of the disk
 	NoteAlreadyInstalled NoteKind = "already-installed" // Name of the disk
+	NoteNoBootEntry      NoteKind = "no-boot-entry"     // Name is the reason
 	NoteInMemory         NoteKind = "in-memory"
 	NoteGrown            NoteKind = "grown"
 	NoteAdopted          NoteKind = "adopted"
@@ -65,6 +66,8 @@ func (n Note) String() string {
 		return "installed to " + n.Name
 	case NoteAlreadyInstalled:
 		return "already on " + n.Name
+	case NoteNoBootEntry:
+		return "the firmware took no boot entry (" + n.Name + "); choose the disk in its set-up"
 	case NoteInMemory:
 		return "in memory"
 	case NoteAdopted:

@@ -31,6 +31,11 @@ const (
 type Guest struct {
 	Name, SSHKey string
 	UserData     []byte
+	// ScaleSet, on Azure, makes it instance 3 of that set. IsAttached makes it a VM on an attached disk, which has no OS profile.
+	ScaleSet   string
+	IsAttached bool
+	// Denials is how many requests for Objects are refused first.
+	Denials atomic.Int32
 	// Objects are files by their paths, standing in for a private bucket.
 	Objects map[string][]byte
 	// ReportedReady is true once Azure's WireServer has taken a report.
@@ -54,7 +59,10 @@ func (g *Guest) ServeAWS(t *testing.T) {
 	t.Helper()
 	serveTime(t)
 	listen(t, MetadataAddress, func(w http.ResponseWriter, r *http.Request) {
-		if object, found := g.Objects[r.URL.Path]; found {
+		if object, found := g.Objects[r.URL.Path]; found && g.Denials.Add(-1) >= 0 {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		} else if found {
 			_, _ = w.Write(object)
 			return
 		}
@@ -69,6 +77,7 @@ func (g *Guest) ServeAWS(t *testing.T) {
 		_, path, _ := strings.Cut(r.URL.Path[1:], "/")
 		answer := map[string]string{
 			"user-data": string(g.UserData), "meta-data/hostname": g.Name, "dynamic/instance-identity/document": `{"region": "eu-west-1"}`,
+			"meta-data/instance-id": "i-0123456789abcdef0", "meta-data/placement/availability-zone": "eu-west-1a",
 			"meta-data/public-keys/": "0=launch", "meta-data/public-keys/0/openssh-key": g.SSHKey + "\n",
 		}[path]
 		if answer == "" || g.SSHKey == "" && strings.Contains(path, "public-keys") {
@@ -123,13 +132,26 @@ func (g *Guest) ServeAzure(t *testing.T) {
 		case g.requests.Add(1) <= 2:
 			w.WriteHeader(http.StatusTooManyRequests)
 		case r.URL.Path == "/metadata/instance/compute":
-			fmt.Fprintf(w, `{"name": %q, "publicKeys": [{"keyData": %q, "path": "/home/core/.ssh/authorized_keys"}]}`, g.Name, g.SSHKey)
+			fmt.Fprint(w, g.compute())
 		case r.URL.Path == "/metadata/instance/compute/userData" && query.Get("format") == "text":
 			fmt.Fprint(w, base64.StdEncoding.EncodeToString(g.UserData))
 		default:
 			http.NotFound(w, r)
 		}
 	})
+}
+
+func (g *Guest) compute() string {
+	name, computer, id := g.Name, g.Name, "/virtualMachines/"+g.Name
+	if g.ScaleSet != "" {
+		name, computer, id = g.ScaleSet+"_3", g.ScaleSet+"000003", "/virtualMachineScaleSets/"+g.ScaleSet+"/virtualMachines/3"
+	}
+	if g.IsAttached {
+		computer = ""
+	}
+	return fmt.Sprintf(`{"name": %q, "vmScaleSetName": %q, "osProfile": {"computerName": %q}, "resourceId": %q,
+		"publicKeys": [{"keyData": %q, "path": "/home/core/.ssh/authorized_keys"}]}`,
+		name, g.ScaleSet, computer, "/subscriptions/"+Subscription+"/resourceGroups/Nodes/providers/Microsoft.Compute"+id, g.SSHKey)
 }
 
 func (g *Guest) wireServer(w http.ResponseWriter, r *http.Request) {

@@ -1,17 +1,12 @@
-// Package lan is a rack's network for tests: an interface with an ordinary DHCP server, and a cable for one QEMU machine.
+// Package lan is a rack's network for tests: an interface with an ordinary DHCP server, and a switch for QEMU machines.
 // It is made only inside harness.Closed, and leads nowhere.
 package lan
 
 import (
-	"bufio"
-	"encoding/binary"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,55 +40,6 @@ func StartDHCP(t *testing.T, arguments ...string) {
 	cmd.Stderr = t.Output()
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // it is killed when the test ends
-}
-
-// Cable returns QEMU's arguments for a netdev called rack. Each new QEMU takes the cable over.
-func Cable(t *testing.T) []string {
-	t.Helper()
-	wire := openWire(t)
-	dir, err := os.MkdirTemp("", "") //nolint:usetesting // a socket's path must be short
-	require.NoError(t, err)
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", filepath.Join(dir, "cable"))
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, errors.Join(listener.Close(), wire.Close(), os.RemoveAll(dir))) })
-	var plugged atomic.Pointer[net.Conn]
-	go func() {
-		for framed := make([]byte, 4+1<<16); ; {
-			size, err := wire.Read(framed[4:])
-			if err != nil {
-				return
-			}
-			if machine := plugged.Load(); machine != nil {
-				binary.BigEndian.PutUint32(framed, uint32(size))
-				_, _ = (*machine).Write(framed[:4+size]) // it may be switched off
-			}
-		}
-	}()
-	go func() {
-		for {
-			machine, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			plugged.Store(&machine)
-			transmit(bufio.NewReader(machine), wire)
-			machine.Close()
-		}
-	}()
-	return []string{"-netdev", "stream,id=rack,server=off,addr.type=unix,addr.path=" + listener.Addr().String()}
-}
-
-func transmit(machine io.Reader, wire io.Writer) {
-	for frame := make([]byte, 1<<17); ; {
-		var size uint32
-		if binary.Read(machine, binary.BigEndian, &size) != nil {
-			return
-		}
-		if _, err := io.ReadFull(machine, frame[:size]); err != nil {
-			return
-		}
-		_, _ = wire.Write(frame[:size]) // a network may lose a frame
-	}
 }
 
 func openWire(t *testing.T) *os.File {

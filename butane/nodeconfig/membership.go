@@ -1,0 +1,89 @@
+package nodeconfig
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+
+	"imgbuild/internal/config/networkd"
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+)
+
+// Cluster is what the configs of all of a cluster's nodes have in common.
+type Cluster struct {
+	// Endpoint is the API's host and port.
+	Endpoint    string
+	Controllers []nodeconf.Controller
+	// PodsOnControllers leaves the control plane's taint off.
+	PodsOnControllers bool
+	Secrets           *secrets.Secrets
+	// SharedAddress, if set, is held by one controller at a time.
+	SharedAddress netip.Addr
+}
+
+// ForNode returns the config that makes a machine the node n of the cluster, without n's Butane files. If n has no name,
+// any number of workers can share it.
+func (c Cluster) ForNode(n spec.Node) (*Config, error) {
+	membership, err := c.membershipOf(n)
+	if err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(membership)
+	config := New()
+	config.AddFile(paths.MembershipFile, 0o600, data)
+	if n.Name != "" {
+		config.AddFile("/etc/hostname", 0o644, []byte(n.Name+"\n"))
+	}
+	if n.Address.Static.IsValid() {
+		config.AddFile("/etc/systemd/network/10-static.network", 0o644, staticNetwork(n))
+	}
+	for _, file := range networkd.ForNode(n.Network) {
+		config.AddFile(file.Path, 0o644, []byte(file.Text))
+	}
+	return config, err
+}
+
+func (c Cluster) membershipOf(n spec.Node) (nodeconf.Membership, error) {
+	membership := nodeconf.Membership{
+		Version: configfile.Version, Role: nodeconf.WorkerRole, Address: n.Address.IP, Endpoint: c.Endpoint, Controllers: c.Controllers,
+		Token: c.Secrets.Token, Labels: n.Labels,
+	}
+	for _, taint := range n.Taints {
+		membership.Taints = append(membership.Taints, taint.Taint)
+	}
+	if n.Role == nodeconf.ControllerRole {
+		membership.Role, membership.Keys, membership.SharedAddress = n.Role, &c.Secrets.Keys, c.SharedAddress
+		membership.EtcdDisk, membership.RunsPods = n.EtcdDisk, c.PodsOnControllers
+		return membership, nil
+	}
+	membership.CA, membership.Pool = string(c.Secrets.Keys.Cluster.CertificatePEM()), n.Pool
+	if n.Name == "" {
+		return membership, nil
+	}
+	key, err := nodeconf.DeriveNodeKey(&c.Secrets.Keys, n.Name)
+	membership.NodeKey = string(key)
+	return membership, err
+}
+
+func staticNetwork(n spec.Node) []byte {
+	text := []byte("[Match]\nType=ether\nKind=!*\n")
+	if n.MAC != "" {
+		text = fmt.Appendf(text, "MACAddress=%s\n", n.MAC)
+	}
+	if n.Interface != "" {
+		text = fmt.Appendf(text, "Name=%s\n", n.Interface)
+	}
+	text = fmt.Appendf(text, "\n[Network]\nAddress=%s\n", n.Address.Static)
+	for _, server := range n.DNS {
+		text = fmt.Appendf(text, "DNS=%s\n", server)
+	}
+	if n.Gateway.IsValid() {
+		// GatewayOnLink lets the gateway lie outside the address's subnet, as it does with a /32.
+		text = fmt.Appendf(text, "\n[Route]\nGateway=%s\nGatewayOnLink=yes\n", n.Gateway)
+	}
+	return text
+}

@@ -1,0 +1,113 @@
+// Package uefi gives an installed disk its entry in the firmware's boot order. Some servers try no disk without one.
+package uefi
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"slices"
+
+	"imgbuild/firstboot/internal/host"
+)
+
+// VariableDir is where the kernel shows the firmware's variables.
+const VariableDir = "/sys/firmware/efi/efivars"
+
+const (
+	description = "imgbuild"
+	// globalSuffix ends the names of the variables that the specification defines.
+	globalSuffix = "-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+)
+
+// attributes start each file. These mean non-volatile, and visible both before and after the kernel has started.
+var attributes = []byte{7, 0, 0, 0}
+
+// bootManager holds the firmware's entries by number.
+type bootManager struct {
+	options        map[uint16][]byte
+	order, current []uint16
+}
+
+func optionName(number uint16) string { return fmt.Sprintf("Boot%04X", number) }
+
+// AddBootEntry can be run again, and then writes nothing. fromNetwork says that this boot came from there.
+func AddBootEntry(dir string, fromNetwork bool) error {
+	manager, err := observe(dir)
+	if err != nil {
+		return err
+	}
+	number, order, err := manager.plan(fromNetwork)
+	if err != nil {
+		return err
+	}
+	// Plain writes: the kernel sets a variable in one call, and knows no rename.
+	if option := ownOption(); !bytes.Equal(option, manager.options[number]) {
+		err = os.WriteFile(dir+"/"+optionName(number)+globalSuffix, slices.Concat(attributes, option), 0o644)
+	}
+	if err != nil || slices.Equal(order, manager.order) {
+		return err
+	}
+	value := slices.Clone(attributes)
+	for _, number := range order {
+		value = le.AppendUint16(value, number)
+	}
+	return os.WriteFile(dir+"/BootOrder"+globalSuffix, value, 0o644)
+}
+
+func observe(dir string) (bootManager, error) {
+	entries, err := os.ReadDir(dir)
+	read := func(name string) []byte {
+		data, readErr := host.ReadFile(dir + "/" + name + globalSuffix)
+		err = cmp.Or(err, readErr)
+		return data[min(len(data), len(attributes)):]
+	}
+	numbers := func(name string) (list []uint16) {
+		for data := read(name); len(data) >= 2; data = data[2:] {
+			list = append(list, le.Uint16(data))
+		}
+		return list
+	}
+	manager := bootManager{options: map[uint16][]byte{}, order: numbers("BootOrder"), current: numbers("BootCurrent")}
+	for _, entry := range entries {
+		var number uint16
+		if _, scanErr := fmt.Sscanf(entry.Name(), "Boot%04X", &number); scanErr == nil && entry.Name() == optionName(number)+globalSuffix {
+			manager.options[number] = read(optionName(number))
+		}
+	}
+	return manager, err
+}
+
+// plan puts a new entry just behind the last network boot, since upgrades come that way. One that is in the order
+// stays where the operator has it.
+func (m bootManager) plan(fromNetwork bool) (number uint16, order []uint16, err error) {
+	if number, err = m.ownNumber(); err != nil || slices.Contains(m.order, number) {
+		return number, m.order, err
+	}
+	at := 0
+	for i, other := range m.order {
+		// Some vendors' entries for the network do not show it in their paths.
+		if bootsFromNetwork(m.options[other]) || fromNetwork && slices.Contains(m.current, other) {
+			at = i + 1
+		}
+	}
+	return number, slices.Insert(slices.Clone(m.order), at, number), nil
+}
+
+// ownNumber is that of an earlier install's entry, or else the first that is free.
+func (m bootManager) ownNumber() (uint16, error) {
+	for _, number := range slices.Sorted(maps.Keys(m.options)) {
+		if isOwn(m.options[number]) {
+			return number, nil
+		}
+	}
+	for number := range uint16(math.MaxUint16) {
+		if _, taken := m.options[number]; !taken && !slices.Contains(m.order, number) {
+			return number, nil
+		}
+	}
+	return 0, errors.New("no number is free")
+}

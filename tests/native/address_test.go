@@ -1,0 +1,120 @@
+//go:build long
+
+package native
+
+import (
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
+
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/testkit"
+)
+
+const sharedAddress = "192.0.2.10"
+
+// hasSharedAddress asks the kernel about a process's network.
+func hasSharedAddress(pid string) bool {
+	table, err := os.ReadFile("/proc/" + pid + "/net/fib_trie")
+	return err == nil && strings.Contains(string(table), "-- "+sharedAddress+"\n")
+}
+
+// controlProcess is the agent's `control`, among the machine's own children.
+func (m *machine) controlProcess() int {
+	m.t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(testkit.Outside(m.t, "pgrep", "--parent", m.pid(), "--full", "imgbuild-node control$")))
+	require.NoError(m.t, err)
+	return pid
+}
+
+// holders watches which machines have the address.
+type holders struct {
+	mu      sync.Mutex
+	running map[*machine]string
+}
+
+func (h *holders) now() (found []*machine) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for m, pid := range h.running {
+		if hasSharedAddress(pid) {
+			found = append(found, m)
+		}
+	}
+	return found
+}
+
+func (h *holders) powerOn(m *machine) {
+	m.powerOn()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.running[m] = m.pid()
+}
+
+func TestAddress_MovesAndIsNeverHeldTwice(t *testing.T) {
+	inSandbox(t, kubernetes136, func() {
+		s := newSiteWith(t, strings.NewReplacer("endpoint: k8s.example.com", "sharedAddress: "+sharedAddress))
+		h := &holders{running: map[*machine]string{}}
+		for _, m := range s.controllers {
+			h.powerOn(m)
+		}
+		go func() {
+			for ; t.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
+				// Twice, since the machines are not read at one instant.
+				assert.False(t, len(h.now()) > 1 && len(h.now()) > 1, "two machines have the address")
+			}
+		}()
+		kubeconfig := []byte(s.Succeed(t, "kubeconfig"))
+		// awaitHolder ends once the API answers on the address from another machine, as seen from the network.
+		awaitHolder := func(last *machine) (holder *machine) {
+			require.Eventually(t, func() bool {
+				found := h.now()
+				if len(found) != 1 || found[0] == last {
+					return false
+				}
+				holder = found[0]
+				client, err := kube.Connect(kubeconfig, func(config *rest.Config) { config.Timeout, config.Dial = time.Second, new(net.Dialer).DialContext })
+				if err == nil {
+					_, err = client.Raw(t.Context(), "/version")
+				}
+				return err == nil
+			}, waitTimeout, 20*time.Millisecond)
+			return holder
+		}
+		restart := func(m *machine) {
+			m.cutPower()
+			h.powerOn(m)
+		}
+		signal := func(signal syscall.Signal) func(*machine) {
+			return func(m *machine) { require.NoError(t, syscall.Kill(m.controlProcess(), signal)) }
+		}
+		for _, fault := range slices.Repeat([]struct {
+			name         string
+			strike, mend func(*machine)
+		}{
+			{"a clean stop", signal(syscall.SIGTERM), restart},
+			{"a power cut", (*machine).cutPower, restart},
+			{"a partition", func(m *machine) { m.setIsolated(true) }, func(m *machine) { m.setIsolated(false) }},
+			{"a frozen agent", signal(syscall.SIGSTOP), signal(syscall.SIGCONT)},
+		}, 2) {
+			awaitAll("api-server: done", s.controllers...)
+			s.requireOneCluster()
+			holder := awaitHolder(nil)
+			struck := time.Now()
+			fault.strike(holder)
+			next := awaitHolder(holder)
+			t.Logf("after %s it moved from %s to %s in %.1f s", fault.name, holder.name, next.name, time.Since(struck).Seconds())
+			fault.mend(holder)
+		}
+	})
+}
