@@ -12,7 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-const ethernetMTU = 1500
+const (
+	ethernetMTU = 1500
+	maxLinks    = 256
+)
 
 var linkName = regexp.MustCompile(`^[A-Za-z][\w.-]{0,14}$`)
 
@@ -25,6 +28,10 @@ type linkChecker struct {
 }
 
 func (c *checker) checkLinks(key string, links *Links) {
+	if count := len(links.Ethernets) + len(links.Bonds) + len(links.VLANs); count > maxLinks {
+		c.failf(key, "has %d interfaces, and the limit is %d", count, maxLinks)
+		return
+	}
 	l := linkChecker{c, links, map[string]string{}}
 	if c.written(key+".version") && links.Version != 2 {
 		c.failf(key+".version", "netplan's format has version 2")

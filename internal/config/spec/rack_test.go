@@ -1,7 +1,9 @@
 package spec_test
 
 import (
+	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,7 +18,12 @@ func TestWrongNetworksAreRefused(t *testing.T) {
 	const ports, bond = "ethernets: {a: {}, b: {}}, ", "bonds: {bond0: {interfaces: [a, b], dhcp4: true, parameters: {mode: 802.3ad}}}"
 	onA := func(keys string) string { return "ethernets: {a: {" + keys + "}}" }
 	bonded := func(keys string) string { return ports + "bonds: {bond0: {dhcp4: true, " + keys + "}}" }
+	var many strings.Builder
+	for i := range 257 {
+		fmt.Fprintf(&many, "eth%d: {dhcp4: true}, ", i)
+	}
 	for links, want := range map[string]string{
+		"ethernets: {" + many.String() + "}": "the limit is 256",
 		onA(""):                                                                                          "network: no interface has an IPv4 address",
 		onA("addresses: [192.0.2.5]"):                                                                    "addresses.0: .* is not an address range",
 		onA("addresses: [192.0.2.0/24]"):                                                                 "is no address of a machine",
