@@ -23,7 +23,7 @@ func TestWrongNetworksAreRefused(t *testing.T) {
 		fmt.Fprintf(&many, "eth%d: {dhcp4: true}, ", i)
 	}
 	for links, want := range map[string]string{
-		"ethernets: {" + many.String() + "}": "the limit is 256",
+		"ethernets: {" + many.String() + "}":                                                             "the limit is 256",
 		onA(""):                                                                                          "network: no interface has an IPv4 address",
 		onA("addresses: [192.0.2.5]"):                                                                    "addresses.0: .* is not an address range",
 		onA("addresses: [192.0.2.0/24]"):                                                                 "is no address of a machine",
