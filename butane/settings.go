@@ -32,7 +32,9 @@ func (o *ownConfig) addCluster(s *spec.Spec, addonsHash string) error {
 		PodCIDR: k.PodCIDR, ServiceCIDR: k.ServiceCIDR, NodeCIDR: k.NodeCIDR, NodeLabels: k.NodeLabels,
 		Addons:    clusterconf.AddonsVersion{Kubernetes: s.Release.Version, Revision: s.Revision, Hash: addonsHash},
 		MultiNode: s.IsMultiNode(), APIServerNames: k.APIServerNames, EtcdDisk: s.Etcd.Disk,
-		Snapshots: clusterconf.Retention{Latest: s.Etcd.Snapshots.Keep, Days: s.Etcd.Snapshots.KeepDays},
+		Snapshots:     clusterconf.Retention{Latest: s.Etcd.Snapshots.Keep, Days: s.Etcd.Snapshots.KeepDays},
+		SnapshotEvery: s.Etcd.Snapshots.Every, SnapshotBucket: clusterconf.Bucket{URL: s.Etcd.Snapshots.S3.URL, Region: s.Etcd.Snapshots.S3.Region},
+		NoNodeAPI: !s.NodeAPI,
 		// A config-dir may hold reservations that the build cannot see.
 		Optional: s.Addons, ReservesResources: !k.Kubelet.Mentions("systemReserved", "kubeReserved", "reservedSystemCPUs", "reservedCPUs", "reservedMemory", "configDir"),
 	}, "", "  ")

@@ -42,7 +42,7 @@ func forMachine(s *spec.Spec, keys *secrets.Secrets, n spec.Node) (*Config, erro
 		return nil, err
 	}
 	if n.Role == nodeconf.ControllerRole {
-		err = config.addWorkers(workersOf(s))
+		err = errors.Join(config.addWorkers(workersOf(s)), config.addS3Credentials(s))
 	}
 	err = errors.Join(err, config.addRegistries(s))
 	for _, file := range n.Butane {
@@ -81,5 +81,20 @@ func (c *Config) addWorkers(workers nodeconf.Workers) error {
 	err := errors.Join(json.NewEncoder(packer).Encode(workers), packer.Close())
 	c.AddFile(paths.WorkersFile, 0o600, packed.Bytes())
 	c.Storage.Files[len(c.Storage.Files)-1].Contents.Compression = new("gzip")
+	return err
+}
+
+func (c *Config) addS3Credentials(s *spec.Spec) error {
+	const key = "etcd.snapshots.s3.secretKeyFile"
+	bucket := s.Etcd.Snapshots.S3
+	if bucket.AccessKeyID == "" {
+		return nil
+	}
+	secret, err := readPassword(s.Path(bucket.SecretKeyFile))
+	if err != nil {
+		return fault.Problems{{Position: s.At(key), Message: key + ": " + err.Error()}}
+	}
+	data, err := json.Marshal(nodeconf.S3Credentials{Version: configfile.Version, AccessKeyID: bucket.AccessKeyID, SecretAccessKey: strings.TrimSpace(secret)})
+	c.AddFile(paths.S3CredentialsFile, 0o600, data)
 	return err
 }

@@ -4,6 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/internal/config/networkd"
 	"imgbuild/internal/config/secrets"
@@ -61,6 +65,10 @@ func (c Cluster) membershipOf(n spec.Node) (nodeconf.Membership, error) {
 		return membership, nil
 	}
 	membership.CA, membership.Pool = string(c.Secrets.Keys.Cluster.CertificatePEM()), n.Pool
+	membership.KeysGeneration = c.Secrets.Keys.Generation
+	if accepted := c.Secrets.Keys.Accepted; accepted != nil {
+		membership.CA += string(accepted.Cluster.CertificatePEM())
+	}
 	if n.Name == "" {
 		return membership, nil
 	}
@@ -86,4 +94,16 @@ func staticNetwork(n spec.Node) []byte {
 		text = fmt.Appendf(text, "\n[Route]\nGateway=%s\nGatewayOnLink=yes\n", n.Gateway)
 	}
 	return text
+}
+
+// IsForController is true of a config that holds the cluster's keys.
+func (c *Config) IsForController() bool {
+	return slices.ContainsFunc(c.Storage.Files, func(file types.File) bool {
+		if file.Path != paths.MembershipFile || file.Contents.Source == nil {
+			return false
+		}
+		var membership nodeconf.Membership
+		decoded, err := dataurl.DecodeString(*file.Contents.Source)
+		return err == nil && json.Unmarshal(decoded.Data, &membership) == nil && membership.Keys != nil
+	})
 }

@@ -24,7 +24,7 @@ type Request struct {
 	Merge []string
 }
 
-func (r Request) build(s *spec.Spec, keys *secrets.Secrets, log *progress.Log) (*Config, error) {
+func (r Request) base(s *spec.Spec, keys *secrets.Secrets, log *progress.Log) (*Config, error) {
 	switch _, listed := s.FindPool(r.Pool); {
 	case r.Pool == "":
 		return ForNode(s, keys, r.Node)
@@ -36,16 +36,22 @@ func (r Request) build(s *spec.Spec, keys *secrets.Secrets, log *progress.Log) (
 	return forMachine(s, keys, spec.Node{Name: r.Node, Role: nodeconf.WorkerRole, Pool: r.Pool})
 }
 
+// Build returns the config, with the user's files merged in.
+func (r Request) Build(s *spec.Spec, keys *secrets.Secrets, log *progress.Log) (*Config, error) {
+	config, err := r.base(s, keys, log)
+	for _, file := range r.Merge {
+		if err == nil {
+			err = config.mergeFile(file)
+		}
+	}
+	return config, err
+}
+
 // Render returns the config as JSON.
 func Render(s *spec.Spec, keys *secrets.Secrets, request Request, log *progress.Log) ([]byte, error) {
-	config, err := request.build(s, keys, log)
+	config, err := request.Build(s, keys, log)
 	if err != nil {
 		return nil, err
-	}
-	for _, file := range request.Merge {
-		if err := config.mergeFile(file); err != nil {
-			return nil, err
-		}
 	}
 	data, err := config.JSON()
 	if len(data) > SizeLimit {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -60,12 +61,23 @@ func (a *app) loadCluster(flags *clusterFlags) (*spec.Spec, *secrets.Secrets, er
 	return s, keys, err
 }
 
+// lockCluster is loadCluster for a command that changes the secrets.
+func (a *app) lockCluster(flags *clusterFlags) (s *spec.Spec, keys *secrets.Secrets, unlock func(), err error) {
+	if unlock, err = secrets.Lock(cmp.Or(flags.dir, a.defaultSecretsDir())); err != nil {
+		return nil, nil, nil, err
+	}
+	if s, keys, err = a.loadCluster(flags); err != nil {
+		unlock()
+	}
+	return s, keys, unlock, err
+}
+
 func (a *app) secretsCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "secrets", Short: "Make a cluster's keys, or replace its join token", Args: cobra.NoArgs,
+		Use: "secrets", Short: "Make or rotate a cluster's keys, or replace its join token", Args: cobra.NoArgs,
 		Example: "  imgbuild secrets init", RunE: showHelp,
 	}
-	command.AddCommand(a.secretsInitCommand(), a.replaceTokenCommand())
+	command.AddCommand(a.secretsInitCommand(), a.replaceTokenCommand(), a.rotateCommand())
 	return command
 }
 
@@ -97,10 +109,11 @@ func (a *app) replaceTokenCommand() *cobra.Command {
 		Use: "replace-token", Short: "Replace the join token, in the secrets and in the running cluster", Args: cobra.NoArgs,
 		Example: "  imgbuild secrets replace-token",
 		RunE: func(command *cobra.Command, _ []string) error {
-			s, keys, err := a.loadCluster(&flags)
+			s, keys, unlock, err := a.lockCluster(&flags)
 			if err != nil {
 				return err
 			}
+			defer unlock()
 			var kubeconfig []byte
 			if !offline {
 				if kubeconfig, err = keys.Kubeconfig(s.Cluster.Endpoint.String(), "imgbuild", time.Hour); err != nil {

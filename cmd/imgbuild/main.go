@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imgbuild/images/publish"
+	"imgbuild/internal/app/operate"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/progress"
 )
@@ -53,7 +54,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.schemaCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
 		a.inspectCommand(), a.diffCommand(), a.secretsCommand(), a.configCommand(), a.kubeconfigCommand(), a.embedCommand(),
-		a.publishCommand(), a.serveCommand(), a.runCommand(), a.testCommand(), a.doctorCommand(), a.cacheCommand(), a.versionCommand())
+		a.publishCommand(), a.serveCommand(), a.runCommand(), a.testCommand(), a.nodeCommand(), a.etcdCommand(), a.supportCommand(),
+		a.doctorCommand(), a.cacheCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -75,7 +77,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "imgbuild: %v\nSee `%s --help`.\n", err, command.CommandPath())
 		return exitBadInput
 	}
-	fmt.Fprintln(stderr, "imgbuild:", err)
+	fmt.Fprintln(stderr, "imgbuild:", operate.Printable(err.Error()))
 	if fault.IsInput(err) {
 		return exitBadInput
 	}

@@ -6,6 +6,7 @@ import (
 
 	"imgbuild/butane/nodeconfig"
 	"imgbuild/internal/app/pipeline"
+	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/outfile"
 	"imgbuild/internal/config/secrets"
 )
@@ -43,4 +44,12 @@ func (a *app) emitPrivate(flags clusterFlags, data []byte, merged ...string) err
 		return err
 	}
 	return a.showWritten(flags.output)
+}
+
+// createPrivate starts the output of a command that talks to nodes.
+func (a *app) createPrivate(name string, access *accessFlags) (*outfile.Pending, error) {
+	if name == "" {
+		return nil, fault.Inputf("name the file to write with -o, or - for stdout")
+	}
+	return outfile.Create(name, outfile.Private, append(a.inputs(a.defaultSecretsDir()), access.kubeconfigFiles()...)...)
 }

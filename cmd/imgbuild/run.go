@@ -81,7 +81,7 @@ func (a *app) runCluster(ctx context.Context, image *images.Inspection, flags ma
 		// Forwards holds the host's address for each --forward.
 		Forwards []string `json:"forwards,omitempty"`
 	}{SSH: boot.SSHCommand()}
-	if running.Kubeconfig, err = boot.SaveKubeconfig(booting); err != nil {
+	if running.Kubeconfig, err = boot.SaveKubeconfig(booting, boots[1:]...); err != nil {
 		return err
 	}
 	client, err := kube.ConnectFile(running.Kubeconfig)

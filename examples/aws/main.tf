@@ -92,6 +92,15 @@ resource "aws_vpc_security_group_ingress_rule" "clients" {
   to_port           = 6443
 }
 
+# For `imgbuild node` and `imgbuild etcd`, which need a route to each node's own address.
+resource "aws_vpc_security_group_ingress_rule" "operators" {
+  security_group_id = aws_security_group.of["node"].id
+  cidr_ipv4         = var.admin_cidr
+  ip_protocol       = "tcp"
+  from_port         = 2383
+  to_port           = 2383
+}
+
 resource "aws_vpc_security_group_egress_rule" "any" {
   for_each          = toset(["node", "balancer"])
   security_group_id = aws_security_group.of[each.key].id

@@ -97,6 +97,8 @@ resource "azurerm_network_security_rule" "inbound" {
     etcd    = { priority = 130, from = local.ranges.controllers, to = local.ranges.controllers, protocol = "Tcp", ports = ["2379", "2380", "2382"] }
     kubelet = { priority = 140, from = local.ranges.all, to = local.ranges.all, protocol = "Tcp", ports = ["10250"] }
     vxlan   = { priority = 150, from = local.ranges.all, to = local.ranges.all, protocol = "Udp", ports = ["4789"] }
+    # For `imgbuild node` and `imgbuild etcd`, which need a route to each node's own address.
+    operators = { priority = 160, from = var.admin_cidr, to = local.ranges.all, protocol = "Tcp", ports = ["2383"] }
     # Azure's own rules would let all through within the network.
     rest = { priority = 4000, from = "VirtualNetwork", to = "*", protocol = "*", ports = ["0-65535"] }
   }

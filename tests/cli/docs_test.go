@@ -44,7 +44,7 @@ func TestPortTableAndCloudExamplesOpenWhatNodesUse(t *testing.T) {
 		require.Regexp(t, row, table)
 	}
 	const calicoVXLAN = 4789
-	for _, port := range []int{endpoints.APIPort, endpoints.EtcdClientPort, endpoints.EtcdPeerPort, endpoints.ControllerPort, endpoints.KubeletPort, calicoVXLAN} {
+	for _, port := range []int{endpoints.APIPort, endpoints.EtcdClientPort, endpoints.EtcdPeerPort, endpoints.ControllerPort, endpoints.NodeAPIPort, endpoints.KubeletPort, calicoVXLAN} {
 		for _, file := range []string{"docs/clusters.md", "examples/aws/main.tf", "examples/azure/main.tf"} {
 			require.Regexp(t, fmt.Sprintf(`\b%d\b`, port), testkit.Read(t, harness.Checkout(), file), file)
 		}

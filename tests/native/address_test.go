@@ -71,7 +71,9 @@ func TestAddress_MovesAndIsNeverHeldTwice(t *testing.T) {
 		go func() {
 			for ; t.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
 				// Twice, since the machines are not read at one instant.
-				assert.False(t, len(h.now()) > 1 && len(h.now()) > 1, "two machines have the address")
+				if len(h.now()) > 1 {
+					assert.LessOrEqual(t, len(h.now()), 1, "two machines have the address")
+				}
 			}
 		}()
 		kubeconfig := []byte(s.Succeed(t, "kubeconfig"))

@@ -9,34 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 )
-
-const secretsPath = "/api/v1/namespaces/default/secrets"
-
-func (c cluster) write(name string) {
-	c.t.Helper()
-	c.eventually(func(t *assert.CollectT) {
-		assert.NoError(t, c.Apply(c.t.Context(), object(c.t, "{apiVersion: v1, kind: Secret, metadata: {name: "+name+"}, stringData: {a: b}}")))
-	})
-}
-
-func (c cluster) has(name string) (found bool) {
-	c.t.Helper()
-	c.eventually(func(t *assert.CollectT) {
-		secret, err := kube.Get[corev1.Secret](c.t.Context(), c.Client, secretsPath+"/"+name)
-		found = string(secret.Data["a"]) == "b"
-		assert.True(t, err == nil || apierrors.IsNotFound(err), err)
-	})
-	return found
-}
 
 func TestThreeControllersFormOneClusterInAnyOrder(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {

@@ -47,6 +47,8 @@ type kubelet struct {
 	servingRequest string
 	// reported is the node status that the API server last took.
 	reported string
+	// authorities are those that it connected with. The agent restarts a real kubelet when they change.
+	authorities string
 }
 
 // runKubelet needs the credentials that `prepare` issues.
@@ -76,7 +78,8 @@ func (k *kubelet) connect() error {
 }
 
 func (k *kubelet) report(ctx context.Context) error {
-	if k.nodes == nil {
+	if current, _ := os.ReadFile(components.Kubelet.Secret(components.ClusterCA)); k.nodes == nil || string(current) != k.authorities {
+		k.nodes, k.authorities = nil, string(current)
 		return k.connect()
 	}
 	if _, err := k.nodes.Get(ctx, k.name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
@@ -166,6 +169,7 @@ func (k *kubelet) collectServingCertificate(ctx context.Context) error {
 	if err != nil || answer.Status.Certificate == nil {
 		return err
 	}
+	k.servingRequest = ""
 	return errors.Join(os.MkdirAll("/var/lib/kubelet/pki", 0o755), os.WriteFile(paths.KubeletServingCertificate, answer.Status.Certificate, 0o600))
 }
 

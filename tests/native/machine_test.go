@@ -139,6 +139,7 @@ func bootMachine(dir, name string, etcdOnly bool) error {
 		return err
 	}
 	go runAgent(ctx, "api-proxy") //nolint:errcheck // its log is shown if the test fails
+	go runAgent(ctx, "api")       //nolint:errcheck // likewise
 	pods := components.ControlPlane
 	if etcdOnly {
 		pods = []components.Component{components.Etcd}

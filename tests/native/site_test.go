@@ -16,6 +16,7 @@ import (
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -37,7 +38,7 @@ func newSite(t *testing.T) *site {
 
 func newSiteWith(t *testing.T, changes *strings.Replacer) *site {
 	t.Helper()
-	s := &site{Project: harness.NewProject(t, changes.Replace(testkit.Read(t, harness.Checkout(), "examples/ha/imgbuild.yaml"))+workerLabels), t: t}
+	s := &site{Project: harness.NewProject(t, changes.Replace(testkit.Read(t, harness.Checkout(), "examples/ha/imgbuild.yaml")+workerLabels)), t: t}
 	s.Succeed(t, "secrets", "init")
 	for i := 1; i <= 3; i++ {
 		name := fmt.Sprintf("cp%d", i)
@@ -59,7 +60,9 @@ func (s *site) add(name, address string, configArgs ...string) *machine {
 	s.t.Helper()
 	m := &machine{t: s.t, name: name, address: address, dir: s.t.TempDir()}
 	s.reimage(m, "")
-	writeFiles(s.t, m.dir, s.Succeed(s.t, append([]string{"config"}, configArgs...)...))
+	config := s.Succeed(s.t, append([]string{"config"}, configArgs...)...)
+	writeFiles(s.t, m.dir, config)
+	testkit.Write(s.t, m.dir, paths.SavedConfigFile, config)
 	s.all = append(s.all, m)
 	return m
 }

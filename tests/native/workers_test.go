@@ -50,6 +50,7 @@ func TestWorkersJoinFailOverAndRenew(t *testing.T) {
 			require.Equal(t, n.Name == pooled.name, n.Labels[nodeconf.PoolLabel] == "general")
 			require.Equal(t, strings.HasPrefix(n.Name, "cp"), len(n.Spec.Taints) > 0 && n.Spec.Taints[0].Key == components.ControlPlaneRole, n.Name)
 		}
+		checkNodeAPI(s, named)
 		checkDenials(s, named)
 		checkWhatAPodReaches(s, pooled)
 		checkWhatAWorkersRootReaches(s, pooled, named)
@@ -59,22 +60,6 @@ func TestWorkersJoinFailOverAndRenew(t *testing.T) {
 		checkTokenReplacement(s, named)
 		checkFailover(s, named)
 	})
-}
-
-// as is a client with other credentials, at the first controller unless they say otherwise.
-func (s *site) as(credentials func(*rest.Config)) cluster {
-	client, err := kube.Connect([]byte(s.Succeed(s.t, "kubeconfig", "--server", s.controllers[0].address)), credentials)
-	require.NoError(s.t, err)
-	return cluster{client, s.t}
-}
-
-func kubeletOf(m *machine) func(*rest.Config) {
-	pair := []byte(testkit.Read(m.t, m.dir, components.Kubelet.Secret(components.Client)))
-	return func(c *rest.Config) { c.CertData, c.KeyData = pair, pair }
-}
-
-func bearer(token nodeconf.JoinToken) func(*rest.Config) {
-	return func(c *rest.Config) { c.CertData, c.KeyData, c.BearerToken = nil, nil, token.Bearer() }
 }
 
 func checkDenials(s *site, worker *machine) {
@@ -94,26 +79,6 @@ func checkDenials(s *site, worker *machine) {
 	} {
 		require.Contains(s.t, c.from.verdictOn(c.signer, c.name, c.hosts...), c.want)
 	}
-}
-
-// verdictOn asks for a certificate with a new key.
-func (c cluster) verdictOn(signer, node string, hosts ...string) string {
-	c.t.Helper()
-	key, err := pki.NewKey()
-	require.NoError(c.t, err)
-	return c.verdictWithKey(key, signer, node, hosts...)
-}
-
-func (c cluster) verdictWithKey(key []byte, signer, node string, hosts ...string) string {
-	c.t.Helper()
-	name, err := requestCertificate(c.t.Context(), c.Client, key, signer, node, hosts...)
-	require.NoError(c.t, err)
-	var answer certificatesv1.CertificateSigningRequest
-	c.eventually(func(t *assert.CollectT) {
-		answer, _ = kube.Get[certificatesv1.CertificateSigningRequest](c.t.Context(), c.Client, kube.SigningRequests+"/"+name)
-		assert.NotEmpty(t, answer.Status.Conditions)
-	})
-	return string(answer.Status.Conditions[0].Type) + " " + answer.Status.Conditions[0].Message
 }
 
 func checkNames(s *site, named, pooled *machine) {
@@ -175,7 +140,7 @@ func checkRenewal(s *site, worker *machine) {
 	requireWorkerRenewed := func() {
 		current, err := pki.Parse([]byte(testkit.Read(t, worker.dir, client)))
 		require.NoError(t, err)
-		require.Greater(t, time.Until(current.Certificate.NotAfter), 360*24*time.Hour)
+		require.Greater(t, time.Until(current.Certificate.NotAfter), 85*24*time.Hour)
 		require.Contains(t, s.as(kubeletOf(worker)).text("/api/v1/nodes/"+worker.name), worker.address)
 	}
 

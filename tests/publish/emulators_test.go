@@ -4,10 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
-	"net"
 	"os"
-	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -25,34 +22,15 @@ import (
 	"imgbuild/images/publish"
 	"imgbuild/images/publish/aws"
 	"imgbuild/images/publish/azure"
-	"imgbuild/internal/build/tool"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/fakecloud"
 )
 
-// emulator runs a server on loopback until the test ends. Its arguments end with the flag for its port.
-func emulator(t *testing.T, program string, args ...string) (url string) {
-	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	address := listener.Addr().(*net.TCPAddr)
-	require.NoError(t, listener.Close())
-	cmd := tool.Command(t.Context(), testkit.Find(t, program), append(args, strconv.Itoa(address.Port))...)
-	cmd.Dir, cmd.Cancel = t.TempDir(), func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // it was killed
-	require.Eventually(t, func() bool {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address.String())
-		return err == nil && conn.Close() == nil
-	}, 5*time.Minute, 100*time.Millisecond, "%s did not start", program)
-	return "http://" + address.String()
-}
-
 // Moto keeps little of an AMI but its name, and so cannot show how one is registered.
 func TestAgainstMoto(t *testing.T) {
 	t.Setenv("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
-	setEnvironment(t, fakecloud.AWSEnvironment(emulator(t, "moto_server", "--host", "127.0.0.1", "--port")))
+	setEnvironment(t, fakecloud.AWSEnvironment(testkit.Emulator(t, "moto_server", "--host", "127.0.0.1", "--port")))
 	source, settings := newSource(t, 1, 4<<20), spec.AWSImage{Name: "nodes", Region: home, CopyTo: []string{away}, ShareWith: []string{account}}
 	result, err := aws.Publish(t.Context(), source, settings, options())
 	require.NoError(t, err)
@@ -104,7 +82,7 @@ func (a azurite) Download(into *os.File) {
 func TestAgainstAzurite(t *testing.T) {
 	accountKey := base64.StdEncoding.EncodeToString([]byte("fake"))
 	t.Setenv("AZURITE_ACCOUNTS", "disks:"+accountKey)
-	url := emulator(t, "azurite-blob", "--silent", "--skipApiVersionCheck", "--disableTelemetry", "--blobHost", "127.0.0.1", "--blobPort")
+	url := testkit.Emulator(t, "azurite-blob", "--silent", "--skipApiVersionCheck", "--disableTelemetry", "--blobHost", "127.0.0.1", "--blobPort")
 	credential, err := azblob.NewSharedKeyCredential("disks", accountKey)
 	require.NoError(t, err)
 	storage, err := azblob.NewClientWithSharedKeyCredential(url+"/disks", credential, nil)

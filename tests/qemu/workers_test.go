@@ -42,6 +42,7 @@ func TestWorkers_RunHandsOverAKubeconfigForPlainKubectl(t *testing.T) {
 		return testkit.Outside(t, "kubectl", append([]string{"--kubeconfig", kubeconfig, "--namespace", "kube-system"}, args...)...)
 	}
 	require.Regexp(t, `controller +Ready .*\nworker-1 +Ready `, kubectl("get", "nodes"))
+	require.Regexp(t, `\ncontroller .*ready: done.*\nworker-1 .*ready: done`, testkit.Outside(t, harness.Binary, "node", "status", "--kubeconfig", kubeconfig))
 	kubectl("create", "--filename", testkit.Write(t, t.TempDir(), "pod.json", podOnWorker))
 	kubectl("wait", "--for=condition=Ready", "--timeout=10m", "pod/probe")
 	require.Contains(t, kubectl("get", "pod", "kube-apiserver-controller", "--output=yaml"), "--kubelet-certificate-authority=")

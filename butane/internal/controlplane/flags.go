@@ -146,7 +146,7 @@ func controllerManagerFlags(s Settings) flags {
 		"cluster-cidr":                     s.PodCIDR.String(),
 		"service-cluster-ip-range":         s.ServiceCIDR.String(),
 		"root-ca-file":                     secret(components.ClusterCA),
-		"cluster-signing-cert-file":        secret(components.ClusterCA),
+		"cluster-signing-cert-file":        secret(components.SigningCA),
 		"cluster-signing-key-file":         secret(components.SigningKey),
 		"service-account-private-key-file": secret(components.ServiceAccountKey),
 		"use-service-account-credentials":  "true",

@@ -15,6 +15,8 @@ import (
 	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/cluster"
 	"imgbuild/firstboot/internal/early"
+	"imgbuild/firstboot/internal/operations"
+	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/probe"
 	"imgbuild/firstboot/internal/volumes"
 	"imgbuild/internal/contract/paths"
@@ -35,11 +37,14 @@ var commands = []command{
 	{"etcd", "show etcd's members, and fail unless all are healthy", checkEtcd},
 	{"snapshot", "take and verify a snapshot of etcd", takeSnapshot},
 	{"restore", "replace the whole cluster's data with a snapshot's", restore},
+	{"cancel-restore", "give up a restore that still waits for other controllers", stage(cancelRestore)},
 	{"renew", "replace the certificates that are due", stage(cluster.Renew)},
 
 	{"early", "at boot, in the initramfs: mount the root and the state, and run Ignition", stage(early.Run)},
 	{"images", "at boot: register the baked images", stage(cluster.RegisterImages)},
 	{"api-proxy", "at boot: lead the node's clients to an API server that works", stage(apiproxy.Run)},
+	{"api", "at boot: serve the node's API to administrators", stage(operations.Serve)},
+	{"trial", "at boot: take a new node config back unless it is confirmed", stage(override.AwaitConfirmation)},
 	{"prepare", "at boot: get certificates and mount etcd's disk", stage(cluster.Prepare)},
 	{"control", "at boot: keep this controller in etcd, and let workers in", stage(cluster.Control)},
 	{"bootstrap", "at boot: apply the addons and wait until the node is ready", stage(cluster.Bootstrap)},

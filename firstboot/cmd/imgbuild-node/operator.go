@@ -5,13 +5,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"log"
 	"os"
 	"strings"
-	"syscall"
 
+	"imgbuild/firstboot/internal/bucket"
 	"imgbuild/firstboot/internal/cluster"
-	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/endpoints"
@@ -74,6 +73,7 @@ func checkEtcd(ctx context.Context, _ []string) error {
 func takeSnapshot(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("snapshot", flag.ContinueOnError)
 	toStdout := flags.Bool("stdout", false, "print the snapshot itself, not its path")
+	upload := flags.Bool("upload", false, "also send it to the spec's bucket; not with --stdout")
 	if err := parse(flags, args); err != nil {
 		return err
 	}
@@ -81,25 +81,29 @@ func takeSnapshot(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	if *toStdout {
+		return member.CopySnapshot(ctx, os.Stdout, func(err error) { log.Print(err) })
+	}
 	file, err := member.Snapshot(ctx)
-	if *toStdout && (errors.Is(err, etcd.ErrNoRoom) || errors.Is(err, syscall.ENOSPC)) {
-		fmt.Fprintf(os.Stderr, "no copy stays on the node: %v\n", err)
-		return member.StreamSnapshot(ctx, os.Stdout)
-	}
 	if err != nil {
 		return err
 	}
-	if !*toStdout {
-		_, err := fmt.Println(file)
+	if _, err := fmt.Println(file); err != nil || !*upload {
 		return err
 	}
-	taken, err := os.Open(file)
-	if err != nil {
-		return err
+	object, err := bucket.Upload(ctx, member.Node, file)
+	if err == nil {
+		log.Print("uploaded as ", object)
 	}
-	defer taken.Close()
-	_, err = io.Copy(os.Stdout, taken)
 	return err
+}
+
+func cancelRestore(ctx context.Context) error {
+	member, err := cluster.OpenMember()
+	if err != nil {
+		return err
+	}
+	return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: status.StepRestore, Run: member.CancelRestore})
 }
 
 func restore(ctx context.Context, args []string) error {

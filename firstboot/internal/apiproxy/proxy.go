@@ -115,6 +115,7 @@ func (p *Proxy) dial(ctx context.Context) (net.Conn, error) {
 
 func (p *Proxy) forward(ctx context.Context, client net.Conn) {
 	defer client.Close()
+	defer context.AfterFunc(ctx, func() { client.Close() })()
 	server, err := p.dial(ctx)
 	if err != nil {
 		return // the client sees the connection end, and the checks log the cause

@@ -13,12 +13,17 @@ import (
 	"slices"
 	"time"
 
+	"imgbuild/firstboot/internal/reconcile"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/nodeconf"
 )
 
 // Run serves on the node's loopback, for the cluster in its node config.
 func Run(ctx context.Context) error {
+	return reconcile.WhileUnchanged(ctx, nodeconf.MembershipFiles, serve)
+}
+
+func serve(ctx context.Context) error {
 	membership, err := nodeconf.ReadMembership("")
 	if err != nil {
 		return err
@@ -27,6 +32,7 @@ func Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer listener.Close()
 	proxy := Proxy{Servers: servers(membership), PreferFirst: membership.Role != nodeconf.WorkerRole, Check: readiness(membership)}
 	return proxy.Serve(ctx, listener)
 }
@@ -54,10 +60,8 @@ func servers(m nodeconf.Membership) (all []string) {
 
 func readiness(m nodeconf.Membership) func(context.Context, string) error {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(m.CA))
-	if m.Keys != nil {
-		roots.AddCert(m.Keys.Cluster.Certificate)
-	}
+	keyring, _ := m.Keyring() // without a CA, each check fails and says so
+	roots.AppendCertsFromPEM([]byte(keyring.CA))
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	return func(ctx context.Context, server string) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+server+"/readyz", nil)

@@ -15,6 +15,7 @@ import (
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/reconcile"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
 )
@@ -50,6 +51,9 @@ func decidePending(ctx context.Context, client *kube.Client, r rules) error {
 	}
 	nodes, err := kube.Get[corev1.NodeList](ctx, client, "/api/v1/nodes")
 	if err != nil {
+		return err
+	}
+	if r.bars, err = join.ReadBars(ctx, client); err != nil {
 		return err
 	}
 	r.nodes = nodes.Items

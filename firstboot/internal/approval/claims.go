@@ -2,14 +2,13 @@ package approval
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
 )
@@ -25,18 +24,13 @@ const (
 // it owns the claim, so deleting the Node frees the name.
 type claim struct{ corev1.ConfigMap }
 
-// claimName is a hash, since a node's name may be as long as a ConfigMap's.
-func claimName(node string) string {
-	return fmt.Sprintf("imgbuild-node-key-%.10x", sha256.Sum256([]byte(node)))
-}
-
 func newClaim(node, fingerprint string) claim {
-	return claim{corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: claimName(node)}, Data: map[string]string{"version": claimVersion, "node": node, "key": fingerprint}}}
+	return claim{corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: join.ClaimName(node)}, Data: map[string]string{"version": claimVersion, "node": node, "key": fingerprint}}}
 }
 
 // readClaim returns the zero value if there is none.
 func readClaim(ctx context.Context, client *kube.Client, node string) (claim, error) {
-	stored, err := kube.Get[corev1.ConfigMap](ctx, client, configMaps+"/"+claimName(node))
+	stored, err := kube.Get[corev1.ConfigMap](ctx, client, configMaps+"/"+join.ClaimName(node))
 	if apierrors.IsNotFound(err) {
 		return claim{}, nil
 	}

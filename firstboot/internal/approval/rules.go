@@ -16,6 +16,7 @@ import (
 
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/pki"
@@ -29,6 +30,7 @@ type rules struct {
 	// workers are the spec's.
 	workers nodeconf.Workers
 	nodes   []corev1.Node
+	bars    []join.Bar
 }
 
 // isOurs is true of a request for a kubelet's certificate from a node or a holder of the join token. Others are left to other approvers.
@@ -61,6 +63,11 @@ func parse(csr request) (asked identityAsked, err error) {
 
 // judge returns the reason to deny a request, if any. stored is the claim to its name.
 func (r rules) judge(csr request, asked identityAsked, stored claim) error {
+	for _, bar := range r.bars {
+		if bar.Node == asked.node || bar.Key == asked.key {
+			return fmt.Errorf("the node %s was removed from the cluster; `imgbuild node admit %[1]s` lets it in again", bar.Node)
+		}
+	}
 	switch {
 	case validation.IsDNS1123Subdomain(asked.node) != nil || r.isReserved(asked.node):
 		return fmt.Errorf("a worker cannot be called %q; give it another host name", asked.node)
@@ -105,7 +112,7 @@ func (r rules) judgeJoining(csr request, asked identityAsked, stored claim) erro
 	case !exists && stored.OwnerReferences != nil:
 		// A claim that is written over now could be collected with the old one.
 		return errCollecting
-	case stored.key() == asked.key, stored.key() == "" && r.isDerived(asked):
+	case stored.key() == asked.key, (stored.key() == "" || r.hasRotated()) && r.isDerived(asked):
 		return nil
 	case exists:
 		return fmt.Errorf("another machine is the node %s; if this one replaces it, run `kubectl delete node %[1]s`", name)
@@ -118,6 +125,9 @@ func (r rules) judgeJoining(csr request, asked identityAsked, stored claim) erro
 }
 
 var errCollecting = errors.New("the claim of a deleted Node is not collected yet")
+
+// hasRotated is true once a named worker's claim may be of a key that an earlier CA gave it.
+func (r rules) hasRotated() bool { return r.controller.Membership.Keys.Generation > 0 }
 
 func (r rules) isDerived(asked identityAsked) bool {
 	key, err := nodeconf.DeriveNodeKey(r.controller.Membership.Keys, asked.node)

@@ -24,6 +24,7 @@ import (
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/pki"
@@ -142,7 +143,7 @@ func TestJoinTokenOpensANameOnlyIfFreeOrWithItsKey(t *testing.T) {
 	} {
 		csr := signedRequest(t, &x509.CertificateRequest{Subject: pkix.Name{CommonName: components.NodeUserPrefix + "w1", Organization: []string{components.NodesGroup}}}, c.key)
 		csr.Spec.Username, csr.Spec.Groups, csr.Spec.SignerName = "system:bootstrap:abcdef", []string{nodeconf.JoinGroup}, certificatesv1.KubeAPIServerClientKubeletSignerName
-		r := rules{identity.Node{Membership: nodeconf.Membership{Keys: keys}}, nodeconf.Workers{Names: c.listed}, c.nodes}
+		r := rules{identity.Node{Membership: nodeconf.Membership{Keys: keys}}, nodeconf.Workers{Names: c.listed}, c.nodes, nil}
 		asked, err := parse(csr)
 		require.NoError(t, err)
 		objection := r.judge(csr, asked, c.stored)
@@ -179,25 +180,28 @@ func TestAnnotationsAreBelievedOnlyOnce(t *testing.T) {
 	client := nodetest.APIServer(t, routes)
 	for _, annotation = range []string{"first", "forged"} {
 		require.NoError(t, importAnnotations(t.Context(), client))
-		require.Equal(t, map[string]string{importedName: "", claimName("first"): "first"}, stored)
+		require.Equal(t, map[string]string{importedName: "", join.ClaimName("first"): "first"}, stored)
 	}
 }
 
 func TestPendingRequestsAreDecidedOnlyWithTheListOfNodes(t *testing.T) {
 	renewal, foreign, decided := servingRequest(t, "w1", "w1"), servingRequest(t, "w1", "w2"), servingRequest(t, "w1", "w1")
 	renewal.Name, foreign.Name, decided.Name = "renewal", "foreign", "decided"
+	barred := servingRequest(t, "gone", "gone")
+	barred.Name = "barred"
 	renewal.Spec.SignerName = certificatesv1.KubeAPIServerClientKubeletSignerName
 	decided.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied}}
-	for nodesStatus, want := range map[int][]string{http.StatusOK: {"renewal Approved", "foreign Denied"}, http.StatusInternalServerError: nil} {
+	for nodesStatus, want := range map[int][]string{http.StatusOK: {"renewal Approved", "foreign Denied", "barred Denied"}, http.StatusInternalServerError: nil} {
 		verdicts := make(chan string, 3)
 		routes := http.NewServeMux()
 		routes.HandleFunc("GET "+kube.SigningRequests, func(w http.ResponseWriter, _ *http.Request) {
-			assert.NoError(t, json.NewEncoder(w).Encode(certificatesv1.CertificateSigningRequestList{Items: []request{renewal, foreign, decided}}))
+			assert.NoError(t, json.NewEncoder(w).Encode(certificatesv1.CertificateSigningRequestList{Items: []request{renewal, foreign, decided, barred}}))
 		})
 		routes.HandleFunc("GET /api/v1/nodes", func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(nodesStatus)
 			fmt.Fprint(w, "{}")
 		})
+		routes.HandleFunc("GET "+configMaps, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"items": [{"data": {"node": "gone"}}]}`) })
 		routes.HandleFunc("PUT "+kube.SigningRequests+"/{name}/approval", func(w http.ResponseWriter, r *http.Request) {
 			var csr request
 			assert.NoError(t, json.NewDecoder(r.Body).Decode(&csr))

@@ -33,8 +33,8 @@ func Prepare(ctx context.Context) error {
 			return err
 		}
 		progress.Note(status.Note{Kind: status.NoteNode, Name: me.Name, Address: me.Address})
-		if !me.IsWorker() {
-			return issueCertificates(me)
+		if err := useKeys(me); err != nil || !me.IsWorker() {
+			return err
 		}
 		worker, err := credentials.NewWorker(me)
 		if err != nil {
@@ -91,10 +91,9 @@ func Renew(ctx context.Context) error {
 	if err := issueCertificates(me); err != nil {
 		return err
 	}
-	needsRestart := files.ReadLine(components.Kubelet.Secret(components.Serving)) != before && files.Exists("/run/systemd/system")
-	if files.Err() != nil || !needsRestart {
+	if files.ReadLine(components.Kubelet.Secret(components.Serving)) == before || files.Err() != nil {
 		return files.Err()
 	}
 	// Every other program reloads its files by itself, but a kubelet before 1.32 does not. Pods keep running.
-	return host.Run(ctx, "systemctl", "try-restart", "--no-block", "kubelet.service")
+	return restartKubelet(ctx)
 }

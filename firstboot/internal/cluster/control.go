@@ -14,21 +14,31 @@ import (
 	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/loadbalancer"
+	"imgbuild/firstboot/internal/reconcile"
 	"imgbuild/firstboot/internal/sharedaddress"
 	"imgbuild/firstboot/internal/staticpods"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
 )
 
 // Control runs a controller's part in the cluster until ctx ends. It alone starts the static pods.
 func Control(ctx context.Context) error {
+	return reconcile.WhileUnchanged(ctx, nodeconf.MembershipFiles, control)
+}
+
+func control(ctx context.Context) error {
+	if err := followMembership(ctx); err != nil {
+		return err
+	}
 	member, err := OpenMember()
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return member.KeepDefragmented(ctx) })
 	if !member.IsStandalone() {
 		group.Go(func() error { return member.ServePeers(ctx) })
 		group.Go(func() error { return approval.Run(ctx, member.Node) })
@@ -92,17 +102,22 @@ func startAPIServer(ctx context.Context, progress *steps.Progress, member *etcd.
 		if begun {
 			return steps.Permanent(etcd.ErrRestoreBegun)
 		}
-		body, err := client.Raw(ctx, "/readyz")
-		for line := range strings.Lines(string(body)) {
-			if check, failed := strings.CutPrefix(line, "[-]"); failed {
-				return fmt.Errorf("its check %s", check)
-			}
-		}
-		return err
+		return CheckReadiness(ctx, client)
 	})
 	if err != nil {
 		return err
 	}
 	// Only now: these exit when the API server is not up, and then sit in the kubelet's back-off.
 	return errors.Join(staticpods.Activate(member.Node, components.ControllerManager), staticpods.Activate(member.Node, components.Scheduler))
+}
+
+// CheckReadiness names the first of an API server's checks that fails.
+func CheckReadiness(ctx context.Context, client *kube.Client) error {
+	body, err := client.Raw(ctx, "/readyz")
+	for line := range strings.Lines(string(body)) {
+		if check, failed := strings.CutPrefix(strings.TrimSpace(line), "[-]"); failed {
+			return fmt.Errorf("its check %s", check)
+		}
+	}
+	return err
 }

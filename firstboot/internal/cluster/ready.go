@@ -45,17 +45,21 @@ func (b *bootstrap) awaitReady(ctx context.Context, progress *steps.Progress) er
 	return nil
 }
 
+// nodeReady also ends the cordon of `imgbuild node reboot`, which may have been interrupted.
 func (b *bootstrap) nodeReady(ctx context.Context) error {
 	me, err := kube.Get[corev1.Node](ctx, b.client, "/api/v1/nodes/"+b.me.Name)
 	if err != nil {
 		return err
 	}
-	bootID, err := host.ReadLine(b.me.Root + "/proc/sys/kernel/random/boot_id")
+	bootID, err := host.ReadLine(b.me.Root + host.BootIDFile)
 	if err != nil {
 		return err
 	}
 	if me.Status.NodeInfo.BootID != bootID {
 		return errors.New("the kubelet has not reported since this boot")
+	}
+	if cordonedIn, found := me.Annotations[kube.CordonAnnotation]; found && cordonedIn != bootID && kube.NodeReady(me) == nil {
+		return b.client.Uncordon(ctx, me.Name)
 	}
 	return kube.NodeReady(me)
 }

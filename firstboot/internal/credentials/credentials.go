@@ -30,7 +30,7 @@ func (i Issuer) Issue() error {
 	if err := makeSecretsDir(i.Root); err != nil {
 		return err
 	}
-	keys, err := i.keys()
+	keys, err := i.Keys()
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (i Issuer) certificates(k *pki.Keys) []certificate {
 		{components.Scheduler.Secret(components.Client), k.Cluster, client("system:kube-scheduler")},
 		{components.Kubelet.Secret(components.Serving), k.Cluster, i.server(components.Kubelet)},
 		{components.Kubelet.Secret(components.Client), k.Cluster, client(components.NodeUserPrefix+i.Name, components.NodesGroup)},
-		{components.Admin.Secret(components.Client), k.Cluster, client("imgbuild-admin", "system:masters")},
+		{components.Admin.Secret(components.Client), k.Cluster, client("imgbuild-admin", components.AdminGroup)},
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
 )
 
@@ -20,6 +21,14 @@ func removeControllerKeys(root string) error {
 		if err := guard.Remove(root, component.Secrets()); err != nil {
 			return err
 		}
+	}
+	keyring, err := nodeconf.ReadKeyring(root)
+	if keyring.Keys != nil {
+		keyring.Keys = nil
+		err = writeKeyring(root, keyring)
+	}
+	if err != nil {
+		return err
 	}
 	files := host.Observer{Root: root}
 	for _, layer := range files.List(paths.EtcLayersDir) {

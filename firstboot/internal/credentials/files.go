@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"k8s.io/client-go/tools/clientcmd/api"
 
@@ -17,7 +18,7 @@ import (
 )
 
 const encryptionConfig = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [
-  {"resources": ["secrets"], "providers": [{"secretbox": {"keys": [{"name": "key1", "secret": %q}]}}]}]}
+  {"resources": ["secrets"], "providers": [{"secretbox": {"keys": [%s]}}]}]}
 `
 
 // byFileName lets client-go take up a renewed certificate by itself.
@@ -25,20 +26,25 @@ var byFileName = api.AuthInfo{ClientCertificate: components.Client, ClientKey: c
 
 // derivedFiles maps paths to what components need besides their own certificates.
 func (i Issuer) derivedFiles(k *pki.Keys) (map[string][]byte, error) {
-	ca, caErr := k.Cluster.AnchorPEM()
-	etcdCA, etcdErr := k.Etcd.AnchorPEM()
-	frontProxyCA, frontProxyErr := k.FrontProxy.AnchorPEM()
-	if err := errors.Join(caErr, etcdErr, frontProxyErr); err != nil {
+	trust, trustErr := k.Trust()
+	signingCA, err := k.Cluster.AnchorPEM()
+	if err := errors.Join(trustErr, err); err != nil {
 		return nil, err
+	}
+	ca, etcdCA, frontProxyCA := trust.Cluster, trust.Etcd, trust.FrontProxy
+	var encryptionKeys []string
+	for _, key := range trust.Encryption {
+		encryptionKeys = append(encryptionKeys, fmt.Sprintf(`{"name": %q, "secret": %q}`, key.Name, base64.StdEncoding.EncodeToString(key.Secret)))
 	}
 	files := map[string][]byte{
 		components.Etcd.Secret(components.EtcdCA):                         etcdCA,
 		components.APIServer.Secret(components.ClusterCA):                 ca,
 		components.APIServer.Secret(components.EtcdCA):                    etcdCA,
 		components.APIServer.Secret(components.FrontProxyCA):              frontProxyCA,
-		components.APIServer.Secret(components.ServiceAccountKey):         []byte(k.ServiceAccount),
-		components.APIServer.Secret(components.EncryptionConfig):          fmt.Appendf(nil, encryptionConfig, base64.StdEncoding.EncodeToString(k.Encryption)),
+		components.APIServer.Secret(components.ServiceAccountKey):         trust.ServiceAccount,
+		components.APIServer.Secret(components.EncryptionConfig):          fmt.Appendf(nil, encryptionConfig, strings.Join(encryptionKeys, ", ")),
 		components.ControllerManager.Secret(components.ClusterCA):         ca,
+		components.ControllerManager.Secret(components.SigningCA):         signingCA,
 		components.ControllerManager.Secret(components.SigningKey):        k.Cluster.KeyPEM(),
 		components.ControllerManager.Secret(components.ServiceAccountKey): []byte(k.ServiceAccount),
 		components.Scheduler.Secret(components.ClusterCA):                 ca,

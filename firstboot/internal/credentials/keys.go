@@ -14,7 +14,8 @@ func makeSecretsDir(root string) error {
 	return errors.Join(os.MkdirAll(root+paths.StateDir, 0o755), os.MkdirAll(root+paths.SecretsDir, 0o700))
 }
 
-func (i Issuer) keys() (*pki.Keys, error) {
+// Keys are the node config's, or a standalone node's own.
+func (i Issuer) Keys() (*pki.Keys, error) {
 	if i.IsStandalone() {
 		return i.ownKeys()
 	}

@@ -16,7 +16,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
 
+	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/steps"
@@ -29,6 +31,9 @@ import (
 
 // askAgainAfter paces requests that are denied, each of which the cluster keeps for an hour.
 const askAgainAfter = 30 * time.Second
+
+// workerLifetime is how long a worker that was barred can still read what every node may.
+const workerLifetime = 90 * 24 * time.Hour
 
 // Worker gets the kubelet's client certificate. The kubelet's own TLS bootstrap makes a new key
 // each time, but a node needs a lasting key to prove its name once its certificate has expired.
@@ -83,11 +88,25 @@ func (w *Worker) usableCertificate(data []byte) *x509.Certificate {
 	if err != nil || current.Certificate.Subject.CommonName != components.NodeUserPrefix+w.Name {
 		return nil
 	}
-	authority, err := pki.ParseCertificate([]byte(w.Membership.CA))
-	if err != nil || current.Certificate.CheckSignatureFrom(authority) != nil || current.Certificate.NotAfter.Sub(host.Now()) < 10*time.Minute {
+	if w.issuerOf(current.Certificate) < 0 || current.Certificate.NotAfter.Sub(host.Now()) < 10*time.Minute {
 		return nil
 	}
 	return current.Certificate
+}
+
+// issuerOf is 0 for the CA that signs, more for one that a rotation still accepts, and -1 for any other.
+func (w *Worker) issuerOf(certificate *x509.Certificate) int {
+	authorities, _ := certutil.ParseCertsPEM([]byte(w.Membership.CA)) // a damaged bundle has none
+	return slices.IndexFunc(authorities, func(authority *x509.Certificate) bool { return certificate.CheckSignatureFrom(authority) == nil })
+}
+
+// DropReplacedServingCertificate has the kubelet ask for another at its next start, if the CA has changed.
+func (w *Worker) DropReplacedServingCertificate() error {
+	data, err := host.ReadFile(w.Root + paths.KubeletServingCertificate)
+	if current, parseErr := pki.ParseCertificate(data); err != nil || parseErr != nil || w.issuerOf(current) == 0 {
+		return err
+	}
+	return guard.Remove(w.Root, paths.KubeletServingCertificate)
 }
 
 // Renew asks for a certificate if one is due: with the current one, or else with the join token.
@@ -98,7 +117,7 @@ func (w *Worker) Renew(ctx context.Context, progress *steps.Progress) error {
 		return err
 	}
 	if current != nil {
-		if !isDue(current, host.Now()) {
+		if !isDue(current, host.Now()) && w.issuerOf(current) == 0 {
 			return nil
 		}
 		user = api.AuthInfo{ClientCertificate: w.certificateFile(), ClientKey: w.certificateFile()}
@@ -165,8 +184,8 @@ func (w *Worker) ask(ctx context.Context, client *kube.Client) error {
 	w.pending, err = kube.Send(ctx, client, http.MethodPost, kube.SigningRequests, certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: w.Name + "-"},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
-			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
-			Request:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
+			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName, ExpirationSeconds: new(int32(workerLifetime.Seconds())),
+			Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
 			// The signer of 1.24 insists on key encipherment, whatever the key.
 			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},
 		},

@@ -6,12 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"path/filepath"
 	"syscall"
 
 	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/netboot"
+	"imgbuild/firstboot/internal/nodeserver"
+	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/nodeconf"
@@ -31,6 +34,7 @@ type machine struct {
 	// liveRoot is the root's file, on a machine that has no boot disk.
 	liveRoot string
 	embedded nodeconf.Embedded
+	override override.Override
 	platform platforms.Platform
 	launch   cloud.Launch
 }
@@ -45,6 +49,7 @@ func Run(ctx context.Context) error {
 	if m.boot, bootErr = cmdline.Read(); bootErr != nil {
 		return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepRoot, Run: func(context.Context, *steps.Progress) error { return bootErr }})
 	}
+	go serveBootStep(ctx)
 	if m.boot.Source != "" {
 		if err := m.bootFromNetwork(ctx); err != nil {
 			return err
@@ -53,7 +58,15 @@ func Run(ctx context.Context) error {
 	return steps.Run(ctx, steps.Console,
 		steps.Step{Name: status.StepRoot, Run: m.mountRoot},
 		steps.Step{Name: status.StepState, Run: m.mountState},
-		steps.Step{Name: status.StepIgnition, Run: m.provision})
+		steps.Step{Name: status.StepIgnition, Run: m.provisionOrTakeBack})
+}
+
+// serveBootStep answers once something has brought the network up. The boot does not depend on it.
+func serveBootStep(ctx context.Context) {
+	base, readErr := readConfig(paths.BaseConfig)
+	if cluster, err := clusterIn(base); readErr == nil && err == nil && !cluster.NoNodeAPI {
+		log.Print(nodeserver.ServeBootStep(ctx))
+	}
 }
 
 func (m *machine) bootFromNetwork(ctx context.Context) error {

@@ -21,6 +21,7 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/nodetest"
+	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
@@ -375,4 +376,19 @@ CRITICAL : files: failed: Cmd: "useradd" "--password" "$6$SECRET" "core" data:;b
 `)
 	require.NotContains(t, log, "SECRET")
 	require.Equal(t, `files: failed: Cmd: "useradd" "--password" "(hidden)" "core" data:;base64,(hidden)`, lastCriticalError(log))
+}
+
+func TestOverrideOutranksTheDisksConfigOnLaterImagesToo(t *testing.T) {
+	m := newMachine(t)
+	m.embedded.Config = []byte(`"embedded"`)
+	boot := func(image string) string {
+		m.boot.ImageID = image
+		_, err := nodetest.Run(t, func(_ context.Context, p *steps.Progress) error { return m.chooseConfig(p) })
+		require.NoError(t, err)
+		facts, err := m.observeIgnition()
+		require.NoError(t, err)
+		return string(facts.embeddedConfig)
+	}
+	require.NoError(t, override.Override{Config: []byte(`"given"`), Trial: &override.Trial{Config: []byte(`"tried"`)}}.Write(m.root+sysroot))
+	require.Equal(t, []string{`"tried"`, `"given"`, `"given"`}, []string{boot("one"), boot("one"), boot("two")})
 }

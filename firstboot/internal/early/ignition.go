@@ -44,8 +44,10 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 	if err := requireMembership(ctx, progress, base, own); err != nil {
 		return err
 	}
-	if err := saveConfig(savedConfig, own); err != nil {
-		return err
+	if m.override.InForce() == nil {
+		if err := saveConfig(savedConfig, own); err != nil {
+			return err
+		}
 	}
 	if past.Completed {
 		pinned, err := m.keepAccountIDs(ignition.Merge(base, own).Passwd)

@@ -29,7 +29,7 @@ const (
 	fetchedConfig      = "/run/ignition.json"
 	embeddedConfigFile = "/run/imgbuild/stamped.ign"
 	needsNetwork       = "/run/ignition/neednet"
-	savedConfig        = stateDir + "/node-config.ign"
+	savedConfig        = sysroot + paths.SavedConfigFile
 )
 
 // readEmbedded reads the config partition. A live machine has none, and got its node config from the network boot.
@@ -122,18 +122,26 @@ func fetchOnline(ctx context.Context, progress *steps.Progress, platform string)
 	return progress.Await(ctx, "the node config", func(ctx context.Context) error { return runStage(ctx, platform, "fetch") })
 }
 
-// fetchNodeConfig merges the platform's config over the embedded one. With neither, it takes the one that an earlier image saved.
+func fetchInline(ctx context.Context, progress *steps.Progress, config []byte) (types.Config, error) {
+	defer guard.Discard("", embeddedConfigFile)
+	if err := host.WriteFile(embeddedConfigFile, config, 0o600); err != nil {
+		return types.Config{}, err
+	}
+	return fetch(ctx, progress, "file")
+}
+
+// fetchNodeConfig takes the override, or else merges the platform's config over the embedded one. With none of them, it
+// takes the one that an earlier image saved.
 func (m *machine) fetchNodeConfig(ctx context.Context, progress *steps.Progress, platform string) (types.Config, error) {
+	if given := m.override.InForce(); given != nil {
+		return fetchInline(ctx, progress, given)
+	}
 	config, err := fetch(ctx, progress, platform)
 	if err != nil {
 		return config, err
 	}
 	if m.embedded.Config != nil {
-		defer guard.Discard("", embeddedConfigFile)
-		if err := host.WriteFile(embeddedConfigFile, m.embedded.Config, 0o600); err != nil {
-			return config, err
-		}
-		embedded, err := fetch(ctx, progress, "file")
+		embedded, err := fetchInline(ctx, progress, m.embedded.Config)
 		if err != nil {
 			return config, err
 		}
@@ -160,19 +168,25 @@ func findFile(config types.Config, path string) *types.File {
 	return nil
 }
 
+func clusterIn(base types.Config) (cluster clusterconf.Cluster, err error) {
+	file := findFile(base, paths.ClusterFile)
+	if file == nil {
+		return cluster, nil
+	}
+	decoded, err := dataurl.DecodeString(*file.Contents.Source)
+	if err == nil {
+		err = json.Unmarshal(decoded.Data, &cluster)
+	}
+	return cluster, err
+}
+
 // requireMembership waits for ever if a multi-node image has no node config. Nothing
 // has been applied by then, so a later boot that brings a node config starts afresh.
 func requireMembership(ctx context.Context, progress *steps.Progress, base, own types.Config) error {
-	file := findFile(base, paths.ClusterFile)
-	if file == nil || findFile(own, paths.MembershipFile) != nil {
+	if findFile(own, paths.MembershipFile) != nil {
 		return nil
 	}
-	decoded, err := dataurl.DecodeString(*file.Contents.Source)
-	if err != nil {
-		return err
-	}
-	var cluster clusterconf.Cluster
-	if err := json.Unmarshal(decoded.Data, &cluster); err != nil || !cluster.MultiNode {
+	if cluster, err := clusterIn(base); err != nil || !cluster.MultiNode {
 		return err
 	}
 	return progress.Await(ctx, "a node config", func(context.Context) error {

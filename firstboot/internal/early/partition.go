@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	endFile    = paths.StateDir + "/state-end.json"
+	endFile    = paths.StateEndFile
 	endVersion = 1
 )
 

@@ -43,7 +43,7 @@ func planContainerd(f containerdFacts) containerdPlan {
 // ignitionFacts is what is booting, and what earlier boots left in the state.
 type ignitionFacts struct {
 	imageID string
-	// embeddedConfig is the node config in the config partition, or nil.
+	// embeddedConfig is the override, or else the node config in the config partition, or nil.
 	embeddedConfig []byte
 	// hasApplied is true if appliedFile exists, and applied is its text.
 	hasApplied bool

@@ -29,6 +29,9 @@ const (
 
 // provision mounts the image's own layer over /etc, and has Ignition fill it the first time.
 func (m *machine) provision(ctx context.Context, progress *steps.Progress) error {
+	if err := m.chooseConfig(progress); err != nil {
+		return err
+	}
 	plan, err := m.prepareIgnition()
 	if err != nil {
 		return err
@@ -75,6 +78,9 @@ func (m *machine) observeIgnition() (ignitionFacts, error) {
 	facts := ignitionFacts{
 		imageID: m.boot.ImageID, embeddedConfig: m.embedded.Config,
 		hasApplied: files.Exists(appliedFile), applied: files.ReadLine(appliedFile), hasLayersDir: files.Exists(layersDir),
+	}
+	if given := m.override.InForce(); given != nil {
+		facts.embeddedConfig = given
 	}
 	for _, layer := range files.List(layersDir) {
 		facts.layers = append(facts.layers, layer.Name())

@@ -75,6 +75,11 @@ func (m *machine) mountState(ctx context.Context, progress *steps.Progress) (err
 	if err := m.checkStateVersion(); err != nil {
 		return err
 	}
+	if erased, err := guard.FinishReset(m.root + stateRoot); err != nil {
+		return err
+	} else if erased {
+		progress.Note(status.Note{Kind: status.NoteReset})
+	}
 	if m.liveRoot == "" {
 		// The reserve goes first, since all that follows may need room.
 		if err := m.tendReserve(progress); err != nil {
@@ -109,7 +114,7 @@ func (m *machine) clearStaleContainerd() error {
 
 func (m *machine) checkStateVersion() error {
 	const current = "1\n"
-	file := m.root + stateRoot + paths.StateDir + "/version"
+	file := m.root + stateRoot + paths.StateVersionFile
 	stored, err := host.ReadOrCreate(file, func() ([]byte, error) { return []byte(current), nil })
 	if err == nil && string(stored) != current {
 		return fmt.Errorf("the state has format %q, which a newer image wrote; boot that image", stored)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -14,27 +15,29 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	certutil "k8s.io/client-go/util/cert"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/endpoints"
-	"imgbuild/internal/contract/pki"
 )
 
 const requestTimeout = 10 * time.Second
 
-func readAuthority(root string) (*x509.Certificate, error) {
+func readAuthorities(root string) ([]*x509.Certificate, error) {
 	data, err := os.ReadFile(root + components.Etcd.Secret(components.EtcdCA))
 	if err != nil {
 		return nil, fmt.Errorf("this takes root, on a controller: %w", err)
 	}
-	return pki.ParseCertificate(data)
+	return certutil.ParseCertsPEM(data)
 }
 
 // mutualTLS serves both ends of a connection, and reloads the certificate for each, so that a renewal takes effect.
-func mutualTLS(root string, authority *x509.Certificate) *tls.Config {
+func mutualTLS(root string, authorities []*x509.Certificate) *tls.Config {
 	roots := x509.NewCertPool()
-	roots.AddCert(authority)
+	for _, authority := range authorities {
+		roots.AddCert(authority)
+	}
 	load := func() (*tls.Certificate, error) {
 		pair, err := tls.LoadX509KeyPair(root+components.Etcd.Secret(components.Serving), root+components.Etcd.Secret(components.Serving))
 		return &pair, err
@@ -74,6 +77,12 @@ func (m *Member) Connect() (*clientv3.Client, error) {
 
 // With calls use with a client of the member at an address, under one time-out.
 func (m *Member) With(ctx context.Context, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
+	return m.within(ctx, requestTimeout, address, use)
+}
+
+func (m *Member) within(ctx context.Context, timeout time.Duration, address netip.Addr, use func(context.Context, *clientv3.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	// The client would wait out its deadline, and not say why.
 	if err := listening(ctx, address, endpoints.EtcdClientPort); err != nil {
 		return err
@@ -83,7 +92,23 @@ func (m *Member) With(ctx context.Context, address netip.Addr, use func(context.
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	return use(ctx, client)
+}
+
+// lock lets one controller at a time do something, for at most ttl.
+func lock(ctx context.Context, cluster *clientv3.Client, doing string, ttl time.Duration) (release func(), err error) {
+	lockKey := "/imgbuild/" + doing
+	lease, err := cluster.Grant(ctx, int64(ttl.Seconds()))
+	if err != nil {
+		return nil, err
+	}
+	release = func() { _, _ = cluster.Revoke(ctx, lease.ID) } // if this fails, the lease expires
+	taken, err := cluster.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(lockKey), "=", 0)).Then(clientv3.OpPut(lockKey, "", clientv3.WithLease(lease.ID))).Commit()
+	if err == nil && !taken.Succeeded {
+		err = errors.New("another controller is " + doing)
+	}
+	if err != nil {
+		release()
+	}
+	return release, err
 }

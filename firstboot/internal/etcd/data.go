@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -28,10 +27,13 @@ const (
 	originFile   = paths.EtcdDir + "/imgbuild-origin.json"
 	// resetFile records a restoring controller's request to set the data aside.
 	resetFile = paths.EtcdDir + "/imgbuild-reset"
+	// setAsideFile names where that put the data, until the controller has joined again.
+	setAsideFile = paths.EtcdDir + "/imgbuild-set-aside"
 )
 
 const (
-	originVersion = 1
+	// rotatedOriginVersion keeps images from before key rotation away from data that they cannot read.
+	originVersion, rotatedOriginVersion = 1, 2
 	// originKey holds the origin within etcd too, where snapshots and joining members find it.
 	originKey = "/imgbuild/origin"
 )
@@ -39,16 +41,30 @@ const (
 // origin says whose data this is.
 type origin struct {
 	Version int `json:"version"`
-	// Cluster is the fingerprint of etcd's CA.
+	// Cluster is the keys' ID.
 	Cluster string `json:"cluster"`
 	// Kubernetes is the newest minor that has written to the data.
 	Kubernetes string `json:"kubernetes"`
+	// Keys is the latest generation that has written to the data.
+	Keys int `json:"keys,omitempty"`
 	// Member is unset where the data is not tied to one.
 	Member nodeconf.Controller `json:"member,omitzero"`
 }
 
 func (m *Member) origin() origin {
-	return origin{Version: originVersion, Cluster: m.clusterID, Kubernetes: semver.MajorMinor(m.Cluster.Addons.Kubernetes)}
+	own := origin{Version: originVersion, Cluster: m.clusterID, Kubernetes: semver.MajorMinor(m.Cluster.Addons.Kubernetes)}
+	if keys := m.Membership.Keys; keys != nil {
+		return own.withKeys(keys.Generation)
+	}
+	return own
+}
+
+// withKeys never lowers the generation.
+func (o origin) withKeys(generation int) origin {
+	if o.Keys = max(o.Keys, generation); o.Keys > 0 {
+		o.Version = rotatedOriginVersion
+	}
+	return o
 }
 
 func minor(version string) int {
@@ -64,12 +80,14 @@ func (m *Member) accept(what string, stored []byte) error {
 	switch step := minor(own.Kubernetes) - minor(found.Kubernetes); {
 	case err != nil:
 		err = fmt.Errorf("has an origin that cannot be read: %w", err)
-	case found.Version > originVersion:
+	case found.Version > rotatedOriginVersion:
 		err = errors.New("was written by a newer image; boot that image")
 	case found.Cluster != own.Cluster:
 		err = errors.New("belongs to a cluster with other secrets")
 	case found.Member != nodeconf.Controller{} && found.Member != m.Member():
 		err = fmt.Errorf("belongs to the controller %s", found.Member)
+	case found.Keys > own.Keys+1:
+		err = fmt.Errorf("has keys of generation %d, and this node's are of %d; give it a node config from the current secrets", found.Keys, own.Keys)
 	case step < 0:
 		err = fmt.Errorf("is from Kubernetes %s, which cannot go back to %s; boot the newer image", found.Kubernetes, own.Kubernetes)
 	case step > 1:
@@ -121,15 +139,36 @@ func (m *Member) recordOrigin() error {
 	if err == nil {
 		err = host.WriteIfChanged(m.Root+originFile, data, 0o600)
 	}
-	return err
+	return errors.Join(err, guard.Remove(m.Root, setAsideFile))
 }
 
 // setAside never deletes: the data may be the last copy of something.
-func (m *Member) setAside() error {
-	err := guard.Move(m.Root, memberDir, paths.EtcdDir+"/replaced-"+host.Now().UTC().Format(timeLayout))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+func (m *Member) setAside(mayComeBack bool) error {
+	aside := paths.EtcdDir + "/replaced-" + host.Now().UTC().Format(timeLayout)
+	exists, err := host.Exists(m.Root + memberDir)
+	if exists && mayComeBack {
+		err = host.WriteFile(m.Root+setAsideFile, []byte(aside), 0o600)
+	}
+	if exists && err == nil {
+		err = guard.Move(m.Root, memberDir, aside)
+	}
+	if err != nil {
 		return err
 	}
 	defer unix.Sync()
 	return errors.Join(guard.Remove(m.Root, originFile), guard.Remove(m.Root, resetFile))
+}
+
+// putBack undoes setAside for a restore that was cancelled.
+func (m *Member) putBack() error {
+	facts, observeErr := m.observeData()
+	aside, err := host.ReadLine(m.Root + setAsideFile)
+	switch err = errors.Join(observeErr, err); {
+	case err == nil && facts.hasReset:
+		return errors.New("it is still setting its data aside")
+	case err != nil || aside == "" || facts.state() != blank:
+		return err
+	}
+	defer unix.Sync()
+	return guard.Move(m.Root, aside, memberDir)
 }

@@ -28,7 +28,10 @@ func TestWhichDataMayBeUsed(t *testing.T) {
 		`{"version": 1, "cluster": "ours", "kubernetes": "v1.34"}`:   "would skip a minor; go through v1.35",
 		`{"version": 1, "cluster": "ours", "kubernetes": "v1.37"}`:   "cannot go back to v1.36",
 		`{"version": 1, "cluster": "theirs", "kubernetes": "v1.36"}`: "a cluster with other secrets",
-		`{"version": 2, "cluster": "ours", "kubernetes": "v1.36"}`:   "written by a newer image",
+		`{"version": 3, "cluster": "ours", "kubernetes": "v1.36"}`:   "written by a newer image",
+
+		`{"version": 2, "cluster": "ours", "kubernetes": "v1.36", "keys": 1}`: "",
+		`{"version": 2, "cluster": "ours", "kubernetes": "v1.36", "keys": 2}`: "give it a node config from the current secrets",
 	} {
 		if err := m.accept("it", []byte(stored)); want == "" {
 			require.NoError(t, err)

@@ -1,7 +1,9 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -90,42 +92,29 @@ func (m *Member) joinAny(ctx context.Context, progress *steps.Progress, holders 
 }
 
 // acceptCluster checks the cluster's origin. The read is linearizable, so it also proves a quorum.
-func (m *Member) acceptCluster(ctx context.Context, cluster *clientv3.Client) error {
+func (m *Member) acceptCluster(ctx context.Context, cluster *clientv3.Client) (found origin, err error) {
 	stored, err := cluster.Get(ctx, originKey)
 	if err != nil {
-		return fmt.Errorf("it has no quorum; if most controllers have lost their data for good, restore a snapshot: %w", err)
+		return found, fmt.Errorf("it has no quorum; if most controllers have lost their data for good, restore a snapshot: %w", err)
 	}
 	if len(stored.Kvs) == 0 {
-		return nil
+		return found, nil
 	}
-	return m.accept("the cluster's data", stored.Kvs[0].Value)
-}
-
-// lockJoins keeps two controllers from asking to join at once. etcd would refuse the second,
-// but only after logging the request, and members that replay that log dial a peer that never existed.
-func lockJoins(ctx context.Context, cluster *clientv3.Client) (release func(), err error) {
-	const lockKey = "/imgbuild/joining"
-	lease, err := cluster.Grant(ctx, int64(requestTimeout.Seconds()))
-	if err != nil {
-		return nil, err
-	}
-	release = func() { _, _ = cluster.Revoke(ctx, lease.ID) } // if this fails, the lease expires
-	taken, err := cluster.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(lockKey), "=", 0)).Then(clientv3.OpPut(lockKey, "", clientv3.WithLease(lease.ID))).Commit()
-	if err == nil && !taken.Succeeded {
-		err = errors.New("another controller is joining")
-	}
-	if err != nil {
-		release()
-	}
-	return release, err
+	err = cmp.Or(m.accept("the cluster's data", stored.Kvs[0].Value), json.Unmarshal(stored.Kvs[0].Value, &found))
+	return found, err
 }
 
 // join takes the place of this controller's old member, as a learner, which has no vote until it has caught up.
 func (m *Member) join(ctx context.Context, progress *steps.Progress, cluster *clientv3.Client) error {
-	if err := m.acceptCluster(ctx, cluster); err != nil {
+	if _, err := m.acceptCluster(ctx, cluster); err != nil {
 		return err
 	}
-	release, err := lockJoins(ctx, cluster)
+	if err := m.checkNotRemoved(ctx, cluster); err != nil {
+		return err
+	}
+	// etcd would refuse a second learner, but only after logging the request. Members that replay that log then dial a peer
+	// that never existed.
+	release, err := lock(ctx, cluster, "joining", requestTimeout)
 	if err != nil {
 		return err
 	}

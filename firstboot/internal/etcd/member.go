@@ -8,9 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"imgbuild/firstboot/internal/identity"
@@ -33,16 +35,24 @@ type Member struct {
 
 // Open needs the node's certificates.
 func Open(me identity.Node) (*Member, error) {
-	authority, err := readAuthority(me.Root)
+	authorities, err := readAuthorities(me.Root)
 	if err != nil {
 		return nil, err
 	}
-	return &Member{me, pki.Fingerprint(authority.RawSubjectPublicKeyInfo), mutualTLS(me.Root, authority), strings.ToLower(rand.Text())}, nil
+	id := pki.Fingerprint(authorities[0].RawSubjectPublicKeyInfo)
+	if me.Membership.Keys != nil {
+		id = me.Membership.Keys.ID()
+	}
+	return &Member{me, id, mutualTLS(me.Root, authorities), strings.ToLower(rand.Text())}, nil
 }
 
 // Start returns once etcd runs here as a voting member of a cluster that has a quorum.
 func (m *Member) Start(ctx context.Context, progress *steps.Progress) error {
 	if err := m.checkMount(); err != nil {
+		return err
+	}
+	isRestored, err := m.IsRestoring()
+	if err != nil {
 		return err
 	}
 	if err := m.recoverData(ctx, progress); err != nil {
@@ -51,7 +61,17 @@ func (m *Member) Start(ctx context.Context, progress *steps.Progress) error {
 	if err := m.checkData(); err != nil {
 		return err
 	}
-	return progress.Await(ctx, "etcd", func(ctx context.Context) error { return m.advance(ctx, progress) })
+	return progress.Await(ctx, "etcd", func(ctx context.Context) error {
+		err := m.advance(ctx, progress)
+		// A full etcd's snapshot makes a full one, which no other controller could join.
+		if isRestored && (err == nil || errors.Is(err, rpctypes.ErrNoSpace)) {
+			if err := errors.Join(m.Defragment(ctx, true), m.ClearAlarms(ctx)); err != nil {
+				log.Printf("the restored data was not defragmented: %v", err)
+			}
+			isRestored = false
+		}
+		return err
+	})
 }
 
 // ErrRestoreBegun means that a restore has begun, here or on another controller, and that Start must run again.
@@ -103,7 +123,8 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 	return m.recordOrigin()
 }
 
-// becomeVoter has a learner promoted, and is nil once a write goes through this member.
+// becomeVoter has a learner promoted, and is nil once this member has a quorum. It writes only a changed origin, since
+// a full etcd takes no write.
 func (m *Member) becomeVoter(ctx context.Context) error {
 	return m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		own, err := local.Status(ctx, local.Endpoints()[0])
@@ -113,10 +134,12 @@ func (m *Member) becomeVoter(ctx context.Context) error {
 		if own.IsLearner {
 			return errors.Join(errors.New("it is still a learner"), m.promote(ctx, own.Header.MemberId))
 		}
-		if err := m.acceptCluster(ctx, local); err != nil {
+		found, err := m.acceptCluster(ctx, local)
+		wanted := m.origin().withKeys(found.Keys)
+		if err != nil || found == wanted {
 			return err
 		}
-		stored, err := json.Marshal(m.origin())
+		stored, err := json.Marshal(wanted)
 		if err == nil {
 			_, err = local.Put(ctx, originKey, string(stored))
 		}
@@ -137,8 +160,8 @@ func (m *Member) promote(ctx context.Context, id uint64) (err error) {
 	return err
 }
 
-// stop returns once no part of the control plane runs.
-func (m *Member) stop(ctx context.Context, progress *steps.Progress) error {
+// Stop returns once no part of the control plane runs.
+func (m *Member) Stop(ctx context.Context, progress *steps.Progress) error {
 	if err := staticpods.Deactivate(m.Node, components.ControlPlane...); err != nil {
 		return err
 	}
@@ -160,7 +183,7 @@ func (m *Member) recoverData(ctx context.Context, progress *steps.Progress) erro
 	}
 	plan := planRecovery(facts)
 	if plan.stopControlPlane {
-		if err := m.stop(ctx, progress); err != nil {
+		if err := m.Stop(ctx, progress); err != nil {
 			return err
 		}
 	}
@@ -169,7 +192,7 @@ func (m *Member) recoverData(ctx context.Context, progress *steps.Progress) erro
 		return m.takeRestored(ctx, progress)
 	case plan.setDataAside:
 		progress.Note(status.Note{Kind: status.NoteSetAside})
-		return m.setAside()
+		return m.setAside(true)
 	}
 	return nil
 }

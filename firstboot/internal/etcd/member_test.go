@@ -118,7 +118,7 @@ func TestPeersRequestSetsTheDataAsideAndDeletesNone(t *testing.T) {
 	m.AwaitRestoreOrDataLoss(t.Context())
 	_, err = nodetest.Run(t, m.advance)
 	require.ErrorIs(t, err, ErrRestoreBegun)
-	require.NoError(t, m.setAside())
+	require.NoError(t, m.setAside(false))
 	says(http.MethodGet, statusPath, blank)
 	kept, err := filepath.Glob(m.Root + paths.EtcdDir + "/replaced-*/wal/0.wal")
 	require.NoError(t, err)
@@ -224,24 +224,54 @@ func TestRefusedRestoreChangesNothing(t *testing.T) {
 func TestRestoredDataReplacesTheOld(t *testing.T) {
 	m := newMember(t)
 	taken := snapshotOf(t, m)
-	restore := func(ctx context.Context, p *steps.Progress) error {
-		return m.Restore(ctx, p, strings.NewReader(taken), nil)
-	}
-	notes, err := nodetest.Run(t, func(_ context.Context, p *steps.Progress) error { return m.stage(p, strings.NewReader(taken), nil) })
-	require.NoError(t, err)
-	require.Equal(t, []string{"1 keys from revision 2"}, notes)
-	require.NoError(t, os.Rename(m.Root+stagingDir, m.Root+restoredDir))
-	_, err = nodetest.Run(t, restore)
-	require.ErrorContains(t, err, "under way already")
+	replaced := begin(t, m, taken)
+	id := begin(t, m, taken)
+	require.ErrorIs(t, m.CheckRestore(t.Context(), replaced), ErrRestoreWithdrawn)
+	require.ErrorContains(t, m.CheckRestore(t.Context(), id), "they are stopping")
 
 	nodetest.Unreadable(t, m.Root+restoredDir+absentFile)
-	_, err = nodetest.Run(t, m.takeRestored)
+	_, err := nodetest.Run(t, m.takeRestored)
 	require.ErrorIs(t, err, syscall.ELOOP)
 	require.NoError(t, os.Remove(m.Root+restoredDir+absentFile))
-	notes, err = nodetest.Run(t, m.takeRestored)
+	notes, err := nodetest.Run(t, m.takeRestored)
 	require.NoError(t, err)
 	require.Equal(t, []string{"restored"}, notes)
 	facts, err := m.observeData()
 	require.NoError(t, err)
 	require.Equal(t, dataFacts{hasLog: true, hasMemberDir: true, hasDatabase: true}, facts)
+}
+
+func begin(t *testing.T, m *Member, snapshot string) (id string) {
+	t.Helper()
+	notes, err := nodetest.Run(t, func(ctx context.Context, p *steps.Progress) (err error) {
+		id, err = m.BeginRestore(ctx, p, strings.NewReader(snapshot), nil)
+		return err
+	})
+	require.NoError(t, err)
+	require.Equal(t, []string{"1 keys from revision 2"}, notes)
+	return id
+}
+
+func TestCancelledRestoreLeavesEveryControllerItsData(t *testing.T) {
+	m := newMember(t)
+	id, kept := begin(t, m, snapshotOf(t, m)), testkit.Write(t, m.Root, memberDir+"/wal/0.wal", "log")
+	testkit.Write(t, m.Root, restoredDir+cancelledFile, "")
+	notes, err := nodetest.Run(t, m.takeRestored)
+	require.NoError(t, err)
+	require.Equal(t, []string{"restore cancelled"}, notes)
+	require.FileExists(t, kept)
+	require.ErrorIs(t, m.CheckRestore(t.Context(), id), ErrRestoreWithdrawn)
+
+	testkit.Write(t, m.Root, resetFile, "")
+	require.ErrorContains(t, m.putBack(), "still setting its data aside")
+	require.NoError(t, m.setAside(true))
+	require.NoFileExists(t, kept)
+	require.NoError(t, m.putBack())
+	require.FileExists(t, kept)
+
+	// Once it has joined the restored cluster, the old data never comes back.
+	require.NoError(t, m.setAside(true))
+	require.NoError(t, m.recordOrigin())
+	require.NoError(t, m.putBack())
+	require.NoFileExists(t, kept)
 }

@@ -19,6 +19,7 @@ import (
 const (
 	statusPath = "/v1/status"
 	resetPath  = "/v1/reset"
+	undoPath   = "/v1/undo-reset"
 )
 
 // state is what a controller tells the others of its data.
@@ -59,6 +60,13 @@ func (m *Member) peerRoutes() http.Handler {
 		}
 		answer(w, r)
 	})
+	routes.HandleFunc("POST "+undoPath, func(w http.ResponseWriter, r *http.Request) {
+		if err := m.putBack(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		answer(w, r)
+	})
 	return routes
 }
 
@@ -73,6 +81,9 @@ func (m *Member) ServePeers(ctx context.Context) error {
 	}
 	return nil
 }
+
+// errPeerFailed is from a peer that is up, and may do better when asked again.
+var errPeerFailed = errors.New("it cannot examine or move its data yet")
 
 // answer is one peer's status, or the error from asking for it.
 type answer struct {
@@ -126,6 +137,9 @@ func (m *Member) askOne(ctx context.Context, method, url string, into *peerStatu
 		return errors.Unwrap(err) // the URL adds nothing
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusInternalServerError {
+		return errPeerFailed
+	}
 	if response.StatusCode != http.StatusOK {
 		return errors.New(response.Status)
 	}

@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -12,11 +13,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"go.etcd.io/bbolt"
-	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
@@ -27,57 +24,138 @@ import (
 	"imgbuild/internal/contract/status"
 )
 
-// A restore is prepared in stagingDir. Renaming that to restoredDir commits it, and Start does the rest.
+// A restore is prepared in stagingDir. Renaming that to restoredDir makes it pending, and Start does the rest.
 const (
 	stagingDir  = paths.EtcdDir + "/imgbuild-staging"
 	stagedCopy  = stagingDir + "/snapshot"
 	restoredDir = paths.EtcdDir + "/imgbuild-restored"
-	absentFile  = "/absent"
+	// These are in either folder.
+	absentFile, idFile, cancelledFile = "/absent", "/id", "/cancelled"
+	// takenFile has the id of the last restore that took effect here, and then the names of its absent controllers.
+	takenFile = paths.EtcdDir + "/imgbuild-restore-taken"
 )
 
 func (m *Member) peersExcept(absent []string) []nodeconf.Controller {
 	return slices.DeleteFunc(m.Peers(), func(peer nodeconf.Controller) bool { return slices.Contains(absent, peer.Name) })
 }
 
-// Restore replaces the whole cluster's data with a snapshot's. The peers named as absent are not waited for.
-func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source io.Reader, absent []string) error {
-	if err := m.checkMount(); err != nil {
-		return err
-	}
+func (m *Member) writeAbsent(dir string, absent []string) error {
+	return host.WriteFile(m.Root+dir+absentFile, []byte(strings.Join(absent, "\n")), 0o600)
+}
+
+// withRestoreLock keeps a command from changing a restore at the moment that it takes effect.
+func (m *Member) withRestoreLock(ctx context.Context, change func(dataFacts) error) error {
 	lock := flock.New(m.Root+paths.EtcdDir, flock.SetFlag(os.O_RDONLY))
 	defer lock.Close()
-	locked, lockErr := lock.TryLock()
-	begun, err := m.RestoreBegun()
-	if err := errors.Join(lockErr, err); err != nil {
+	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
 		return err
 	}
-	if !locked || begun {
-		return errors.New("a restore is under way already; see `imgbuild-node status`")
-	}
-	defer guard.Discard(m.Root, stagingDir)
-	if err := m.stage(progress, source, absent); err != nil {
-		return fmt.Errorf("nothing was changed: %w", err)
-	}
-	if err := m.checkPeers(ctx, absent); err != nil {
-		return fmt.Errorf("nothing was changed: %w", err)
-	}
-	unix.Sync()
-	if err := errors.Join(guard.Remove(m.Root, restoredDir), guard.Move(m.Root, stagingDir, restoredDir)); err != nil {
+	facts, err := m.observeData()
+	if err != nil {
 		return err
 	}
-	return progress.Await(ctx, "the controllers to take up the data", func(ctx context.Context) error {
-		facts, err := m.observeData()
-		if err != nil {
-			return err
+	return change(facts)
+}
+
+// Restore is BeginRestore, and then waits until the cluster is up again.
+func (m *Member) Restore(ctx context.Context, progress *steps.Progress, source io.Reader, absent []string) error {
+	id, err := m.BeginRestore(ctx, progress, source, absent)
+	if err != nil {
+		return err
+	}
+	return progress.Await(ctx, "the controllers to take up the data", func(ctx context.Context) error { return m.CheckRestore(ctx, id) })
+}
+
+// BeginRestore starts to replace the whole cluster's data with a snapshot's, in place of any restore that is pending here.
+// The peers named as absent are not waited for.
+func (m *Member) BeginRestore(ctx context.Context, progress *steps.Progress, source io.Reader, absent []string) (id string, err error) {
+	if err := m.checkMount(); err != nil {
+		return "", err
+	}
+	id = rand.Text()
+	return id, m.withRestoreLock(ctx, func(facts dataFacts) error {
+		if facts.hasReset {
+			return errors.New("a restore is under way already, on another controller; see `imgbuild-node status`")
 		}
+		defer guard.Discard(m.Root, stagingDir)
+		if err := m.stage(progress, source, id, absent); err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
+		}
+		if err := m.checkPeers(ctx, absent); err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
+		}
+		unix.Sync()
 		if facts.hasRestored {
-			return errors.New("they are stopping; this goes on without the command, and `imgbuild-node status` shows it")
+			return guard.Exchange(m.Root, stagingDir, restoredDir)
 		}
-		if err := m.printHealth(ctx, io.Discard, append(m.peersExcept(absent), m.Member())); err != nil {
+		return errors.Join(guard.Remove(m.Root, restoredDir), guard.Move(m.Root, stagingDir, restoredDir))
+	})
+}
+
+var errNonePending = errors.New("no restore is pending here")
+
+// AmendRestore gives the pending restore another list of absent peers.
+func (m *Member) AmendRestore(ctx context.Context, absent []string) (id string, err error) {
+	err = m.withRestoreLock(ctx, func(facts dataFacts) error {
+		if !facts.hasRestored {
+			return errNonePending
+		}
+		if err := m.checkPeers(ctx, absent); err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
+		}
+		if id, err = host.ReadLine(m.Root + restoredDir + idFile); err != nil {
 			return err
 		}
-		return listening(ctx, endpoints.Loopback, endpoints.APIPort)
+		return m.writeAbsent(restoredDir, absent)
 	})
+	return id, err
+}
+
+// CancelRestore has every controller go on with the data that it had.
+func (m *Member) CancelRestore(ctx context.Context, progress *steps.Progress) error {
+	err := m.withRestoreLock(ctx, func(facts dataFacts) error {
+		if !facts.hasRestored {
+			return errNonePending
+		}
+		return host.WriteFile(m.Root+restoredDir+cancelledFile, nil, 0o600)
+	})
+	if err != nil {
+		return err
+	}
+	return progress.Await(ctx, "the controllers to take their data back", func(context.Context) error {
+		if pending, err := m.IsRestoring(); !pending {
+			return err
+		}
+		return errors.New("this goes on without the command")
+	})
+}
+
+// IsRestoring is true while a restore is pending here.
+func (m *Member) IsRestoring() (bool, error) {
+	facts, err := m.observeData()
+	return facts.hasRestored, err
+}
+
+// ErrRestoreWithdrawn is a restore that will never take effect.
+var ErrRestoreWithdrawn = errors.New("the restore was cancelled, or another took its place")
+
+// CheckRestore is nil once the cluster is up on the data of the restore with that id.
+func (m *Member) CheckRestore(ctx context.Context, id string) error {
+	files := host.Observer{Root: m.Root}
+	// In this order, since a restore is recorded as taken before it stops being pending.
+	pending, taken := files.ReadLine(restoredDir+idFile), strings.Split(files.ReadLine(takenFile), "\n")
+	switch {
+	case files.Err() != nil:
+		return files.Err()
+	case pending == id && files.Exists(restoredDir):
+		return errors.New("they are stopping; this goes on without the command, and can be amended or cancelled")
+	case taken[0] != id:
+		return steps.Permanent(ErrRestoreWithdrawn)
+	}
+	if err := m.printHealth(ctx, io.Discard, append(m.peersExcept(taken[1:]), m.Member())); err != nil {
+		return err
+	}
+	return listening(ctx, endpoints.Loopback, endpoints.APIPort)
 }
 
 func (m *Member) checkPeers(ctx context.Context, absent []string) error {
@@ -96,93 +174,52 @@ func (m *Member) checkPeers(ctx context.Context, absent []string) error {
 	return nil
 }
 
-func (m *Member) stage(progress *steps.Progress, source io.Reader, absent []string) error {
-	if err := errors.Join(guard.Remove(m.Root, stagingDir), os.Mkdir(m.Root+stagingDir, 0o700)); err != nil {
-		return err
-	}
-	copied, err := os.OpenFile(m.Root+stagedCopy, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer guard.Discard(m.Root, stagedCopy)
-	_, err = io.Copy(copied, source)
-	if err = errors.Join(err, copied.Close()); err != nil {
-		return fmt.Errorf("copy the snapshot: %w", err)
-	}
-	found, err := verify(copied.Name())
-	if err != nil {
-		return err
-	}
-	if stored, err := originIn(copied.Name()); err != nil {
-		return err
-	} else if stored != nil {
-		if err := m.accept("the snapshot", stored); err != nil {
-			return err
-		}
-	}
-	progress.Note(status.Note{Kind: status.NoteSnapshot, Count: found.TotalKey, Revision: found.Revision})
-	err = snapshots.Restore(snapshot.RestoreConfig{
-		SnapshotPath: copied.Name(), OutputDataDir: m.Root + stagingDir + "/data",
-		Name: m.Name, PeerURLs: []string{peerURL(m.Member())}, InitialCluster: entry(m.Member()), InitialClusterToken: m.token,
-		RevisionBump: revisionBump(found.Revision, host.Now()), MarkCompacted: true,
-	})
-	if err != nil {
-		return err
-	}
-	return errors.Join(guard.Move(m.Root, stagingDir+"/data/member", stagingDir+"/member"), os.WriteFile(m.Root+stagingDir+absentFile, []byte(strings.Join(absent, "\n")), 0o600))
-}
-
-// revisionBump moves the revision past every one that a watcher may have seen. A fixed step would
-// not, on a second restore from the same snapshot, so it also goes by the clock.
-func revisionBump(revision int64, now time.Time) uint64 {
-	const leastBump, mostWritesPerSecond = 1_000_000_000, 100_000
-	return uint64(max(leastBump, now.Unix()*mostWritesPerSecond-revision))
-}
-
-// originIn returns the last value of originKey in a snapshot, or nil.
-func originIn(file string) (stored []byte, err error) {
-	db, err := bbolt.Open(file, 0o400, &bbolt.Options{ReadOnly: true})
-	if err != nil {
-		return nil, err
-	}
-	defer db.Close()
-	err = db.View(func(tx *bbolt.Tx) error {
-		revisions := tx.Bucket([]byte("key"))
-		if revisions == nil {
-			return errors.New("the snapshot has no keys")
-		}
-		return revisions.ForEach(func(_, value []byte) error {
-			var pair mvccpb.KeyValue
-			err := proto.Unmarshal(value, &pair)
-			if string(pair.Key) == originKey {
-				stored = pair.Value
+// takeRestored puts the restored data in place once all peers are blank. They stay blank while this node reports that it
+// is restoring. Each try reads the restore anew, since a command may have changed it.
+func (m *Member) takeRestored(ctx context.Context, progress *steps.Progress) error {
+	return progress.Await(ctx, "the other controllers to set their data aside", func(ctx context.Context) error {
+		return m.withRestoreLock(ctx, func(dataFacts) error {
+			files := host.Observer{Root: m.Root + restoredDir}
+			id, absent, isCancelled := files.ReadLine(idFile), strings.Fields(files.ReadLine(absentFile)), files.Exists(cancelledFile)
+			switch {
+			case files.Err() != nil:
+				return steps.Permanent(files.Err())
+			case isCancelled:
+				return m.withdraw(ctx, progress)
 			}
-			return err
+			if err := m.ask(ctx, m.peersExcept(absent), http.MethodPost, resetPath).allBlank(); err != nil {
+				return err
+			}
+			if err := m.swapData(append([]string{id}, absent...)); err != nil {
+				return steps.Permanent(err)
+			}
+			progress.Note(status.Note{Kind: status.NoteRestored})
+			return nil
 		})
 	})
-	return stored, err
 }
 
-// takeRestored puts the restored data in place once all peers are blank. They stay blank while this node reports that it is restoring.
-func (m *Member) takeRestored(ctx context.Context, progress *steps.Progress) error {
-	absent, err := host.ReadLine(m.Root + restoredDir + absentFile)
-	if err != nil {
-		return err
-	}
-	peers := m.peersExcept(strings.Fields(absent))
-	err = progress.Await(ctx, "the other controllers to set their data aside", func(ctx context.Context) error {
-		return m.ask(ctx, peers, http.MethodPost, resetPath).allBlank()
-	})
-	if err != nil {
-		return err
-	}
-	if err := m.setAside(); err != nil {
+func (m *Member) swapData(taken []string) error {
+	if err := m.setAside(false); err != nil {
 		return err
 	}
 	if err := guard.Move(m.Root, restoredDir+"/member", memberDir); err != nil {
 		return err
 	}
-	unix.Sync()
-	progress.Note(status.Note{Kind: status.NoteRestored})
+	if err := host.WriteMarker(m.Root+takenFile, strings.Join(taken, "\n")); err != nil {
+		return err
+	}
 	return guard.Remove(m.Root, restoredDir)
+}
+
+// withdraw does not wait for a peer that is down. If that one had set its data aside, it rejoins as a wiped one does.
+func (m *Member) withdraw(ctx context.Context, progress *steps.Progress) error {
+	for _, peer := range m.ask(ctx, m.Peers(), http.MethodPost, undoPath) {
+		if errors.Is(peer.err, errPeerFailed) {
+			return peer.err
+		}
+	}
+	progress.Note(status.Note{Kind: status.NoteRestoreCancelled})
+	// Moved first, so that no half of it is ever taken for a restore.
+	return errors.Join(guard.Remove(m.Root, stagingDir), guard.Move(m.Root, restoredDir, stagingDir), guard.Remove(m.Root, stagingDir))
 }

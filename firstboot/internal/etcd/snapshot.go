@@ -19,6 +19,7 @@ import (
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/contract/backup"
 	"imgbuild/internal/contract/endpoints"
 	"imgbuild/internal/contract/paths"
 )
@@ -58,6 +59,25 @@ func (m *Member) Snapshot(ctx context.Context) (file string, err error) {
 	}
 	syscall.Sync()
 	return m.Root + file, pruneSnapshots(m.Root, filepath.Base(file), m.Cluster.Snapshots)
+}
+
+// CopySnapshot takes one and writes it to out. On a full disk no copy stays on the node, and warn is told why.
+func (m *Member) CopySnapshot(ctx context.Context, out io.Writer, warn func(error)) error {
+	file, err := m.Snapshot(ctx)
+	if errors.Is(err, ErrNoRoom) || errors.Is(err, syscall.ENOSPC) {
+		warn(fmt.Errorf("no copy stays on the node: %w", err))
+		return m.StreamSnapshot(ctx, out)
+	}
+	if err != nil {
+		return err
+	}
+	taken, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer taken.Close()
+	_, err = io.Copy(out, taken)
+	return err
 }
 
 func (m *Member) save(ctx context.Context, name string) error {
@@ -124,18 +144,8 @@ func verify(file string) (snapshot.Status, error) {
 		return snapshot.Status{}, err
 	}
 	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
+	if err := backup.CheckHash(source); err != nil {
 		return snapshot.Status{}, err
-	}
-	hash := sha256.New()
-	_, copyErr := io.CopyN(hash, source, max(0, info.Size()-sha256.Size))
-	stored, readErr := io.ReadAll(source)
-	if err := errors.Join(copyErr, readErr); err != nil {
-		return snapshot.Status{}, err
-	}
-	if !bytes.Equal(stored, hash.Sum(nil)) {
-		return snapshot.Status{}, errors.New("the snapshot does not match its hash: it is damaged or cut short, or is none")
 	}
 	return snapshots.Status(file)
 }

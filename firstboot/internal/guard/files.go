@@ -33,6 +33,7 @@ var disposables = []disposable{
 	// Derived from keys, or copied from the node config.
 	{pattern: paths.SecretsDir + "/*", keep: func(_ *host.Observer, name string) bool { return name == paths.KeysDir }},
 	{pattern: paths.EtcLayersDir + "/*/upper" + strings.TrimPrefix(paths.MembershipFile, "/etc")},
+	{pattern: paths.KubeletServingCertificate},
 	// The agent's own markers and unfinished work.
 	{pattern: paths.EtcdDir + "/imgbuild-*"},
 	{pattern: paths.EtcdDir + "/imgbuild-staging/*"},
@@ -87,6 +88,14 @@ func Discard(root, name string) { _ = Remove(root, name) }
 func Move(root, from, to string) error {
 	if err := unix.Renameat2(unix.AT_FDCWD, root+from, unix.AT_FDCWD, root+to, unix.RENAME_NOREPLACE); err != nil {
 		return &os.LinkError{Op: "rename", Old: from, New: to, Err: err}
+	}
+	return nil
+}
+
+// Exchange swaps two files or folders of the node at root, in one step.
+func Exchange(root, a, b string) error {
+	if err := unix.Renameat2(unix.AT_FDCWD, root+a, unix.AT_FDCWD, root+b, unix.RENAME_EXCHANGE); err != nil {
+		return &os.LinkError{Op: "exchange", Old: a, New: b, Err: err}
 	}
 	return nil
 }

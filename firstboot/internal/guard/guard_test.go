@@ -3,7 +3,9 @@ package guard
 import (
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -83,4 +85,31 @@ func TestWhichVolumeIsFormatted(t *testing.T) {
 			require.NoError(t, err, name)
 		}
 	}
+}
+
+func TestResetErasesOnlyOnRequestAndKeepsTheWayBack(t *testing.T) {
+	root, outside := t.TempDir(), testkit.Write(t, t.TempDir(), "data", "")
+	gone := []string{paths.EtcdDir + "/member/db", paths.KeysDir + "/node.key", paths.VolumeDir + "/pvc-1/data", paths.AppliedImageFile, paths.SnapshotDir + "/1Z.db"}
+	kept := []string{paths.SavedConfigFile, paths.OverrideFile, paths.KeyringFile, paths.StateEndFile}
+	for _, name := range slices.Concat(gone, kept) {
+		testkit.Write(t, root, name, "")
+	}
+	require.NoError(t, os.Symlink(filepath.Dir(outside), root+"/var/link"))
+	finish := func() bool {
+		erased, err := FinishReset(root)
+		require.NoError(t, err)
+		return erased
+	}
+	require.False(t, finish())
+	require.FileExists(t, root+gone[0])
+	require.NoError(t, RequestReset(root))
+	require.True(t, finish())
+	for _, name := range gone {
+		require.NoFileExists(t, root+name)
+	}
+	for _, name := range kept {
+		require.FileExists(t, root+name)
+	}
+	require.FileExists(t, outside)
+	require.False(t, finish())
 }

@@ -80,6 +80,12 @@ func StartNetwork(ctx context.Context) error {
 	return Run(ctx, "systemctl", "start", "systemd-networkd", "systemd-resolved")
 }
 
+// HasSystemd is false where the agent runs without its units.
+func HasSystemd() (bool, error) { return Exists("/run/systemd/system") }
+
+// BootIDFile holds the kernel's id for this boot.
+const BootIDFile = "/proc/sys/kernel/random/boot_id"
+
 // Memory returns the total and the available memory, in bytes.
 func Memory() (total, available int64, err error) {
 	data, err := os.ReadFile("/proc/meminfo")

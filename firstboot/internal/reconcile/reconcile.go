@@ -4,7 +4,10 @@ package reconcile
 import (
 	"context"
 	"log"
+	"slices"
 	"time"
+
+	"imgbuild/firstboot/internal/host"
 )
 
 // Forever repeats a round, which waits for a change by itself, until ctx ends. It logs each new problem once.
@@ -23,4 +26,29 @@ func Forever(ctx context.Context, waiting string, round func(context.Context) er
 		case <-time.After(2 * time.Second):
 		}
 	}
+}
+
+// WhileUnchanged calls run, and calls it anew whenever one of the files has changed, until ctx ends or run fails.
+func WhileUnchanged(ctx context.Context, files []string, run func(context.Context) error) error {
+	contents := func() (all []string) {
+		for _, file := range files {
+			text, _ := host.ReadLine(file) // run meets the error too
+			all = append(all, text)
+		}
+		return all
+	}
+	for ctx.Err() == nil {
+		running, stop := context.WithCancel(ctx)
+		go func(before []string) {
+			for ; running.Err() == nil && slices.Equal(contents(), before); time.Sleep(time.Second) {
+			}
+			stop()
+		}(contents())
+		err := run(running)
+		wasStopped := running.Err() != nil
+		if stop(); !wasStopped {
+			return err
+		}
+	}
+	return nil
 }

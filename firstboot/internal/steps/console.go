@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"text/tabwriter"
 
 	"imgbuild/internal/contract/status"
 )
@@ -57,30 +56,4 @@ func appendTo(name string, write func(io.Writer) error) error {
 		return err
 	}
 	return errors.Join(write(file), file.Close())
-}
-
-// PrintStatus shows each step's latest event in a log.
-func PrintStatus(out io.Writer, logFile string, expected []status.Step) error {
-	log, err := os.Open(logFile)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	events, err := status.ReadEvents(log)
-	if err != nil {
-		return fmt.Errorf("%s: %w", logFile, err)
-	}
-	latest := map[status.Step]status.Event{}
-	for _, event := range events {
-		latest[event.Step] = event
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, step := range expected {
-		event, begun := latest[step]
-		if !begun {
-			event.State = "pending"
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", step, event.State, event.Detail())
-	}
-	return table.Flush()
 }

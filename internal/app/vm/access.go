@@ -16,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/nodeapi"
 	"imgbuild/internal/contract/paths"
 )
 
@@ -146,9 +147,23 @@ func (b *Boot) Kubeconfig(ctx context.Context) ([]byte, error) {
 // APIAddress is the host's port that leads to the API server.
 func (m *Machine) APIAddress() string { return fmt.Sprintf("127.0.0.1:%d", m.apiPort) }
 
-// SaveKubeconfig writes Kubeconfig into the machine's folder and returns its path.
-func (b *Boot) SaveKubeconfig(ctx context.Context) (string, error) {
+// NodeAPIAddress is the host's port that leads to the node's API.
+func (m *Machine) NodeAPIAddress() string { return fmt.Sprintf("127.0.0.1:%d", m.nodeAPIPort) }
+
+// SaveKubeconfig writes Kubeconfig into the machine's folder, with routes to its API and the workers', and returns its path.
+func (b *Boot) SaveKubeconfig(ctx context.Context, workers ...*Boot) (string, error) {
+	name, err := b.Run(ctx, "cat /proc/sys/kernel/hostname")
+	if err != nil {
+		return "", err
+	}
+	routes := []nodeapi.Route{{Name: strings.ToLower(strings.TrimSpace(name)), Address: b.NodeAPIAddress()}}
+	for _, worker := range workers {
+		routes = append(routes, nodeapi.Route{Name: worker.Name, Address: worker.NodeAPIAddress()})
+	}
 	data, err := b.Kubeconfig(ctx)
+	if err == nil {
+		data, err = nodeapi.AddRoutes(data, routes)
+	}
 	if err != nil {
 		return "", err
 	}

@@ -64,15 +64,15 @@ type Machine struct {
 	Name    string
 	Address netip.Addr
 
-	options          Options
-	log              *progress.Log
-	label            string // starts each line about it
-	dir              string
-	sshPort, apiPort int
-	access           access
-	etcdDisk         string
-	secureBoot       bool
-	serialPort       int
+	options                       Options
+	log                           *progress.Log
+	label                         string // starts each line about it
+	dir                           string
+	sshPort, apiPort, nodeAPIPort int
+	access                        access
+	etcdDisk                      string
+	secureBoot                    bool
+	serialPort                    int
 
 	link       *link
 	mac        net.HardwareAddr
@@ -127,7 +127,7 @@ func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err er
 	if err := m.writeAccess(); err != nil {
 		return err
 	}
-	return reservePorts(ctx, &m.sshPort, &m.apiPort)
+	return reservePorts(ctx, &m.sshPort, &m.apiPort, &m.nodeAPIPort)
 }
 
 // provideEtcdDisk attaches a throwaway disk in place of the one that the image names, unless that is among the user's.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"imgbuild/internal/contract/endpoints"
 )
 
 // emulatedArguments spare an emulated CPU work that protects nothing there.
@@ -27,7 +29,8 @@ func flash(file string, readOnly bool) string {
 }
 
 func (m *Machine) arguments() []string {
-	network := fmt.Sprintf("user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:6443", m.sshPort, m.apiPort)
+	network := fmt.Sprintf("user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:%d,hostfwd=tcp:127.0.0.1:%d-:%d",
+		m.sshPort, m.apiPort, endpoints.APIPort, m.nodeAPIPort, endpoints.NodeAPIPort)
 	if !m.options.Online {
 		network += ",restrict=on"
 	}

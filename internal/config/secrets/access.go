@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/pki"
@@ -15,15 +16,15 @@ import (
 
 // Kubeconfig issues an administrator's kubeconfig for the API server at endpoint, a host and port.
 func (s *Secrets) Kubeconfig(endpoint, user string, lifetime time.Duration) ([]byte, error) {
-	admin, err := s.Keys.Cluster.Issue(pki.Identity{Name: user, Groups: []string{"system:masters"}, Client: true, Lifetime: lifetime}, time.Now())
+	admin, err := s.Keys.Cluster.Issue(pki.Identity{Name: user, Groups: []string{components.AdminGroup}, Client: true, Lifetime: lifetime}, time.Now())
 	if err != nil {
 		return nil, err
 	}
-	ca, err := s.Keys.Cluster.AnchorPEM()
+	trust, err := s.Keys.Trust()
 	if err != nil {
 		return nil, err
 	}
-	return kube.Kubeconfig(s.Cluster, api.Cluster{Server: "https://" + endpoint, CertificateAuthorityData: ca},
+	return kube.Kubeconfig(s.Cluster, api.Cluster{Server: "https://" + endpoint, CertificateAuthorityData: trust.Cluster},
 		api.AuthInfo{ClientCertificateData: admin.CertificatePEM(), ClientKeyData: admin.KeyPEM()})
 }
 
@@ -32,7 +33,7 @@ func (s *Secrets) Kubeconfig(endpoint, user string, lifetime time.Duration) ([]b
 func (s *Secrets) ReplaceToken(ctx context.Context, dir string, kubeconfig []byte) error {
 	s.Token = join.Next(s.Token)
 	if kubeconfig == nil {
-		return s.save(dir)
+		return s.Save(dir)
 	}
 	cluster, err := kube.Connect(kubeconfig)
 	if err != nil {
@@ -42,7 +43,7 @@ func (s *Secrets) ReplaceToken(ctx context.Context, dir string, kubeconfig []byt
 		return fmt.Errorf("the token is unchanged, since the cluster cannot be reached: %w; name a controller with --server, or pass --offline", err)
 	}
 	// Save first, or a failure could leave the cluster with a token that nobody has.
-	if err := s.save(dir); err != nil {
+	if err := s.Save(dir); err != nil {
 		return err
 	}
 	err = join.Publish(ctx, cluster, s.Token)

@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	formatVersion = 1
-	secretsFile   = "secrets.json"
+	// rotatedVersion keeps an imgbuild from before key rotation from dropping what it does not know.
+	formatVersion, rotatedVersion = 1, 2
+	secretsFile                   = "secrets.json"
 	// rootFile holds the root CA's key. No command reads it, so it can be kept offline.
 	rootFile = "root-ca.pem"
 )
@@ -36,6 +37,10 @@ type Secrets struct {
 	Cluster string             `json:"cluster"`
 	Keys    pki.Keys           `json:"keys"`
 	Token   nodeconf.JoinToken `json:"joinToken"`
+	// Rotation is set while one is under way.
+	Rotation *Rotation `json:"rotation,omitempty"`
+	// Retired are kept for the snapshots that were taken with them. No node has them.
+	Retired []pki.EncryptionKey `json:"retiredEncryptionKeys,omitempty"`
 }
 
 // New makes a cluster's secrets in memory. It also returns the root CA, which signed the cluster's CAs.
@@ -130,7 +135,8 @@ func (s *Secrets) encode() ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-func (s *Secrets) save(dir string) error {
+// Save replaces the secrets in dir.
+func (s *Secrets) Save(dir string) error {
 	data, err := s.encode()
 	if err != nil {
 		return err
@@ -154,10 +160,10 @@ func Load(dir string, log *progress.Log) (*Secrets, error) {
 	s := &Secrets{}
 	err = json.Unmarshal(data, s)
 	switch {
-	case s.Version > formatVersion:
-		return nil, fault.Inputf("%s has format version %d, and this imgbuild reads %d; upgrade imgbuild", file, s.Version, formatVersion)
+	case s.Version > rotatedVersion:
+		return nil, fault.Inputf("%s has format version %d, and this imgbuild reads %d; upgrade imgbuild", file, s.Version, rotatedVersion)
 	case err != nil:
-	case s.Version != formatVersion || s.Token.ID == "" || s.Token.Secret == "":
+	case s.Version < formatVersion || s.Token.ID == "" || s.Token.Secret == "":
 		err = errors.New("it lacks its version or its join token")
 	default:
 		err = s.Keys.Check()

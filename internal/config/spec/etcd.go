@@ -1,9 +1,13 @@
 package spec
 
 import (
+	"net/url"
 	"path"
+	"regexp"
 	"strings"
 	"time"
+
+	"imgbuild/internal/contract/paths"
 )
 
 // Etcd says where etcd's data lives and how it is backed up.
@@ -18,6 +22,16 @@ type Snapshots struct {
 	Every    time.Duration `yaml:"every"`
 	Keep     int           `yaml:"keep"`
 	KeepDays int           `yaml:"keepDays"`
+	S3       S3            `yaml:"s3"`
+}
+
+// S3 is a bucket that gets each of the timer's snapshots. Only a node config reads the key's file.
+type S3 struct {
+	// URL is the service's, followed by the bucket's name and a prefix.
+	URL           string `yaml:"url"`
+	Region        string `yaml:"region"`
+	AccessKeyID   string `yaml:"accessKeyID"`
+	SecretKeyFile string `yaml:"secretKeyFile"`
 }
 
 func (c *checker) checkEtcd() {
@@ -31,6 +45,28 @@ func (c *checker) checkEtcd() {
 	}
 	if snapshots.KeepDays < 0 {
 		c.failf("etcd.snapshots.keepDays", "must not be negative")
+	}
+	if snapshots.S3 != (S3{}) {
+		c.checkS3(snapshots.S3)
+	}
+}
+
+var bucketPath = regexp.MustCompile(`^/[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/|$)`)
+
+func (c *checker) checkS3(s3 S3) {
+	const key = "etcd.snapshots.s3"
+	place, err := url.Parse(s3.URL)
+	switch {
+	case err == nil && place.User != nil:
+		c.failf(key+".url", "holds a login, which would be in the image; use accessKeyID and secretKeyFile")
+	case err != nil || place.Scheme != "https" && place.Scheme != "http" || place.Hostname() == "" || place.RawQuery != "" || !bucketPath.MatchString(place.Path):
+		c.failf(key+".url", "%q is no service's address followed by a bucket, such as https://s3.eu-west-1.amazonaws.com/backups", s3.URL)
+	case c.Etcd.Snapshots.Every == 0:
+		c.failf(key, "gets the timer's snapshots, and etcd.snapshots.every turns the timer off")
+	case (s3.AccessKeyID == "") != (s3.SecretKeyFile == ""):
+		c.failf(key, "needs accessKeyID and secretKeyFile together, or neither for an AWS instance's role")
+	case s3.AccessKeyID != "" && !c.IsMultiNode():
+		c.failf(key+".accessKeyID", "goes into node configs, which a single node has none of; give that node %s yourself", paths.S3CredentialsFile)
 	}
 }
 

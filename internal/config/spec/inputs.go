@@ -21,6 +21,7 @@ func (s *Spec) Inputs() []string {
 	for _, registry := range s.Cluster.Registries {
 		written = append(written, registry.PasswordFile, registry.CA)
 	}
+	written = append(written, s.Etcd.Snapshots.S3.SecretKeyFile)
 	for _, mirror := range s.Mirrors {
 		if mirror.IsFolder() {
 			written = append(written, mirror.To)

@@ -16,6 +16,7 @@ func defaults(file string) *Spec {
 	return &Spec{
 		File:    file,
 		Sources: Release,
+		NodeAPI: true,
 		Kubernetes: Kubernetes{
 			Version:      catalog.DefaultKubernetes,
 			PodCIDR:      netip.MustParsePrefix("10.244.0.0/16"),

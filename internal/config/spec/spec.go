@@ -45,6 +45,8 @@ type Spec struct {
 	Netboot    Netboot    `yaml:"netboot"`
 	SecureBoot SecureBoot `yaml:"secureBoot"`
 	Publish    Publish    `yaml:"publish"`
+	// NodeAPI is what `imgbuild node` and `imgbuild etcd` talk to.
+	NodeAPI bool `yaml:"nodeAPI"`
 	// AllowSecrets lists the files that may hold a key or an identity although every node gets them.
 	AllowSecrets []AllowedFile `yaml:"allowSecrets"`
 

@@ -3,6 +3,7 @@ package clusterconf
 
 import (
 	"net/netip"
+	"time"
 
 	"imgbuild/internal/contract/configfile"
 	"imgbuild/internal/contract/paths"
@@ -27,6 +28,10 @@ type Cluster struct {
 	EtcdDisk       string         `json:"etcdDisk,omitempty"`
 	Snapshots      Retention      `json:"snapshots"`
 	Optional       OptionalAddons `json:"optionalAddons,omitzero"`
+	// SnapshotEvery is zero without a timer.
+	SnapshotEvery  time.Duration `json:"snapshotEveryNanoseconds,omitempty"`
+	SnapshotBucket Bucket        `json:"snapshotBucket,omitzero"`
+	NoNodeAPI      bool          `json:"noNodeAPI,omitempty"`
 	// ReservesResources has the agent keep memory and CPU from pods, in proportion to the machine.
 	ReservesResources bool `json:"reservesResources,omitempty"`
 }
@@ -46,6 +51,13 @@ const LocalStorageClass = "local-path"
 type Retention struct {
 	Latest int `json:"latest"`
 	Days   int `json:"days"`
+}
+
+// Bucket is a place in S3-compatible storage.
+type Bucket struct {
+	// URL is the service's, followed by the bucket's name and a prefix.
+	URL    string `json:"url"`
+	Region string `json:"region,omitempty"`
 }
 
 // AddonsVersion identifies an image's addons, and orders them as far as that can be done without a clock.

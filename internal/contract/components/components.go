@@ -42,6 +42,7 @@ const (
 	Client            = "client.pem"
 	EtcdClient        = "etcd-client.pem"
 	FrontProxyClient  = "front-proxy-client.pem"
+	SigningCA         = "signing-ca.crt"
 	SigningKey        = "ca.key"
 	ServiceAccountKey = "service-account.key"
 	EncryptionConfig  = "encryption.json"
@@ -55,6 +56,7 @@ const (
 	APIServerUser  = "kube-apiserver"
 	FrontProxyUser = "front-proxy-client"
 	NodeUserPrefix = "system:node:"
+	AdminGroup     = "system:masters"
 	NodesGroup     = "system:nodes"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 )
 
-// The ports of a controller, and APIProxyPort on every node's loopback.
+// The ports of a controller. Every node has NodeAPIPort and KubeletPort, and APIProxyPort on its loopback.
 const (
 	APIPort               = 6443
 	APIProxyPort          = 6444
@@ -13,6 +13,7 @@ const (
 	EtcdPeerPort          = 2380
 	EtcdMetricsPort       = 2381
 	ControllerPort        = 2382
+	NodeAPIPort           = 2383
 	KubeletPort           = 10250
 	ControllerManagerPort = 10257
 	SchedulerPort         = 10259

@@ -1,4 +1,4 @@
-// Package join keeps a cluster's join token, for the operator's command and for the controllers alike.
+// Package join keeps a cluster's join token and the nodes that it bars, for the operator's command and for the controllers alike.
 package join
 
 import (

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -48,6 +49,9 @@ func ConnectFile(kubeconfig string) (*Client, error) {
 	}
 	return connect(config)
 }
+
+// ConnectWith uses a kubeconfig that is loaded already.
+func ConnectWith(config *rest.Config) (*Client, error) { return connect(config) }
 
 func connect(config *rest.Config, options ...func(*rest.Config)) (*Client, error) {
 	config = dynamic.ConfigFor(config)
@@ -96,6 +100,11 @@ func Send[T any](ctx context.Context, c *Client, method, path string, object T) 
 	body, _ = answer.Raw() // its error was just checked
 	err = json.Unmarshal(body, &result)
 	return result, err
+}
+
+// Patch merges JSON into the object at a path.
+func (c *Client) Patch(ctx context.Context, path, patch string) error {
+	return c.raw.Patch(types.MergePatchType).RequestURI(path).Body([]byte(patch)).Do(ctx).Error()
 }
 
 // AwaitChange returns once the list at a path has changed since a version, or after a minute.

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,4 +43,17 @@ func InternalIP(node corev1.Node) string {
 		}
 	}
 	return ""
+}
+
+// CordonAnnotation marks a Node that imgbuild cordoned for a restart, with the id of the boot that it was in.
+const CordonAnnotation = "imgbuild/cordoned-in-boot"
+
+// CordonForRestart keeps new pods off a node until Uncordon.
+func (c *Client) CordonForRestart(ctx context.Context, name, bootID string) error {
+	return c.Patch(ctx, "/api/v1/nodes/"+name, fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}, "spec": {"unschedulable": true}}`, CordonAnnotation, bootID))
+}
+
+// Uncordon undoes CordonForRestart.
+func (c *Client) Uncordon(ctx context.Context, name string) error {
+	return c.Patch(ctx, "/api/v1/nodes/"+name, fmt.Sprintf(`{"metadata": {"annotations": {%q: null}}, "spec": {"unschedulable": null}}`, CordonAnnotation))
 }

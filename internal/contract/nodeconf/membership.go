@@ -44,9 +44,10 @@ type Membership struct {
 	// SharedAddress is held by one controller at a time.
 	SharedAddress netip.Addr `json:"sharedAddress,omitzero"`
 
-	// For workers.
-	CA   string `json:"ca,omitempty"`
-	Pool string `json:"pool,omitempty"`
+	// For workers. CA may hold several certificates, and starts with the one that signs.
+	KeysGeneration int    `json:"keysGeneration,omitempty"`
+	CA             string `json:"ca,omitempty"`
+	Pool           string `json:"pool,omitempty"`
 	// NodeKey lets a named worker prove its name after it has lost its state. A pool's workers make their own.
 	NodeKey string `json:"nodeKey,omitempty"`
 }
@@ -80,10 +81,14 @@ const (
 	KeyAnnotation = "imgbuild/node-key"
 )
 
-// ReadMembership reads paths.MembershipFile below root. Without one, the role is empty.
+// ReadMembership reads paths.MembershipFile below root, with the keys of any later rotation. Without one, the role is empty.
 func ReadMembership(root string) (membership Membership, err error) {
 	if err = configfile.Read(root+paths.MembershipFile, &membership, &membership.Version); errors.Is(err, fs.ErrNotExist) {
 		return membership, nil
 	}
-	return membership, err
+	if err != nil {
+		return membership, err
+	}
+	keyring, err := ReadKeyring(root)
+	return keyring.Update(membership), err
 }

@@ -25,3 +25,18 @@ func ReadSettings(root string) (settings Settings, err error) {
 	}
 	return settings, err
 }
+
+// S3Credentials open the bucket for etcd's snapshots.
+type S3Credentials struct {
+	Version         int    `json:"version"`
+	AccessKeyID     string `json:"accessKeyID"`
+	SecretAccessKey string `json:"secretAccessKey"`
+}
+
+// ReadS3Credentials reads paths.S3CredentialsFile below root. A controller need not have one.
+func ReadS3Credentials(root string) (credentials S3Credentials, err error) {
+	if err = configfile.Read(root+paths.S3CredentialsFile, &credentials, &credentials.Version); errors.Is(err, fs.ErrNotExist) {
+		return credentials, nil
+	}
+	return credentials, err
+}

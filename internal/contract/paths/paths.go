@@ -23,6 +23,8 @@ const (
 	MembershipFile = "/etc/imgbuild/membership.json"
 	// WorkersFile is in a controller's node config, if the spec lists workers.
 	WorkersFile = "/etc/imgbuild/workers.json"
+	// S3CredentialsFile is in a controller's node config, if snapshots go to a bucket that takes an access key.
+	S3CredentialsFile = "/etc/imgbuild/s3.json"
 	// ProviderIDFile holds the cloud's id for the machine, on a cloud.
 	ProviderIDFile = "/etc/imgbuild/provider-id"
 	// ChecksFile holds the Jobs that the spec lists under `checks`, if it lists any.
@@ -56,6 +58,17 @@ const (
 	SecretsDir = StateDir + "/pki"
 	// KeysDir holds the keys that the node made itself. Everything beside it is derived and can be deleted.
 	KeysDir = SecretsDir + "/keys"
+	// KeyringFile holds the cluster's keys after a rotation, or on a worker its CAs.
+	KeyringFile = KeysDir + "/keyring.json"
+	// SavedConfigFile is the node config that came from the platform or the disk.
+	SavedConfigFile = StateDir + "/node-config.ign"
+	// OverrideFile holds a node config that came through the node's API.
+	OverrideFile = StateDir + "/node-config-override.json"
+	// StateVersionFile holds the state's format, and StateEndFile the offset that it must not grow past.
+	StateVersionFile = StateDir + "/version"
+	StateEndFile     = StateDir + "/state-end.json"
+	// ResetFile asks the next boot to erase the state.
+	ResetFile = StateDir + "/reset"
 	// AppliedImageFile names the layer of the image whose config was last applied in full.
 	AppliedImageFile = StateDir + "/applied-image"
 	// ReserveFile only takes up room, which a boot with a full state gets back.
@@ -81,6 +94,10 @@ const (
 const (
 	// KubeletEnvironment carries the node's name and address to the kubelet's unit.
 	KubeletEnvironment = "/run/imgbuild/kubelet.env"
+	// KeysInUseFile holds the generation of the keys that the node's programs were started with.
+	KeysInUseFile = "/run/imgbuild/keys-in-use"
+	// TrialFile exists in a boot that tries a new node config.
+	TrialFile = "/run/imgbuild/trial"
 	// ActiveKubeletConfig is KubeletConfig, fitted to the node's role.
 	ActiveKubeletConfig = "/run/imgbuild/kubelet.yaml"
 )

@@ -20,6 +20,17 @@ type Keys struct {
 	FrontProxy     Pair   `json:"frontProxyCA"`
 	ServiceAccount string `json:"serviceAccountKey"`
 	Encryption     []byte `json:"encryptionKey"`
+
+	// The rest are unset until the first rotation.
+
+	// Generation rises with each step of a rotation. Nodes that are one apart work together.
+	Generation     int    `json:"generation,omitempty"`
+	ClusterID      string `json:"clusterID,omitempty"`
+	EncryptionName string `json:"encryptionKeyName,omitempty"`
+	// Accepted are the next keys or the last ones, during a rotation. They verify and decrypt, but do not sign or encrypt.
+	Accepted *Keys `json:"accepted,omitempty"`
+	// Readmitted are retired keys, while a restored snapshot's Secrets still need them.
+	Readmitted []EncryptionKey `json:"readmitted,omitempty"`
 }
 
 const encryptionKeySize = 32
@@ -41,6 +52,9 @@ func (k *Keys) Check() error {
 	}
 	if len(k.Encryption) != encryptionKeySize {
 		return fmt.Errorf("the encryption key is not %d bytes long", encryptionKeySize)
+	}
+	if k.Accepted != nil {
+		return k.Accepted.Check()
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ const (
 	clockSkew = 24 * time.Hour
 )
 
-// authorityStart is when every CA becomes valid. A CA is never replaced, so it must outlast a clock that was ahead.
+// authorityStart is when every CA becomes valid. A CA is seldom replaced, so it must outlast a clock that was ahead.
 var authorityStart = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Pair is a certificate and its key.

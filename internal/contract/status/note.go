@@ -39,6 +39,11 @@ const (
 	NoteNotGrown         NoteKind = "not-grown"        // Name of the file that says where the state must end
 	NoteReserveReleased  NoteKind = "reserve-released" // MiB
 	NoteNotImported      NoteKind = "not-imported"     // Name is the reason
+	NoteReset            NoteKind = "reset"
+	NoteOverride         NoteKind = "override"
+	NoteTrial            NoteKind = "trial"
+	NoteTakenBack        NoteKind = "taken-back"
+	NoteRestoreCancelled NoteKind = "restore-cancelled"
 	NoteRepaired         NoteKind = "repaired"
 	NoteEarlierSnapshots NoteKind = "earlier-snapshots" // Name of the folder, Count of snapshots
 	NoteControllerData   NoteKind = "controller-data"   // Name of a file or folder
@@ -106,6 +111,16 @@ func (n Note) String() string {
 		return fmt.Sprintf("full, so its reserve of %d MiB was released", n.MiB)
 	case NoteNotImported:
 		return "kept from the last boot, since " + n.Name
+	case NoteReset:
+		return "erased by `imgbuild node reset`"
+	case NoteOverride:
+		return "with the config from `imgbuild node config`"
+	case NoteTrial:
+		return "trying a new node config"
+	case NoteTakenBack:
+		return "a new node config was taken back"
+	case NoteRestoreCancelled:
+		return "restore cancelled"
 	case NoteRepaired:
 		return "superblock restored from a backup"
 	case NoteEarlierSnapshots:

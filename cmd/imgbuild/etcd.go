@@ -1,0 +1,152 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/internal/app/operate"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/nodeapi"
+)
+
+func (a *app) etcdCommand() *cobra.Command {
+	var access accessFlags
+	command := &cobra.Command{
+		Use: "etcd", Short: "Save, free or restore a running cluster's etcd", Args: cobra.NoArgs, RunE: showHelp,
+		Example: "  imgbuild etcd snapshot -o etcd.db",
+	}
+	access.addTo(command)
+	command.AddCommand(a.snapshotCommand(&access), a.membersCommand(&access), a.restoreCommand(&access), &cobra.Command{
+		Use: "defrag", Short: "Give each member's free space back, and let a full etcd take writes again", Args: cobra.NoArgs, Example: "  imgbuild etcd defrag",
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.withNodes(command.Context(), &access, nil, func(ctx context.Context, cluster *operate.Cluster, nodes []operate.Node) error {
+				return a.showChanges(cluster.Defragment(ctx, nodes))
+			})
+		},
+	})
+	return command
+}
+
+func (a *app) snapshotCommand(access *accessFlags) *cobra.Command {
+	var output string
+	command := &cobra.Command{
+		Use: "snapshot -o FILE", Short: "Take a snapshot, and check it on arrival", Args: cobra.NoArgs, Example: "  imgbuild etcd snapshot -o etcd.db",
+		RunE: func(command *cobra.Command, _ []string) error {
+			out, err := a.createPrivate(output, access)
+			if err != nil {
+				return err
+			}
+			defer out.Discard()
+			return a.withNodes(command.Context(), access, nil, func(ctx context.Context, cluster *operate.Cluster, nodes []operate.Node) error {
+				from, err := cluster.Snapshot(ctx, nodes, out.File)
+				if err == nil {
+					err = out.Commit()
+				}
+				if err != nil {
+					return err
+				}
+				a.log.Printf("taken on %s, and verified", from)
+				return a.showWritten(output)
+			})
+		},
+	}
+	command.Flags().StringVarP(&output, "output", "o", "", "the file to write, which only you can read")
+	return command
+}
+
+func (a *app) membersCommand(access *accessFlags) *cobra.Command {
+	return &cobra.Command{
+		Use: "members", Short: "List the members, and fail unless all are healthy", Args: cobra.NoArgs, Example: "  imgbuild etcd members",
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.withNodes(command.Context(), access, nil, func(ctx context.Context, cluster *operate.Cluster, nodes []operate.Node) error {
+				health, err := cluster.Members(ctx, nodes)
+				if err != nil {
+					return err
+				}
+				var rows [][]string
+				for _, m := range health.Members {
+					state := "follower"
+					if m.Problem != "" {
+						state, err = "unhealthy", errors.Join(err, fmt.Errorf("%s: %s", m.Name, m.Problem))
+					} else if m.Leader {
+						state = "leader"
+					}
+					rows = append(rows, []string{m.Name, m.Address.String(), state, m.ID, m.Version, fmt.Sprint(m.Size >> 20), fmt.Sprint(m.SizeInUse >> 20)})
+				}
+				if trouble := cmp.Or(strings.Join(health.Alarms, ", "), health.Problem); err == nil && trouble != "" {
+					err = fmt.Errorf("etcd: %s; see `imgbuild node status`", trouble)
+				}
+				return errors.Join(err, show(a, health, func() { a.table("NAME ADDRESS STATE ID VERSION MiB USED", rows) }))
+			})
+		},
+	}
+}
+
+// restoreResult is the JSON of `etcd restore`.
+type restoreResult struct {
+	Via       string `json:"via"`
+	Cancelled bool   `json:"cancelled"`
+}
+
+func (a *app) restoreCommand(access *accessFlags) *cobra.Command {
+	var r operate.Restoration
+	var flags clusterFlags
+	var yes consent
+	var cancel bool
+	command := &cobra.Command{
+		Use: "restore [FILE]", Short: "Replace the whole cluster's data with a snapshot's", Args: cobra.MaximumNArgs(1),
+		Example: "  imgbuild etcd restore etcd.db\n  imgbuild etcd restore --without cp3   # amends a restore that waits",
+	}
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		if cancel == (len(args)+len(r.Without) > 0) {
+			return fault.Inputf("name a snapshot; or, for a restore that waits, pass either --without or --cancel")
+		}
+		if len(args) == 1 {
+			var file io.Closer
+			if r.Snapshot, file, err = openUpload(args[0], nodeapi.BeginRestore.MaxBody); err != nil {
+				return err
+			}
+			defer file.Close()
+		}
+		rotation := operate.Rotation{Timeout: r.Timeout}
+		if flags.dir != "" {
+			unlock, err := a.loadRotation(&flags, &rotation)
+			if err != nil {
+				return err
+			}
+			defer unlock()
+			r.Secrets, r.SecretsDir = rotation.Secrets, rotation.Dir
+		}
+		return a.withNodes(command.Context(), access, nil, func(ctx context.Context, cluster *operate.Cluster, nodes []operate.Node) (err error) {
+			result, text := restoreResult{Cancelled: cancel}, "restored"
+			if cancel {
+				text = "cancelled"
+				result.Via, err = cluster.CancelRestore(ctx, nodes)
+			} else if err = yes.ask(ctx, a, "this stops every controller, and drops all that was written since the snapshot"); err == nil {
+				result.Via, err = cluster.Restore(ctx, nodes, r)
+			}
+			if err == nil && r.Secrets != nil && r.Secrets.Keys.Readmitted != nil {
+				if err = rotation.Run(ctx); err != nil {
+					err = fmt.Errorf("the data is restored, but its retired key is still accepted; `imgbuild secrets rotate` finishes that: %w", err)
+				}
+			}
+			if err != nil {
+				return err
+			}
+			return show(a, result, func() { a.printf("%s", text) })
+		})
+	}
+	yes.addTo(command)
+	flags.addServer(command)
+	command.Flags().StringVar(&flags.dir, "secrets", "", "the folder with the cluster's secrets, for a snapshot that needs a retired key")
+	command.Flags().StringSliceVar(&r.Without, "without", nil, "the `NAME` of a controller that is gone for good; may be repeated")
+	command.Flags().BoolVar(&cancel, "cancel", false, "give up a restore that waits, and go on with the data from before")
+	command.Flags().DurationVar(&r.Timeout, "timeout", defaultPatience, "how long to wait for the cluster")
+	return command
+}

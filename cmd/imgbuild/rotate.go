@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"imgbuild/internal/app/operate"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/config/secrets"
+)
+
+// loadRotation locks the secrets. The rotation reaches the cluster with kubeconfigs that it issues from them.
+func (a *app) loadRotation(flags *clusterFlags, r *operate.Rotation) (unlock func(), err error) {
+	s, keys, unlock, err := a.lockCluster(flags)
+	if err != nil {
+		return nil, err
+	}
+	r.Secrets, r.Dir = keys, flags.dir
+	r.Open = func(ctx context.Context) (*operate.Cluster, error) {
+		text, err := keys.Kubeconfig(s.Cluster.Endpoint.String(), "imgbuild secrets rotate", 24*time.Hour)
+		if err != nil {
+			return nil, err
+		}
+		kubeconfig, err := clientcmd.Load(text)
+		if err != nil {
+			return nil, err
+		}
+		return operate.Open(ctx, kubeconfig, func(string) []operate.Node { return a.listedNodes(s.Name) }, a.log)
+	}
+	return unlock, nil
+}
+
+func (a *app) rotateCommand() *cobra.Command {
+	var flags clusterFlags
+	var r operate.Rotation
+	var yes consent
+	var all bool
+	command := &cobra.Command{
+		Use: "rotate [KEY...]", Short: "Replace keys on the running cluster, or go on with that",
+		Long:    fmt.Sprintf("Replace keys on the running cluster, or go on with that. The keys are %v.", secrets.Kinds),
+		Example: "  imgbuild secrets rotate encryption\n  imgbuild secrets rotate --all",
+		RunE: func(command *cobra.Command, names []string) error {
+			for _, name := range names {
+				if !slices.Contains(secrets.Kinds, secrets.Kind(name)) {
+					return fault.Inputf("there is no key %q, only %v", name, secrets.Kinds)
+				}
+			}
+			kinds := slices.DeleteFunc(slices.Clone(secrets.Kinds), func(kind secrets.Kind) bool { return !all && !slices.Contains(names, string(kind)) })
+			unlock, err := a.loadRotation(&flags, &r)
+			if err != nil {
+				return err
+			}
+			defer unlock()
+			if err := a.beginRotation(command.Context(), r.Secrets, kinds, yes); err != nil {
+				return err
+			}
+			if err := r.Run(command.Context()); err != nil {
+				return fmt.Errorf("%w\nrun this again to go on", err)
+			}
+			a.log.Printf("back the secrets up again, and make new node configs for the machines to come; after a new cluster-ca, also new kubeconfigs")
+			return a.showWritten(flags.dir)
+		},
+	}
+	flags.addSecrets(command)
+	flags.addServer(command)
+	yes.addTo(command)
+	command.Flags().BoolVar(&all, "all", false, "every key")
+	command.Flags().BoolVar(&r.NoRestarts, "no-restarts", false, "do not restart workloads, which then cannot reach the API until you do")
+	command.Flags().DurationVar(&r.Timeout, "timeout", defaultPatience, "how long to wait for a node or the workloads")
+	return command
+}
+
+// beginRotation changes the secrets in memory alone, and not if the same rotation is under way.
+func (a *app) beginRotation(ctx context.Context, keys *secrets.Secrets, kinds []secrets.Kind, yes consent) error {
+	switch underWay := keys.Rotation; {
+	case underWay != nil && len(kinds) > 0 && !slices.Equal(kinds, underWay.Kinds):
+		return fault.Inputf("a rotation of %v is under way; finish it first, by naming no key", underWay.Kinds)
+	case underWay != nil:
+		return nil
+	case len(kinds) == 0:
+		return fault.Inputf("no rotation is under way; name some of %v, or pass --all", secrets.Kinds)
+	}
+	consequence := "this restarts each controller's programs three times, and outdates the node configs"
+	if slices.Contains(kinds, secrets.ClusterCA) {
+		consequence += "; it also restarts the workloads, and ends every kubeconfig"
+	}
+	if err := yes.ask(ctx, a, consequence); err != nil {
+		return err
+	}
+	return keys.BeginRotation(kinds, time.Now())
+}

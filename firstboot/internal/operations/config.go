@@ -1,0 +1,168 @@
+package operations
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	ignition "github.com/coreos/ignition/v2/config/v3_7_experimental"
+	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
+	"github.com/vincent-petithory/dataurl"
+
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/override"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/nodeapi"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
+	"imgbuild/internal/contract/status"
+)
+
+// followedFiles are read again by the agent whenever they change.
+var followedFiles = []string{paths.MembershipFile, paths.WorkersFile, paths.S3CredentialsFile}
+
+// setConfig takes up at once a config that differs only in what the agent can follow. Any other gets a trial at the next boot.
+func setConfig(root string, r request) (plan nodeapi.ConfigPlan, err error) {
+	text, readErr := io.ReadAll(r.Body)
+	given, err := override.Read(root)
+	if err := errors.Join(readErr, err); err != nil {
+		return plan, err
+	}
+	if given.IsOnTrial() {
+		return plan, errors.New("another node config is on trial; unless it is confirmed, the node takes it back by itself")
+	}
+	if isLive, err := steps.HasNote(root+status.LogFile, status.NoteInMemory); err != nil || isLive {
+		return plan, cmp.Or(err, errors.New("the node runs from memory, and can keep no config; change what it boots from, and reboot it"))
+	}
+	var files map[string][]byte
+	if plan.NeedsReboot = true; len(text) > 0 {
+		if plan, files, err = planConfig(root, text, given); err != nil {
+			return plan, err
+		}
+	} else if text = nil; given.Config == nil {
+		return plan, errors.New("the node has the platform's config already")
+	}
+	switch {
+	case plan.NeedsReboot && r.TrialSeconds <= 0:
+		return plan, errors.New("a trial needs a time limit")
+	case r.DryRun:
+		return plan, nil
+	case plan.NeedsReboot:
+		return plan, override.Override{Config: given.Config, Trial: &override.Trial{Config: text, Timeout: time.Duration(r.TrialSeconds) * time.Second}}.Write(root)
+	}
+	// First, so that after a power cut the next boot writes the files.
+	err = override.Override{Config: text}.Write(root)
+	for name, data := range files {
+		if err == nil {
+			err = host.WriteIfChanged(root+name, data, 0o600)
+		}
+	}
+	return plan, err
+}
+
+func planConfig(root string, text []byte, given override.Override) (plan nodeapi.ConfigPlan, files map[string][]byte, err error) {
+	config, report, err := ignition.ParseCompatibleVersion(text)
+	if err != nil {
+		return plan, nil, fmt.Errorf("this is no Ignition config that the node takes: %w %s", err, report)
+	}
+	if files, err = inlineFiles(config, append(slices.Clone(followedFiles), "/etc/hostname")); err != nil {
+		return plan, nil, err
+	}
+	own, membershipErr := nodeconf.ReadMembership(root)
+	name, nameErr := host.ReadLine(root + "/etc/hostname")
+	saved, err := host.ReadFile(root + paths.SavedConfigFile)
+	if err := errors.Join(membershipErr, nameErr, err); err != nil {
+		return plan, nil, err
+	}
+	if wanted := strings.TrimSpace(string(files["/etc/hostname"])); wanted != "" && !strings.EqualFold(wanted, name) {
+		return plan, nil, fmt.Errorf("the config is for %s, and this is %s", wanted, name)
+	}
+	delete(files, "/etc/hostname")
+	var next nodeconf.Membership
+	if data := files[paths.MembershipFile]; data != nil && (json.Unmarshal(data, &next) != nil || next.Version != configfile.Version) {
+		return plan, nil, errors.New("the config's membership is damaged, or for a newer image")
+	}
+	if err := checkMembership(root, name, own, next); err != nil {
+		return plan, nil, err
+	}
+	var current types.Config
+	if given.Config != nil {
+		saved = given.Config
+	}
+	atOnce := json.Unmarshal(saved, &current) == nil && bytes.Equal(fixedPart(current), fixedPart(config)) && reflect.DeepEqual(fixedMembership(own), fixedMembership(next))
+	return nodeapi.ConfigPlan{NeedsReboot: !atOnce, Address: next.Address}, files, nil
+}
+
+// checkMembership refuses a config with which the node could not be this node of this cluster.
+func checkMembership(root, name string, own, next nodeconf.Membership) error {
+	keyring, err := nodeconf.ReadKeyring(root)
+	current, currentErr := own.Keyring()
+	offered, offeredErr := keyring.Update(next).Keyring()
+	switch err = errors.Join(err, currentErr, offeredErr); {
+	case err != nil:
+		return err
+	case next.Role != own.Role:
+		return fmt.Errorf("the node's role is %q and the config's is %q; to change it, remove the node and install it anew", own.Role, next.Role)
+	case own.Role == "":
+		return nil
+	case next.Role == nodeconf.ControllerRole && (next.Address != own.Address || !slices.Contains(next.Controllers, nodeconf.Controller{Name: name, Address: own.Address})):
+		return fmt.Errorf("the config does not list %s at %s, and a controller's address never changes", name, own.Address)
+	case offered.Generation < current.Generation:
+		return errors.New("the config is from before the last key rotation; make it again")
+	case !slices.ContainsFunc(pki.Fingerprints([]byte(offered.CA)), func(ca string) bool { return slices.Contains(pki.Fingerprints([]byte(current.CA)), ca) }):
+		return errors.New("the config is for another cluster")
+	}
+	return nil
+}
+
+// fixedMembership is what the agent reads only at boot.
+func fixedMembership(m nodeconf.Membership) nodeconf.Membership {
+	m.Controllers, m.Endpoint, m.Token, m.SharedAddress = nil, "", nodeconf.JoinToken{}, netip.Addr{}
+	m.Keys, m.CA, m.KeysGeneration, m.NodeKey = nil, "", 0, ""
+	return m
+}
+
+// fixedPart is what only Ignition can apply, in a form that can be compared.
+func fixedPart(config types.Config) []byte {
+	config.Ignition.Version = ""
+	config.Storage.Files = slices.DeleteFunc(slices.Clone(config.Storage.Files), func(file types.File) bool { return slices.Contains(followedFiles, file.Path) })
+	slices.SortFunc(config.Storage.Files, func(a, b types.File) int { return strings.Compare(a.Path, b.Path) })
+	text, _ := json.Marshal(config) // it was decoded from JSON
+	return text
+}
+
+// inlineFiles returns the contents of those of the named files that the config holds.
+func inlineFiles(config types.Config, names []string) (map[string][]byte, error) {
+	files := map[string][]byte{}
+	for _, file := range config.Storage.Files {
+		if !slices.Contains(names, file.Path) || file.Contents.Source == nil {
+			continue
+		}
+		decoded, err := dataurl.DecodeString(*file.Contents.Source)
+		if err != nil {
+			return nil, fmt.Errorf("the config must hold %s itself, and not point to it", file.Path)
+		}
+		var contents io.Reader = bytes.NewReader(decoded.Data)
+		if compression := file.Contents.Compression; compression != nil && *compression == "gzip" {
+			if contents, err = gzip.NewReader(contents); err != nil {
+				return nil, fmt.Errorf("%s: %w", file.Path, err)
+			}
+		}
+		if files[file.Path], err = io.ReadAll(http.MaxBytesReader(nil, io.NopCloser(contents), nodeapi.SetConfig.MaxBody)); err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Path, err)
+		}
+	}
+	return files, nil
+}

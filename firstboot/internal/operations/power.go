@@ -1,0 +1,66 @@
+package operations
+
+import (
+	"context"
+
+	"imgbuild/firstboot/internal/cluster"
+	"imgbuild/firstboot/internal/etcd"
+	"imgbuild/firstboot/internal/guard"
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/internal/contract/nodeapi"
+	"imgbuild/internal/contract/status"
+)
+
+// openMember is nil on a node that has no part in etcd, or whose boot has not come so far.
+func openMember() *etcd.Member {
+	member, _ := cluster.OpenMember()
+	return member
+}
+
+func power(verb string) func(context.Context, request) error {
+	return func(ctx context.Context, r request) error {
+		if member := openMember(); member != nil && !r.Force {
+			if err := etcd.MayStop(member.Health(ctx), member.Name); err != nil {
+				return err
+			}
+		}
+		if r.DryRun {
+			return nil
+		}
+		return schedule(ctx, verb)
+	}
+}
+
+// schedule leaves a moment for the answer to get out. systemctl goes through logind, so the kubelet can stop its pods first.
+func schedule(ctx context.Context, verb string) error {
+	return host.Run(ctx, "systemd-run", "--on-active=1s", "--timer-property=AccuracySec=100ms",
+		"--timer-property=DefaultDependencies=no", "--property=DefaultDependencies=no", // the boot may be stuck
+		"systemctl", verb, "--check-inhibitors=no")
+}
+
+func reset(ctx context.Context, r request) error {
+	member := openMember()
+	if member != nil && !r.Force {
+		if err := member.MayErase(ctx); err != nil {
+			return err
+		}
+	}
+	if r.DryRun {
+		return nil
+	}
+	// From here on it goes through, even if the client hangs up.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), nodeapi.Reset.Timeout)
+	defer cancel()
+	if member != nil {
+		if err := host.Run(ctx, "systemctl", "stop", "imgbuild-control.service"); err != nil {
+			return err
+		}
+		if err := runStep(ctx, status.StepEtcd, member.Stop); err != nil {
+			return err
+		}
+	}
+	if err := guard.RequestReset(""); err != nil {
+		return err
+	}
+	return schedule(ctx, "reboot")
+}

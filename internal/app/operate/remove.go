@@ -1,0 +1,85 @@
+package operate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"imgbuild/internal/contract/join"
+	"imgbuild/internal/contract/nodeapi"
+	"imgbuild/internal/contract/nodeconf"
+)
+
+// Remove takes nodes out of the cluster for good. They need not answer. It can be cut off and run again.
+func (c *Cluster) Remove(ctx context.Context, names []string, care Care) Outcomes[Change] {
+	return each(c.named(names), 1, func(node *Node) (Change, error) {
+		if err := c.remove(ctx, *node, care); err != nil {
+			return "", err
+		}
+		return Removed, nil
+	})
+}
+
+func (c *Cluster) named(names []string) (nodes []Node) {
+	for _, name := range names {
+		node, _ := c.find(name)
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+func (c *Cluster) remove(ctx context.Context, node Node, care Care) error {
+	if err := c.NeedAPI(); err != nil {
+		return err
+	}
+	bars, err := join.ReadBars(ctx, c.api)
+	if err != nil {
+		return err
+	}
+	via, err := c.healthyController(ctx, node.Name)
+	if err != nil {
+		return err
+	}
+	isMember := via.ControlPlane.Etcd.Member(node.Name).ID != "" || slices.ContainsFunc(via.Controllers, func(c nodeconf.Controller) bool { return c.Name == node.Name })
+	if node.Address == "" && !isMember && !slices.ContainsFunc(bars, func(bar join.Bar) bool { return bar.Node == node.Name }) {
+		return errors.New("the cluster has no such node")
+	}
+	if isMember {
+		if err := c.do(ctx, &via.node, nodeapi.RemoveMember, nodeapi.Options{Member: node.Name, DryRun: true}); err != nil {
+			return err
+		}
+	}
+	// The Node of a machine that has just died still says Ready.
+	if _, err := c.status(ctx, &node); isSilent(err) {
+		c.log.Printf("%s: not drained, since it does not answer", node)
+	} else if _, err := c.drain(ctx, node.Name, "", care); err != nil {
+		return err
+	}
+	if err := join.BarNode(ctx, c.api, node.Name); errors.Is(err, join.ErrNoAdmissionPolicies) {
+		c.log.Warnf("%v, so %s can register again until its certificate ends; `imgbuild secrets rotate cluster-ca` ends it now", err, node)
+	} else if err != nil {
+		return err
+	}
+	// etcd comes last, since the API server in use may be this controller's.
+	if err := c.deleteAt(ctx, "/api/v1/nodes/"+node.Name); err != nil || !isMember {
+		return err
+	}
+	return c.await(ctx, care.Timeout, "etcd to remove "+node.Name, func(ctx context.Context) error {
+		return c.do(ctx, &via.node, nodeapi.RemoveMember, nodeapi.Options{Member: node.Name})
+	})
+}
+
+// Admit lets nodes that were removed join again.
+func (c *Cluster) Admit(ctx context.Context, names []string) Outcomes[Change] {
+	return each(c.named(names), 1, func(node *Node) (Change, error) {
+		via, err := c.healthyController(ctx, node.Name)
+		if err = cmp.Or(c.NeedAPI(), err); err == nil {
+			err = errors.Join(c.do(ctx, &via.node, nodeapi.AdmitMember, nodeapi.Options{Member: node.Name}), join.AdmitNode(ctx, c.api, node.Name))
+		}
+		if err != nil {
+			return "", err
+		}
+		return Admitted, nil
+	})
+}

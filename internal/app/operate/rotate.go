@@ -1,0 +1,197 @@
+package operate
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"imgbuild/internal/config/secrets"
+	"imgbuild/internal/contract/join"
+	"imgbuild/internal/contract/nodeapi"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/pki"
+)
+
+// Rotation carries out the one that is recorded in the secrets.
+type Rotation struct {
+	Secrets *secrets.Secrets
+	Dir     string
+	// Open returns the cluster as a kubeconfig that the secrets issue now sees it.
+	Open func(context.Context) (*Cluster, error)
+	// NoRestarts leaves it to the user to restart the workloads that hold the old CA or old tokens.
+	NoRestarts bool
+	Timeout    time.Duration
+}
+
+// Run saves each phase before it begins, and repeats all of it when it is run again.
+func (r Rotation) Run(ctx context.Context) error {
+	for r.Secrets.Rotation != nil {
+		c, err := r.Open(ctx)
+		if err != nil {
+			return err
+		}
+		controllers, workers, err := c.wholeCluster(ctx)
+		if err == nil {
+			err = r.Secrets.Save(r.Dir)
+		}
+		if err != nil {
+			return err
+		}
+		c.log.Printf("phase %s, to generation %d", r.Secrets.Rotation.Phase, r.Secrets.Keys.Generation)
+		if err := r.spread(ctx, c, controllers, workers); err != nil {
+			return err
+		}
+		if err := r.settle(ctx, c, controllers); err != nil {
+			return err
+		}
+		r.Secrets.NextPhase()
+		if err := r.Secrets.Save(r.Dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// wholeCluster fails unless every node answers, since one that misses a phase is locked out.
+func (c *Cluster) wholeCluster(ctx context.Context) (controllers, workers []Node, err error) {
+	nodes := slices.DeleteFunc(slices.Clone(c.nodes), func(node Node) bool { return node.object == nil && !node.IsController && c.api != nil })
+	all := each(nodes, atOnce, func(node *Node) (nodeapi.Status, error) { return c.status(ctx, node) })
+	if err := all.Err(); err != nil {
+		return nil, nil, fmt.Errorf("every node must answer; bring these back, or take them out of the spec and run `imgbuild node remove`:\n%w", err)
+	}
+	for i, node := range nodes {
+		if !node.IsController {
+			workers = append(workers, node)
+			continue
+		}
+		controllers = append(controllers, node)
+		for _, peer := range all[i].Result.Controllers {
+			if !slices.ContainsFunc(nodes, func(other Node) bool { return other.Name == peer.Name }) {
+				return nil, nil, fmt.Errorf("%s lists the controller %s, which is not known; boot it, or correct the spec and run `imgbuild node config`", node, peer.Name)
+			}
+		}
+	}
+	// Without it, the pools' workers are not known. A controller that was cut off in its restart comes back by itself.
+	return controllers, workers, c.NeedAPI()
+}
+
+func (c *Cluster) setKeys(ctx context.Context, node *Node, keys *pki.Keys) error {
+	role := nodeconf.WorkerRole
+	if node.IsController {
+		role = nodeconf.ControllerRole
+	}
+	keyring, err := nodeconf.NewKeyring(keys, role)
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(keyring)
+	if err == nil {
+		_, err = call[nodeapi.Done](ctx, c, node, request{Operation: nodeapi.SetKeys, body: bytes.NewReader(text)})
+	}
+	return err
+}
+
+// checkServing is nil for a controller whose etcd and API server are up, with keys of that generation or a later one.
+func (c *Cluster) checkServing(ctx context.Context, node *Node, generation int) error {
+	s, err := c.status(ctx, node)
+	switch {
+	case err != nil:
+		return err
+	case s.ControlPlane == nil || s.KeysGeneration < generation:
+		return errors.New("its control plane has not stopped yet")
+	case s.ControlPlane.Etcd.Problem+s.ControlPlane.APIProblem != "":
+		return errors.New(cmp.Or(s.ControlPlane.Etcd.Problem, s.ControlPlane.APIProblem))
+	}
+	return nil
+}
+
+// spread restarts one controller at a time, and only while the others serve.
+func (r Rotation) spread(ctx context.Context, c *Cluster, controllers, workers []Node) error {
+	keys := &r.Secrets.Keys
+	awaitServing := func(node *Node, generation int) error {
+		return c.await(ctx, r.Timeout, node.Name, func(ctx context.Context) error { return c.checkServing(ctx, node, generation) })
+	}
+	for i := range controllers {
+		// One that an interrupted run gave the keys may be about to restart, so each goes in the same order again.
+		for j := range controllers {
+			if j != i {
+				if err := awaitServing(&controllers[j], 0); err != nil {
+					return err
+				}
+			}
+		}
+		if err := c.setKeys(ctx, &controllers[i], keys); err != nil {
+			return fmt.Errorf("%s: %w", controllers[i], err)
+		}
+		if err := awaitServing(&controllers[i], keys.Generation); err != nil {
+			return err
+		}
+		c.log.Printf("%s has restarted with the keys", controllers[i])
+	}
+	if err := each(workers, atOnce, func(node *Node) (nodeapi.Done, error) { return nodeapi.Done{}, c.setKeys(ctx, node, keys) }).Err(); err != nil {
+		return err
+	}
+	return each(slices.Concat(controllers, workers), atOnce, func(node *Node) (nodeapi.Done, error) {
+		return nodeapi.Done{}, c.await(ctx, r.Timeout, node.Name+"'s kubelet", func(ctx context.Context) error { return c.do(ctx, node, nodeapi.RefreshKeys, nodeapi.Options{}) })
+	}).Err()
+}
+
+// settle brings along what in the cluster depends on the keys, before the next phase would break it.
+func (r Rotation) settle(ctx context.Context, c *Cluster, controllers []Node) error {
+	rotation := *r.Secrets.Rotation
+	restart := func(namespace string) func(context.Context) error {
+		return func(ctx context.Context) error {
+			if r.NoRestarts {
+				return nil
+			}
+			return c.restartWorkloads(ctx, namespace, r.Secrets.Keys.Generation)
+		}
+	}
+	for _, step := range []struct {
+		phase secrets.Phase
+		kinds []secrets.Kind
+		what  string
+		run   func(context.Context) error
+	}{
+		{secrets.Accept, []secrets.Kind{secrets.ClusterCA}, "the pods to get both CAs", func(ctx context.Context) error { return c.checkPublishedCA(ctx, &r.Secrets.Keys) }},
+		// A client reads its CA only once.
+		{secrets.Accept, []secrets.Kind{secrets.ClusterCA}, "the workloads to restart", restart("")},
+		{secrets.Switch, []secrets.Kind{secrets.Encryption, secrets.ServiceAccount}, "the Secrets to be written anew", func(ctx context.Context) error { return c.rewriteSecrets(ctx, rotation) }},
+		// Calico copies its token for the CNI plugin. Other clients read theirs again.
+		{secrets.Switch, []secrets.Kind{secrets.ServiceAccount}, "the system's workloads to restart", restart(metav1.NamespaceSystem)},
+		{secrets.Retire, []secrets.Kind{secrets.Encryption}, "etcd to drop its history", func(ctx context.Context) error { return c.defragment(ctx, controllers, true).Err() }},
+		// After a restore, the cluster has the snapshot's.
+		{secrets.Retire, []secrets.Kind{secrets.Encryption}, "the join token", func(ctx context.Context) error {
+			if err := join.Publish(ctx, c.api, r.Secrets.Token); !errors.Is(err, join.ErrSuperseded) {
+				return err
+			}
+			return nil
+		}},
+		// API servers only add to it, and make it anew once it is gone.
+		{secrets.Retire, []secrets.Kind{secrets.ClusterCA, secrets.FrontProxyCA}, "extension servers to drop the old CA", func(ctx context.Context) error {
+			return c.deleteAt(ctx, "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
+		}},
+		// Whoever had the CA's key had a controller's config, and with it the token.
+		{secrets.Retire, []secrets.Kind{secrets.ClusterCA}, "a new join token", func(ctx context.Context) error {
+			r.Secrets.Token = join.Next(r.Secrets.Token)
+			if err := r.Secrets.Save(r.Dir); err != nil {
+				return finalError{err}
+			}
+			return join.Publish(ctx, c.api, r.Secrets.Token)
+		}},
+	} {
+		if step.phase == rotation.Phase && slices.ContainsFunc(step.kinds, rotation.Replaces) {
+			if err := c.await(ctx, r.Timeout, step.what, step.run); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package nodeconf
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/pki"
+)
+
+// Keyring is what a rotation gives a node. It is kept in the state, so that an older node config cannot undo it.
+type Keyring struct {
+	Version    int `json:"version"`
+	Generation int `json:"generation"`
+	// CA is as in Membership. Only a controller gets Keys.
+	CA   string    `json:"ca"`
+	Keys *pki.Keys `json:"keys,omitempty"`
+	// Lineage has the fingerprint of each cluster CA that the node has trusted, to tell an older config from another cluster's.
+	Lineage []string `json:"lineage,omitempty"`
+}
+
+// NewKeyring returns what a node of that role may have of the keys.
+func NewKeyring(keys *pki.Keys, role Role) (Keyring, error) {
+	trust, err := keys.Trust()
+	keyring := Keyring{Version: configfile.Version, Generation: keys.Generation, CA: string(trust.Cluster)}
+	if role == ControllerRole {
+		keyring.Keys = keys
+	}
+	return keyring, err
+}
+
+// ReadKeyring reads paths.KeyringFile below root. A node has none until the first rotation.
+func ReadKeyring(root string) (keyring Keyring, err error) {
+	if err = configfile.Read(root+paths.KeyringFile, &keyring, &keyring.Version); errors.Is(err, fs.ErrNotExist) {
+		return keyring, nil
+	}
+	return keyring, err
+}
+
+// Keyring returns the keys of a membership in the form in which a rotation gives them.
+func (m Membership) Keyring() (Keyring, error) {
+	if m.Keys != nil {
+		return NewKeyring(m.Keys, m.Role)
+	}
+	return Keyring{Version: configfile.Version, Generation: m.KeysGeneration, CA: m.CA}, nil
+}
+
+// Update returns m with the keyring's keys, if those are later ones of the same cluster.
+func (k Keyring) Update(m Membership) Membership {
+	own, err := m.Keyring()
+	isRelated := slices.ContainsFunc(pki.Fingerprints([]byte(own.CA)), func(ca string) bool { return slices.Contains(k.Lineage, ca) })
+	switch {
+	case err != nil || !isRelated || k.Generation <= own.Generation:
+	case m.Role == WorkerRole:
+		m.CA, m.KeysGeneration = k.CA, k.Generation
+	case k.Keys != nil:
+		m.Keys = k.Keys
+	}
+	return m
+}
+
+// MembershipFiles are those that may change while a node runs.
+var MembershipFiles = []string{paths.MembershipFile, paths.WorkersFile, paths.KeyringFile}

@@ -1,0 +1,159 @@
+//go:build long
+
+package qemu
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"imgbuild/butane/nodeconfig"
+	"imgbuild/images"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+// operator has a kubeconfig, and no spec or secrets.
+type operator struct {
+	harness.Project
+	t *testing.T
+}
+
+func (o operator) do(command string) string {
+	o.t.Helper()
+	o.t.Log("imgbuild", command)
+	return o.Succeed(o.t, strings.Fields(command)...)
+}
+
+func (o operator) awaitStatus(code int, pattern string) {
+	o.t.Helper()
+	var result harness.Result
+	require.EventuallyWithT(o.t, func(t *assert.CollectT) {
+		result = o.Exec(o.t, harness.Binary, "node", "status")
+		assert.Equal(t, code, result.Code, result.Stderr)
+		assert.Regexp(t, pattern, result.Stdout)
+	}, 5*time.Minute, 2*time.Second)
+	o.t.Log("\n" + result.Stdout)
+}
+
+// checkReading runs each command that only reads, and returns the support archive's text.
+func (o operator) checkReading() string {
+	t := o.t
+	require.Regexp(t, `(?s)controller: .*kubelet.*worker-1: |worker-1: .*kubelet.*controller: `, o.do("node logs --unit kubelet -n 5"))
+	require.Contains(t, o.do("node logs worker-1 --unit kernel -n 5000"), "imgbuild: root: done")
+	require.Contains(t, o.do("node logs controller --unit etcd"), `"level":"info"`)
+	require.Regexp(t, `controller +kube-system/etcd-controller +etcd +running`, o.do("node containers"))
+	o.do("etcd snapshot -o etcd.db")
+	require.Contains(t, o.Read(t, "etcd.db"), "/registry/minions/worker-1")
+	o.do("support -o support.tar.gz")
+	require.Subset(t, strings.Fields(testkit.Outside(t, "tar", "-tzf", o.Path("support.tar.gz"))),
+		[]string{"imgbuild-support/status.json", "imgbuild-support/nodes/worker-1/journal.log", "imgbuild-support/nodes/controller/etcd.log"})
+	return testkit.Outside(t, "tar", "-xzOf", o.Path("support.tar.gz"))
+}
+
+func TestOperate_WithOnlyTheKubeconfig(t *testing.T) {
+	image, err := images.Inspect(t.Context(), build(t, example(t, "quickstart")).Path(quickstartImage))
+	require.NoError(t, err)
+	console := func(name string) io.Writer {
+		file, err := os.Create(filepath.Join(t.ArtifactDir(), name+".log"))
+		require.NoError(t, err)
+		return file
+	}
+	cluster, err := vm.NewCluster(t.Context(), image, vm.Options{MemoryMiB: 4096}, 1, console, progress.New(t.Output()))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, cluster.Close()) })
+	controller, worker := powerOn(t, cluster.Machines[0]), powerOn(t, cluster.Machines[1])
+	controller.await(t, status.StepReady, status.Done)
+	worker.await(t, status.StepReady, status.Done)
+	kubeconfig, err := controller.SaveKubeconfig(t.Context(), worker.Boot)
+	require.NoError(t, err)
+	o, client := operator{harness.Project{Dir: t.TempDir(), Env: []string{"KUBECONFIG=" + kubeconfig}}, t}, controller.connect(t)
+	const healthy = `\ncontroller .* ready: done .* healthy .*\nworker-1 .* ready: done `
+	o.awaitStatus(0, healthy)
+
+	const password = "correct horse battery"
+	_, err = kube.Send(t.Context(), client, http.MethodPost, "/api/v1/namespaces/default/secrets",
+		corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "login"}, StringData: map[string]string{"password": password}})
+	require.NoError(t, err)
+	controller.run(t, "(echo leaked "+password+"; cat "+paths.MembershipFile+" "+components.APIServer.Secret(components.Serving)+") | systemd-cat")
+	requireNoKey := func(archive string) {
+		for what, secret := range cluster.Secrets.SearchStrings() {
+			assert.False(t, strings.Contains(archive, secret), "%s is in the archive", what)
+		}
+	}
+	archive := o.checkReading()
+	requireNoKey(archive)
+	assert.True(t, strings.Contains(archive, "leaked (hidden)") && !strings.Contains(archive, password))
+	checkImport(o)
+
+	require.Equal(t, "worker-1: rebooted\n", o.do("node reboot worker-1"))
+	listed, err := kube.Get[corev1.Node](t.Context(), client, "/api/v1/nodes/worker-1")
+	require.NoError(t, err)
+	assert.False(t, listed.Spec.Unschedulable)
+	assert.Regexp(t, `"imgbuild-admin" .* asks /v1/reboot "\{\}": done`, o.do("node logs worker-1 --unit imgbuild-api --boot -1"))
+
+	t.Log("with the API server stopped")
+	controller.run(t, "rm "+paths.StaticPodDir+"/kube-apiserver.yaml")
+	o.awaitStatus(1, `controller: its API server is not ready`)
+	requireNoKey(o.checkReading())
+	require.Equal(t, "controller: rebooted\n", o.do("node reboot controller"))
+	o.awaitStatus(0, healthy)
+
+	checkConfigs(o, worker)
+}
+
+func checkImport(o operator) {
+	t := o.t
+	tag, err := name.NewTag("example.com/app:dev")
+	require.NoError(t, err)
+	require.NoError(t, tarball.WriteToFile(o.Path("app.tar"), tag, testkit.Image(t, "amd64", testkit.Tar(t, testkit.File("hello", "text")))))
+	assert.Regexp(t, `worker-1 +example.com/app:dev `, o.do("node images import app.tar"))
+	assert.Regexp(t, `(?s)example.com/app:dev +\S+ +false.*/pause:\S+ +\S+ +true`, o.do("node images list controller"))
+	assert.Contains(t, o.Fail(t, 1, "node", "images", "import", "etcd.db", "worker-1"), "docker save")
+}
+
+func checkConfigs(o operator, worker shell) {
+	t := o.t
+	masking := func(unit string) string {
+		text, err := worker.NodeConfig()
+		require.NoError(t, err)
+		config, err := nodeconfig.Read(testkit.Write(t, o.Dir, "worker.ign", string(text)))
+		require.NoError(t, err)
+		config.AddFile("/etc/systemd/system/"+unit+".d/off.conf", 0o644, []byte("[Service]\nExecStart=\nExecStart=/usr/bin/false\n"))
+		text, err = config.JSON()
+		require.NoError(t, err)
+		return testkit.Write(t, o.Dir, "worker.ign", string(text))
+	}
+	t.Log("a config that leaves the node in reach is kept, and the boot that it stalls is diagnosed")
+	require.Contains(t, o.Fail(t, 1, "node", "config", "worker-1", "--config", masking("containerd.service"), "--no-drain", "--timeout=20s"), "gave up waiting for worker-1 to come back")
+	o.awaitStatus(1, `(?s)worker-1: the boot is at the step \w+: waiting .*worker-1: containerd.service has failed`)
+
+	t.Log("one that cuts it off is taken back")
+	require.Contains(t, o.Fail(t, 1, "node", "config", "worker-1", "--config", masking("imgbuild-api.service"), "--no-drain", "--trial=1m"), "has taken it back")
+	require.Equal(t, "worker-1: configured\n", o.do("node config worker-1 --forget --no-drain"))
+
+	t.Log("a reset erases the node, which joins again")
+	o.do("node reset worker-1 --yes --no-drain")
+	worker.awaitText(t, "erased by")
+	o.awaitStatus(0, `\nworker-1 .* ready: done `)
+	require.Contains(t, o.Fail(t, 1, "node", "logs", "worker-1", "--boot=-1"), "journalctl")
+	require.Equal(t, "worker-1: shut down\n", o.do("node shutdown worker-1"))
+	require.ErrorContains(t, vm.Wait(t.Context(), worker.Boot), "worker-1")
+}
