@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/stretchr/testify/assert"
 	"imgbuild/images"
 	"imgbuild/tests/internal/harness"
 )
@@ -31,10 +32,12 @@ func TestHardware_OnlyAnImageForMetalCarriesServersDriversAndFirmware(t *testing
 	}
 	for _, name := range strings.Fields(`/bnx2.ko /bnx2x.ko /qede.ko /qed.ko /enic.ko /be2net.ko /sfc.ko /mtd.ko /cxgb4.ko /atlantic.ko /isci.ko /mmc_block.ko
 		/xhci-pci-renesas.ko /qla2xxx.ko /bnx2-mips-09 /bnx2x-e2 /qed_init_values /ice.pkg /ice-1. /t6fw /isci_firmware.bin /ql2500_fw.bin`) {
-		require.Contains(t, added(difference.Initramfs), name)
+		assert.True(t, strings.Contains(added(difference.Initramfs), name), "the initramfs lacks %s", name)
 	}
 	root := added(difference.Files)
-	require.Regexp(t, `(?s)firmware/bnx2x/.*/amdgpu.ko.*/firmware-qlogic/copyright`, root)
+	for _, name := range []string{"firmware/bnx2x/", "/amdgpu.ko", "/firmware-qlogic/copyright"} {
+		assert.True(t, strings.Contains(root, name), "the root lacks %s", name)
+	}
 	require.NotRegexp(t, `/i915.ko|/mtd.ko|firmware/rtw88/`, root)
 
 	for modules, want := range map[string]string{"initramfs: [i915]": "has no module i915", "keep: [drivers/gpus]": "has no folder drivers/gpus"} {

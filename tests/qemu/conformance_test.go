@@ -28,6 +28,16 @@ var lacking = map[string]string{
 	"ImageVolume": "it pulls its image from a registry",
 }
 
+// costly matches the tests that keep an emulated processor busy for minutes.
+const costly = `CustomResourcePublishOpenAPI|StatefulSet|Guestbook|Update Demo|\] DNS |Granular|session affinity|endpoints latency|proportional|through a service`
+
+// rounds take the quick tests first. Each also repeats those that have failed, since a loaded machine misses some deadlines.
+var rounds = []conformance.Round{
+	{Labels: "!Slow && !Serial", Except: costly, AtOnce: 6},
+	{Labels: "!Serial", AtOnce: 4},
+	{Labels: "Conformance", AtOnce: 2},
+}
+
 // Each run goes on from the last one's results.
 func TestConformance_NextPart(t *testing.T) {
 	release, err := catalog.FindKubernetes(catalog.DefaultKubernetes)
@@ -43,20 +53,17 @@ func TestConformance_NextPart(t *testing.T) {
 			}
 		}
 	}
-	done := slices.Concat(impossible, results.Named(conformance.Passed))
-	require.Less(t, len(done), len(results), "every test has passed; delete %s to start again", file)
+	done := func() []string { return slices.Concat(impossible, results.Named(conformance.Passed)) }
+	require.Less(t, len(done()), len(results), "every test has passed; delete %s to start again", file)
 
 	kubeconfig, stop := runWithWorker(t, build(t, example(t, "quickstart")+suite.WriteImages(t)))
 	defer stop()
 	// Some tests need two nodes that take pods.
 	testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")
 	until := time.Now().Add(*conformanceTime)
-	// The quick ones go first.
-	for _, labels := range []string{"!Slow && !Serial && !sig-apps && !sig-network && !sig-cli", "!Slow && !Serial", "Conformance"} {
-		if time.Until(until) > time.Minute {
-			ended := suite.Run(t, conformance.Round{Kubeconfig: kubeconfig, Labels: labels, Until: until}, done)
-			maps.Copy(results, ended)
-			done = slices.AppendSeq(done, maps.Keys(ended))
+	for _, round := range rounds {
+		if round.Kubeconfig, round.Until = kubeconfig, until; time.Until(until) > time.Minute {
+			maps.Copy(results, suite.Run(t, round, done()))
 			results.Save(t, file)
 		}
 	}

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -13,7 +15,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/artifacts"
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/pki"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/upstream"
 )
@@ -23,14 +27,12 @@ const testImages = "registry.k8s.io/e2e-test-images/"
 // WriteImages makes stand-ins for the images that Kubernetes 1.36's suite names, and returns the spec's `images` for them.
 func (s Suite) WriteImages(t *testing.T) (spec string) {
 	t.Helper()
-	busybox, tools := s.debianLayers(t)
-	agnhost, setuid, page := fstree.New(), fstree.New(), fstree.New()
-	agnhost.Put("/agnhost", fstree.File(0o755, fstree.Bytes([]byte(s.Read(t, "agnhost")))))
-	agnhost.Put("/agnhost-2", fstree.Symlink("agnhost"))
-	agnhost.Put("/uploads", fstree.Dir(0o755))
+	set := upstream.Fetch(t, testkit.SpecHead+"sources: build\nnetwork: {provider: flannel}\nos: {packages: [bind9-dnsutils, busybox-static, curl, netcat-openbsd]}")
+	busybox, tools := s.debianLayers(t, set.Base)
+	setuid, page := fstree.New(), fstree.New()
 	setuid.Put("/bin/nnp", fstree.File(0o6755, fstree.Bytes([]byte(s.Read(t, "nonewprivs")))))
 	page.Put("/data.json", fstree.Text(`{"image": "nautilus.jpg"}`))
-	full := [][]byte{busybox, tools, toTar(t, agnhost)}
+	full := [][]byte{busybox, tools, s.agnhostLayer(t, set)}
 	runs := func(command ...string) v1.Config { return v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: command} }
 
 	spec = "images:\n"
@@ -61,10 +63,26 @@ func (s Suite) WriteImages(t *testing.T) (spec string) {
 	return spec
 }
 
-// debianLayers returns busybox, and the programs that upstream's agnhost has beside it.
-func (s Suite) debianLayers(t *testing.T) (busybox, tools []byte) {
+// agnhostLayer has the program, and the DNS server and the certificate that tests expect beside it.
+func (s Suite) agnhostLayer(t *testing.T, set *artifacts.Set) []byte {
 	t.Helper()
-	debian := upstream.Fetch(t, testkit.SpecHead+"sources: build\nnetwork: {provider: flannel}\nos: {packages: [bind9-dnsutils, busybox-static, curl, netcat-openbsd]}").Base
+	dns := slices.IndexFunc(set.Images, func(image artifacts.Image) bool { return path.Base(image.Ref.Repository) == "coredns" })
+	require.NotEqual(t, -1, dns)
+	layer, err := fstree.FromTar(set.Images[dns].Layers[0].Blob)
+	require.NoError(t, err)
+	certificate, err := pki.NewAuthority("localhost", time.Now())
+	require.NoError(t, err)
+	layer.Put("/localhost.crt", fstree.Text(string(certificate.CertificatePEM())))
+	layer.Put("/localhost.key", fstree.Text(string(certificate.KeyPEM())))
+	layer.Put("/agnhost", fstree.File(0o755, fstree.Bytes([]byte(s.Read(t, "agnhost")))))
+	layer.Put("/agnhost-2", fstree.Symlink("agnhost"))
+	layer.Put("/uploads", fstree.Dir(0o755))
+	return toTar(t, layer)
+}
+
+// debianLayers returns busybox, and the programs that upstream's agnhost has beside it.
+func (s Suite) debianLayers(t *testing.T, debian *fstree.Tree) (busybox, tools []byte) {
+	t.Helper()
 	program, err := debian.ReadFile("/usr/bin/busybox")
 	require.NoError(t, err)
 	base := fstree.New()

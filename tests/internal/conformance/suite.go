@@ -54,6 +54,9 @@ type Round struct {
 	Kubeconfig string
 	// Labels is a Ginkgo label filter.
 	Labels string
+	// Except is a pattern for the names of tests that are left to a later round.
+	Except string
+	AtOnce int
 	// Until is when tests that still run are cut off. They count as not run.
 	Until time.Time
 }
@@ -73,8 +76,11 @@ func (s Suite) List(t *testing.T) Results {
 func (s Suite) Run(t *testing.T, round Round, skipped []string) Results {
 	t.Helper()
 	args := []string{
-		"--procs=4", "--silence-skips", "--grace-period=20s", "--label-filter=Conformance && (" + round.Labels + ")",
+		fmt.Sprint("--procs=", round.AtOnce), "--silence-skips", "--grace-period=20s", "--label-filter=Conformance && (" + round.Labels + ")",
 		"--timeout=" + time.Until(round.Until).String(),
+	}
+	if round.Except != "" {
+		args = append(args, "--skip="+round.Except)
 	}
 	for _, name := range skipped {
 		args = append(args, "--skip="+regexp.QuoteMeta(name)+"$")
