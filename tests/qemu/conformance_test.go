@@ -23,13 +23,10 @@ import (
 var conformanceTime = flag.Duration("conformance.for", 25*time.Minute, "how long to run conformance tests before saving the results")
 
 // lacking holds why a test cannot pass here, by a part of its name.
-var lacking = map[string]string{
-	"Sample API Server using the current Aggregator": "it needs the image sample-apiserver, which has no stand-in",
-	"ImageVolume": "it pulls its image from a registry",
-}
+var lacking = map[string]string{"ImageVolume": "it pulls its image from a registry"}
 
 // costly matches the tests that keep an emulated processor busy for minutes.
-const costly = `CustomResourcePublishOpenAPI|StatefulSet|Guestbook|Update Demo|\] DNS |Granular|session affinity|endpoints latency|proportional|through a service`
+const costly = `CustomResourcePublishOpenAPI|Aggregator|StatefulSet|Guestbook|Update Demo|\] DNS |Granular|session affinity|endpoints latency|proportional|through a service`
 
 // rounds take the quick tests first. Each also repeats those that have failed, since a loaded machine misses some deadlines.
 var rounds = []conformance.Round{

@@ -29,8 +29,9 @@ func (s Suite) WriteImages(t *testing.T) (spec string) {
 	t.Helper()
 	set := upstream.Fetch(t, testkit.SpecHead+"sources: build\nnetwork: {provider: flannel}\nos: {packages: [bind9-dnsutils, busybox-static, curl, netcat-openbsd]}")
 	busybox, tools := s.debianLayers(t, set.Base)
-	setuid, page := fstree.New(), fstree.New()
-	setuid.Put("/bin/nnp", fstree.File(0o6755, fstree.Bytes([]byte(s.Read(t, "nonewprivs")))))
+	setuid, page, extension := fstree.New(), fstree.New(), fstree.New()
+	extension.Put("/sample-apiserver", s.program(t, "sample-apiserver", 0o755))
+	setuid.Put("/bin/nnp", s.program(t, "nonewprivs", 0o6755))
 	page.Put("/data.json", fstree.Text(`{"image": "nautilus.jpg"}`))
 	full := [][]byte{busybox, tools, s.agnhostLayer(t, set)}
 	runs := func(command ...string) v1.Config { return v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: command} }
@@ -49,6 +50,8 @@ func (s Suite) WriteImages(t *testing.T) (spec string) {
 		{testImages + "nginx:1.15-4", v1.Config{Cmd: []string{"httpd", "-f"}}, full[:1]},
 		{testImages + "nonewprivs:1.4", v1.Config{Cmd: []string{"nnp"}}, [][]byte{busybox, toTar(t, setuid)}},
 		{testImages + "nonroot:1.5", v1.Config{User: "1234"}, full[:1]},
+		{testImages + "sample-apiserver:1.29.2", v1.Config{Entrypoint: []string{"/sample-apiserver"}}, [][]byte{busybox, toTar(t, extension)}},
+		{"registry.k8s.io/etcd:3.6.8-0", v1.Config{}, [][]byte{toTar(t, filesOf(t, set, "etcd"))}},
 		{"registry.k8s.io/pause:3.10.2", v1.Config{User: "65535:65535", Entrypoint: []string{"sh", "-c", "trap exit TERM INT; sleep 1000000 & wait"}}, full[:1]},
 	} {
 		// The label gives each its own id, by which tests tell that a pod's image has changed.
@@ -63,18 +66,30 @@ func (s Suite) WriteImages(t *testing.T) (spec string) {
 	return spec
 }
 
+func (s Suite) program(t *testing.T, name string, mode int64) *fstree.Node {
+	t.Helper()
+	return fstree.File(mode, fstree.Bytes([]byte(s.Read(t, name))))
+}
+
+// filesOf returns one of imgbuild's own images that have a single layer.
+func filesOf(t *testing.T, set *artifacts.Set, name string) *fstree.Tree {
+	t.Helper()
+	i := slices.IndexFunc(set.Images, func(image artifacts.Image) bool { return path.Base(image.Ref.Repository) == name })
+	require.NotEqual(t, -1, i, name)
+	files, err := fstree.FromTar(set.Images[i].Layers[0].Blob)
+	require.NoError(t, err)
+	return files
+}
+
 // agnhostLayer has the program, and the DNS server and the certificate that tests expect beside it.
 func (s Suite) agnhostLayer(t *testing.T, set *artifacts.Set) []byte {
 	t.Helper()
-	dns := slices.IndexFunc(set.Images, func(image artifacts.Image) bool { return path.Base(image.Ref.Repository) == "coredns" })
-	require.NotEqual(t, -1, dns)
-	layer, err := fstree.FromTar(set.Images[dns].Layers[0].Blob)
-	require.NoError(t, err)
+	layer := filesOf(t, set, "coredns")
 	certificate, err := pki.NewAuthority("localhost", time.Now())
 	require.NoError(t, err)
 	layer.Put("/localhost.crt", fstree.Text(string(certificate.CertificatePEM())))
 	layer.Put("/localhost.key", fstree.Text(string(certificate.KeyPEM())))
-	layer.Put("/agnhost", fstree.File(0o755, fstree.Bytes([]byte(s.Read(t, "agnhost")))))
+	layer.Put("/agnhost", s.program(t, "agnhost", 0o755))
 	layer.Put("/agnhost-2", fstree.Symlink("agnhost"))
 	layer.Put("/uploads", fstree.Dir(0o755))
 	return toTar(t, layer)

@@ -45,7 +45,7 @@ func Build(t *testing.T, version string) Suite {
 	}
 	run(slices.Concat([]string{"test", "-c", "-vet=off"}, flags, []string{module + "/test/e2e"})...)
 	run(slices.Concat([]string{"build", "-o", "."}, flags,
-		[]string{"github.com/onsi/ginkgo/v2/ginkgo", module + "/cmd/kubectl", module + "/test/images/agnhost", module + "/test/images/nonewprivs"})...)
+		[]string{"github.com/onsi/ginkgo/v2/ginkgo", "k8s.io/sample-apiserver", module + "/cmd/kubectl", module + "/test/images/agnhost", module + "/test/images/nonewprivs"})...)
 	return s
 }
 
