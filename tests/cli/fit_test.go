@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/stretchr/testify/assert"
 	"imgbuild/images"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
@@ -39,7 +40,7 @@ func TestEveryCommandHasAnExampleAndALineInTheManual(t *testing.T) {
 	for command, page := range pages {
 		require.Regexp(t, "Examples:\n(?s:.*)imgbuild "+command, page)
 		if command != "" && !strings.HasPrefix(command, "completion ") {
-			require.Contains(t, manual, "`"+command)
+			assert.True(t, strings.Contains(manual, "`"+command), "docs/commands.md lacks %s", command)
 		}
 	}
 }

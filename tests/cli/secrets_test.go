@@ -185,7 +185,7 @@ func TestSecretsAreTheOwnersAndAreNeverOverwritten(t *testing.T) {
 
 	for args, want := range map[string]string{
 		"config w2": "lists no node w2", "config": "name either", "config w1 --pool a": "name either", "config --pool A_": "a pool's name",
-		"kubeconfig --server a:b": "is no host name", "secrets rotate": "unknown command",
+		"kubeconfig --server a:b": "is no host name", "secrets renew": "unknown command",
 	} {
 		require.Contains(t, p.Fail(t, 2, strings.Fields(args)...), want)
 	}
