@@ -144,7 +144,7 @@ func (a *app) restoreCommand(access *accessFlags) *cobra.Command {
 	}
 	yes.addTo(command)
 	flags.addServer(command)
-	command.Flags().StringVar(&flags.dir, "secrets", "", "the folder with the cluster's secrets, for a snapshot that needs a retired key")
+	command.Flags().StringVar(&flags.dir, "secrets", "", "the folder with the cluster's secrets, for a snapshot from before a new key or join token")
 	command.Flags().StringSliceVar(&r.Without, "without", nil, "the `NAME` of a controller that is gone for good; may be repeated")
 	command.Flags().BoolVar(&cancel, "cancel", false, "give up a restore that waits, and go on with the data from before")
 	command.Flags().DurationVar(&r.Timeout, "timeout", defaultPatience, "how long to wait for the cluster")

@@ -68,6 +68,11 @@ func (c *Cluster) checkPublishedCA(ctx context.Context, keys *pki.Keys) error {
 	})
 }
 
+// renewExtensionTrust deletes the CAs that extension servers read. API servers only add to them, and make them anew once they are gone.
+func (c *Cluster) renewExtensionTrust(ctx context.Context) error {
+	return c.deleteAt(ctx, "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
+}
+
 // keysAnnotation is on the pods that were restarted for a generation of keys.
 const keysAnnotation = "imgbuild/keys-generation"
 

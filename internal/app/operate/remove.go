@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"imgbuild/internal/contract/join"
+	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/nodeapi"
 	"imgbuild/internal/contract/nodeconf"
 )
@@ -56,17 +61,34 @@ func (c *Cluster) remove(ctx context.Context, node Node, care Care) error {
 	} else if _, err := c.drain(ctx, node.Name, "", care); err != nil {
 		return err
 	}
-	if err := join.BarNode(ctx, c.api, node.Name); errors.Is(err, join.ErrNoAdmissionPolicies) {
-		c.log.Warnf("%v, so %s can register again until its certificate ends; `imgbuild secrets rotate cluster-ca` ends it now", err, node)
-	} else if err != nil {
-		return err
-	}
 	// etcd comes last, since the API server in use may be this controller's.
-	if err := c.deleteAt(ctx, "/api/v1/nodes/"+node.Name); err != nil || !isMember {
+	if err := c.bar(ctx, node.Name, care.Timeout); err != nil || !isMember {
 		return err
 	}
 	return c.await(ctx, care.Timeout, "etcd to remove "+node.Name, func(ctx context.Context) error {
 		return c.do(ctx, &via.node, nodeapi.RemoveMember, nodeapi.Options{Member: node.Name})
+	})
+}
+
+// bar deletes the Node until it stays gone, since each API server takes a moment to enforce a new policy.
+func (c *Cluster) bar(ctx context.Context, name string, timeout time.Duration) error {
+	const policyDelay = 5 * time.Second
+	path := "/api/v1/nodes/" + name
+	if err := join.BarNode(ctx, c.api, name); errors.Is(err, join.ErrNoAdmissionPolicies) {
+		c.log.Warnf("%v, so %s can register again until its certificate ends; `imgbuild secrets rotate cluster-ca` ends it now", err, name)
+		return c.deleteAt(ctx, path)
+	} else if err != nil {
+		return err
+	}
+	lastSeen := time.Now()
+	return c.await(ctx, timeout, "the Node to stay deleted", func(ctx context.Context) error {
+		_, err := kube.Send(ctx, c.api, http.MethodDelete, path, struct{}{})
+		if !apierrors.IsNotFound(err) {
+			lastSeen = time.Now()
+		} else if time.Since(lastSeen) > policyDelay {
+			return nil
+		}
+		return cmp.Or(err, errors.New("it is still there"))
 	})
 }
 

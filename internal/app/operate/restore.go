@@ -12,6 +12,7 @@ import (
 
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/contract/backup"
+	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/nodeapi"
 )
 
@@ -54,7 +55,7 @@ func (c *Cluster) Restore(ctx context.Context, nodes []Node, r Restoration) (via
 		return "", fmt.Errorf("%s: %w", node, err)
 	}
 	c.log.Printf("%s has checked the snapshot, and the controllers are stopping", node)
-	return node.Name, c.await(ctx, r.Timeout, "the restore", func(ctx context.Context) error {
+	err = c.await(ctx, r.Timeout, "the restore", func(ctx context.Context) error {
 		now, err := call[nodeapi.Restore](ctx, c, node, request{Operation: nodeapi.GetRestore, Options: nodeapi.Options{Restore: begun.ID}})
 		switch {
 		case isSilent(err):
@@ -71,6 +72,32 @@ func (c *Cluster) Restore(ctx context.Context, nodes []Node, r Restoration) (via
 		}
 		return nil
 	})
+	if err != nil || found[0].KeysGeneration == 0 && r.Secrets == nil {
+		return node.Name, err
+	}
+	if r.Secrets == nil {
+		c.log.Warnf("the snapshot's join token is in force again; if that was ever replaced, run `imgbuild secrets replace-token`")
+	}
+	return node.Name, c.await(ctx, r.Timeout, "the restored data to drop retired credentials", func(ctx context.Context) error {
+		return c.dropRetired(ctx, r.Secrets)
+	})
+}
+
+// dropRetired takes out of the cluster's data the CAs, and with the secrets the join token, that an older snapshot brings back.
+func (c *Cluster) dropRetired(ctx context.Context, keys *secrets.Secrets) error {
+	c.api = nil
+	if c.apiProblem = c.listNodes(ctx, c.config); c.api == nil {
+		c.tryControllers(ctx, c.nodes)
+	}
+	if err := c.NeedAPI(); err != nil {
+		return err
+	}
+	if keys != nil {
+		if err := join.Publish(ctx, c.api, keys.Token); err != nil && !errors.Is(err, join.ErrSuperseded) {
+			return err
+		}
+	}
+	return c.renewExtensionTrust(ctx)
 }
 
 func (c *Cluster) beginRestore(ctx context.Context, node *Node, r Restoration) (begun nodeapi.Restore, err error) {

@@ -167,17 +167,7 @@ func (r Rotation) settle(ctx context.Context, c *Cluster, controllers []Node) er
 		// Calico copies its token for the CNI plugin. Other clients read theirs again.
 		{secrets.Switch, []secrets.Kind{secrets.ServiceAccount}, "the system's workloads to restart", restart(metav1.NamespaceSystem)},
 		{secrets.Retire, []secrets.Kind{secrets.Encryption}, "etcd to drop its history", func(ctx context.Context) error { return c.defragment(ctx, controllers, true).Err() }},
-		// After a restore, the cluster has the snapshot's.
-		{secrets.Retire, []secrets.Kind{secrets.Encryption}, "the join token", func(ctx context.Context) error {
-			if err := join.Publish(ctx, c.api, r.Secrets.Token); !errors.Is(err, join.ErrSuperseded) {
-				return err
-			}
-			return nil
-		}},
-		// API servers only add to it, and make it anew once it is gone.
-		{secrets.Retire, []secrets.Kind{secrets.ClusterCA, secrets.FrontProxyCA}, "extension servers to drop the old CA", func(ctx context.Context) error {
-			return c.deleteAt(ctx, "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
-		}},
+		{secrets.Retire, []secrets.Kind{secrets.ClusterCA, secrets.FrontProxyCA}, "extension servers to drop the old CA", c.renewExtensionTrust},
 		// Whoever had the CA's key had a controller's config, and with it the token.
 		{secrets.Retire, []secrets.Kind{secrets.ClusterCA}, "a new join token", func(ctx context.Context) error {
 			r.Secrets.Token = join.Next(r.Secrets.Token)
