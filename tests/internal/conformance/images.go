@@ -24,8 +24,8 @@ import (
 
 const testImages = "registry.k8s.io/e2e-test-images/"
 
-// WriteImages makes stand-ins for the images that Kubernetes 1.36's suite names, and returns the spec's `images` for them.
-func (s Suite) WriteImages(t *testing.T) (spec string) {
+// WriteImages makes stand-ins for the images that Kubernetes 1.36's suite names, and returns the spec's keys for them.
+func (s Suite) WriteImages(t *testing.T) string {
 	t.Helper()
 	set := upstream.Fetch(t, testkit.SpecHead+"sources: build\nnetwork: {provider: flannel}\nos: {packages: [bind9-dnsutils, busybox-static, curl, netcat-openbsd]}")
 	busybox, tools := s.debianLayers(t, set.Base)
@@ -36,7 +36,7 @@ func (s Suite) WriteImages(t *testing.T) (spec string) {
 	full := [][]byte{busybox, tools, s.agnhostLayer(t, set)}
 	runs := func(command ...string) v1.Config { return v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: command} }
 
-	spec = "images:\n"
+	spec, allowed := "images:\n", "allowSecrets:\n"
 	for i, image := range []struct {
 		name   string
 		run    v1.Config
@@ -62,8 +62,11 @@ func (s Suite) WriteImages(t *testing.T) (spec string) {
 		require.NoError(t, err)
 		require.NoError(t, folder.AppendImage(built))
 		spec += fmt.Sprintf("  - {name: %q, from: %q}\n", image.name, folder)
+		if slices.Equal(image.run.Entrypoint, runs().Entrypoint) {
+			allowed += fmt.Sprintf("  - {image: %q, path: /localhost.key}\n", image.name)
+		}
 	}
-	return spec
+	return spec + allowed
 }
 
 func (s Suite) program(t *testing.T, name string, mode int64) *fstree.Node {
