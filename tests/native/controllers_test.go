@@ -41,6 +41,8 @@ func TestThreeControllersFormOneClusterInAnyOrder(t *testing.T) {
 	})
 }
 
+const oneController = "version: 1\nname: ha\ncluster: {endpoint: 192.0.2.11}\nnodes: [{name: cp1, role: controller, address: 192.0.2.11}]"
+
 func TestOneControllerGrowsToThreeOnceAllHaveTheSameList(t *testing.T) {
 	inSandbox(t, kubernetes136, func() {
 		s := newSite(t)
@@ -48,7 +50,7 @@ func TestOneControllerGrowsToThreeOnceAllHaveTheSameList(t *testing.T) {
 		for _, m := range s.controllers {
 			m.etcdOnly = true
 		}
-		s.Write(t, "one.yaml", "version: 1\nname: ha\ncluster: {endpoint: 192.0.2.11}\nnodes: [{name: cp1, role: controller, address: 192.0.2.11}]")
+		s.Write(t, "one.yaml", oneController)
 		writeFiles(t, cp1.dir, s.Succeed(t, "config", "cp1", "-f", "one.yaml"))
 		powerOn(s.controllers...)
 		cp1.await("etcd: done")
@@ -64,6 +66,31 @@ func TestOneControllerGrowsToThreeOnceAllHaveTheSameList(t *testing.T) {
 		require.Regexp(t, `etcd: done .*resumed`, cp1.await("etcd: done"))
 		awaitAll("etcd: done", added...)
 		s.requireOneCluster()
+	})
+}
+
+func TestMinorCanBeLeftUntilItsAPIServerHasRun(t *testing.T) {
+	inSandbox(t, kubernetes136, func() {
+		s := newSite(t)
+		cp1 := s.controllers[0]
+		s.Write(t, "one.yaml", oneController)
+		writeFiles(t, cp1.dir, s.Succeed(t, "config", "cp1", "-f", "one.yaml"))
+		boot := func(version string, startsAPIServer bool, until string) {
+			cp1.cutPower()
+			s.reimage(cp1, version)
+			cp1.etcdOnly = !startsAPIServer
+			cp1.powerOn()
+			cp1.await(until)
+		}
+		boot("1.36", false, "etcd: done")
+		boot("1.37", false, "api-server: waiting")
+		boot("1.36", false, "etcd: done")
+		// The program is 1.36's, and the agent takes it for the image's.
+		boot("1.37", true, "api-server: done")
+		const refusal = " is from Kubernetes v1.37, which cannot go back to v1.36"
+		boot("1.36", false, "the data in /var/lib/etcd"+refusal)
+		require.NoError(t, os.Remove(cp1.path(paths.EtcdDir+"/imgbuild-origin.json")))
+		boot("1.36", false, "the cluster's data"+refusal)
 	})
 }
 

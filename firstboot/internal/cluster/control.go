@@ -94,6 +94,7 @@ func startAPIServer(ctx context.Context, progress *steps.Progress, member *etcd.
 	if err = errors.Join(err, staticpods.Activate(member.Node, components.APIServer)); err != nil {
 		return err
 	}
+	isRecorded := false
 	err = progress.Await(ctx, "the API server", func(ctx context.Context) error {
 		begun, err := member.RestoreBegun()
 		if err != nil {
@@ -102,7 +103,15 @@ func startAPIServer(ctx context.Context, progress *steps.Progress, member *etcd.
 		if begun {
 			return steps.Permanent(etcd.ErrRestoreBegun)
 		}
-		return CheckReadiness(ctx, client)
+		readiness := CheckReadiness(ctx, client)
+		// An API server that answers may have written, ready or not. One that never starts leaves the way back open.
+		if !isRecorded && !kube.IsUnreachable(readiness) {
+			if err := member.RecordMinor(ctx); err != nil {
+				return err
+			}
+			isRecorded = true
+		}
+		return readiness
 	})
 	if err != nil {
 		return err

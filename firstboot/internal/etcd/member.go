@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -107,7 +106,8 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 			return err
 		}
 	}
-	if err := m.becomeVoter(ctx); err != nil {
+	published, err := m.becomeVoter(ctx)
+	if err != nil {
 		return err
 	}
 	isFounding, err := staticpods.HasVariable(m.Node, components.Etcd, founding)
@@ -120,13 +120,12 @@ func (m *Member) advance(ctx context.Context, progress *steps.Progress) error {
 			return err
 		}
 	}
-	return m.recordOrigin()
+	return m.recordOrigin(published.Kubernetes)
 }
 
-// becomeVoter has a learner promoted, and is nil once this member has a quorum. It writes only a changed origin, since
-// a full etcd takes no write.
-func (m *Member) becomeVoter(ctx context.Context) error {
-	return m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
+// becomeVoter has a learner promoted, and returns the cluster's origin once this member has a quorum.
+func (m *Member) becomeVoter(ctx context.Context) (published origin, err error) {
+	err = m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		own, err := local.Status(ctx, local.Endpoints()[0])
 		if err != nil {
 			return fmt.Errorf("it has not met a quorum of %v: %w", m.Membership.Controllers, err)
@@ -134,17 +133,10 @@ func (m *Member) becomeVoter(ctx context.Context) error {
 		if own.IsLearner {
 			return errors.Join(errors.New("it is still a learner"), m.promote(ctx, own.Header.MemberId))
 		}
-		found, err := m.acceptCluster(ctx, local)
-		wanted := m.origin().withKeys(found.Keys)
-		if err != nil || found == wanted {
-			return err
-		}
-		stored, err := json.Marshal(wanted)
-		if err == nil {
-			_, err = local.Put(ctx, originKey, string(stored))
-		}
+		published, err = m.publishOrigin(ctx, local, false)
 		return err
 	})
+	return published, err
 }
 
 func (m *Member) promote(ctx context.Context, id uint64) (err error) {

@@ -85,7 +85,7 @@ func TestFoundingFlagsLastOnlyUntilEtcdResumes(t *testing.T) {
 func TestOriginGuardsTheDataAndGoesWithIt(t *testing.T) {
 	m := newMember(t)
 	log := testkit.Write(t, m.Root, memberDir+"/wal/0.wal", "log")
-	require.NoError(t, m.recordOrigin())
+	require.NoError(t, m.recordOrigin("v1.36"))
 	require.NoError(t, m.checkData())
 	other := *m
 	other.clusterID = "theirs"
@@ -271,7 +271,7 @@ func TestCancelledRestoreLeavesEveryControllerItsData(t *testing.T) {
 
 	// Once it has joined the restored cluster, the old data never comes back.
 	require.NoError(t, m.setAside(true))
-	require.NoError(t, m.recordOrigin())
+	require.NoError(t, m.recordOrigin("v1.36"))
 	require.NoError(t, m.putBack())
 	require.NoFileExists(t, kept)
 }

@@ -39,7 +39,7 @@ func releasedController(t *testing.T) *Member {
 func TestReleasedOriginFile(t *testing.T) {
 	m := releasedController(t)
 	require.NoError(t, m.checkData())
-	require.NoError(t, m.recordOrigin())
+	require.NoError(t, m.recordOrigin("v1.36"))
 	require.JSONEq(t, testkit.Read(t, releasedFixtures, "node", originFile), testkit.Read(t, m.Root, originFile))
 
 	m = releasedController(t)
