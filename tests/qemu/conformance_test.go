@@ -5,6 +5,7 @@ package qemu
 import (
 	"flag"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -35,12 +36,25 @@ var rounds = []conformance.Round{
 	{Labels: "Conformance", AtOnce: 2},
 }
 
-// Each run goes on from the last one's results.
+// The suite runs on the host and is free to dial any address, such as a node's, so it gets a network with no way out.
 func TestConformance_NextPart(t *testing.T) {
-	release, err := catalog.FindKubernetes(catalog.DefaultKubernetes)
-	require.NoError(t, err)
-	suite, file := conformance.Build(t, release.Version), filepath.Join(harness.Checkout(), "bin/conformance.tsv")
-	results := suite.List(t)
+	harness.Closed(t, func() string {
+		release, err := catalog.FindKubernetes(catalog.DefaultKubernetes)
+		require.NoError(t, err)
+		suite := conformance.Build(t, release.Version)
+		p := build(t, example(t, "quickstart")+suite.WriteImages(t))
+		require.NoError(t, os.Symlink(suite.Dir, p.Path("suite")))
+		return p.Dir
+	}, func() {
+		p := harness.Project{Dir: harness.Prepared()}
+		runNextPart(t, p, conformance.Suite{Project: harness.Project{Dir: p.Path("suite")}})
+	}, "-conformance.for="+conformanceTime.String(), "-test.timeout="+(*conformanceTime+time.Hour).String())
+}
+
+// runNextPart goes on from the last run's results.
+func runNextPart(t *testing.T, p harness.Project, suite conformance.Suite) {
+	t.Helper()
+	results, file := suite.List(t), filepath.Join(harness.Checkout(), "bin/conformance.tsv")
 	results.Resume(t, file)
 	var impossible []string
 	for name := range results {
@@ -53,7 +67,7 @@ func TestConformance_NextPart(t *testing.T) {
 	done := func() []string { return slices.Concat(impossible, results.Named(conformance.Passed)) }
 	require.Less(t, len(done()), len(results), "every test has passed; delete %s to start again", file)
 
-	kubeconfig, stop := runWithWorker(t, build(t, example(t, "quickstart")+suite.WriteImages(t)))
+	kubeconfig, stop := runWithWorker(t, p)
 	defer stop()
 	// Some tests need two nodes that take pods.
 	testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")

@@ -23,8 +23,8 @@ const (
 func Prepared() string { return os.Getenv(preparedVariable) }
 
 // Closed calls prepare, then runs the calling test again in new namespaces, where it calls body. Their network
-// has no way out, so any address may be used in it, and all processes end with the test.
-func Closed(t *testing.T, prepare func() (dir string), body func()) {
+// has no way out, so any address may be used in it, and all processes end with the test. flags go to the test program there.
+func Closed(t *testing.T, prepare func() (dir string), body func(), flags ...string) {
 	t.Helper()
 	if Prepared() != "" {
 		require.Equal(t, 1, os.Getpid(), "not in the namespaces")
@@ -35,6 +35,7 @@ func Closed(t *testing.T, prepare func() (dir string), body func()) {
 	exactly := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	cmd := exec.CommandContext(t.Context(), "unshare", "--user", "--map-root-user", "--mount", "--net", "--uts", "--pid", "--kill-child", "--mount-proc",
 		os.Args[0], "-test.v", "-test.timeout=60m", "-test.artifacts", "-test.outputdir="+t.ArtifactDir(), "-test.run="+exactly)
+	cmd.Args = append(cmd.Args, flags...)
 	cmd.Env = append(os.Environ(), preparedVariable+"="+prepare(), commandVariable+"="+Binary)
 	var out strings.Builder
 	cmd.Stdout = io.MultiWriter(&out, t.Output())
