@@ -105,7 +105,7 @@ func (k kinds) mayBeNamespaced(o Object) bool {
 func (k kinds) check(o Object) bool {
 	kind := o.GroupVersionKind()
 	typed, unknown := builtIn().New(kind)
-	definition := k.definitions[kind.GroupKind()]
+	definition, removed := k.definitions[kind.GroupKind()], RefuseRemovedKind(k.cluster.Release, o.Object)
 	switch {
 	case kind.Version == "":
 		k.failf(o, "apiVersion", "%q is no API version, such as v1 or apps/v1", o.GetAPIVersion())
@@ -117,8 +117,8 @@ func (k kinds) check(o Object) bool {
 	case kind.Group == "kustomize.config.k8s.io":
 		k.failf(o, "kind", "this is for kustomize, and no API server knows it; name the folder with its kustomization.yaml")
 		return false
-	case RefuseRemovedKind(k.cluster.Release, o.Object) != nil:
-		k.Problems.Addf(o.At(""), "%v", RefuseRemovedKind(k.cluster.Release, o.Object))
+	case removed != nil:
+		k.Problems.Addf(o.At(""), "%v", removed)
 		return false
 	// The Go types of some versions that 1.24 serves are gone.
 	case unknown != nil && k.cluster.Release.HasPodSecurityPolicy() && strings.Contains(kind.Version, "beta"), kind.Kind == "APIService":
