@@ -141,6 +141,7 @@ func checkConfigs(o operator, worker shell) {
 		require.NoError(t, err)
 		return testkit.Write(t, o.Dir, "worker.ign", string(text))
 	}
+	worker.run(t, "echo kept >/etc/by-hand")
 	t.Log("a config that leaves the node in reach is kept, and the boot that it stalls is diagnosed")
 	require.Contains(t, o.Fail(t, 1, "node", "config", "worker-1", "--config", masking("containerd.service"), "--no-drain", "--timeout=20s"), "gave up waiting for worker-1 to come back")
 	o.awaitStatus(1, `(?s)worker-1: the boot is at the step \w+: waiting .*worker-1: containerd.service has failed`)
@@ -148,6 +149,8 @@ func checkConfigs(o operator, worker shell) {
 	t.Log("one that cuts it off is taken back")
 	require.Contains(t, o.Fail(t, 1, "node", "config", "worker-1", "--config", masking("imgbuild-api.service"), "--no-drain", "--trial=1m"), "has taken it back")
 	require.Equal(t, "worker-1: configured\n", o.do("node config worker-1 --forget --no-drain"))
+	worker.awaitText(t, "/etc is as it was")
+	worker.awaitSuccess(t, "grep kept /etc/by-hand")
 
 	t.Log("a reset erases the node, which joins again")
 	o.do("node reset worker-1 --yes --no-drain")

@@ -39,6 +39,8 @@ type image struct {
 	// extra is one more file in its config, and stopsWith why it then cannot boot.
 	extra     []types.File
 	stopsWith string
+	// stalls is true if it finishes early boot, and never gets ready.
+	stalls bool
 }
 
 // config wipes its data disk, as many do that were written for a blank machine.
@@ -55,9 +57,13 @@ type node struct {
 	disk     simDisk
 	dataDisk fstest.MapFS
 	image    image
-	// lastGood is the last image that finished a boot, and editedIn the one whose /etc was edited and is still applied.
-	lastGood            image
-	editedIn, machineID string
+	// userData is the platform's node config.
+	userData string
+	// lastGood is the last image that got ready, with goodUserData. Its /etc was edited.
+	lastGood                image
+	goodUserData, machineID string
+	// hasUnfinishedRun is true if Ignition's last run was cut off or failed, which may leave its files outside /etc.
+	hasUnfinishedRun bool
 	// acknowledged names the files that workloads wrote to the state and the data disk.
 	acknowledged []string
 	// behind is where the owner's own partition starts, or 0.
@@ -84,7 +90,7 @@ func (n *node) boot(t *testing.T, f fault) (system *simSystem, stopped string) {
 	config, err := json.Marshal(n.image.config())
 	require.NoError(t, err)
 	system = &simSystem{
-		disk: &n.disk, dataDisk: n.dataDisk, fault: f, mounts: map[string]place{}, known: map[string]layout.Extent{"/dev/vda": {Size: n.disk.size}},
+		disk: &n.disk, dataDisk: n.dataDisk, userData: n.userData, fault: f, mounts: map[string]place{}, known: map[string]layout.Extent{"/dev/vda": {Size: n.disk.size}},
 		memory: fstest.MapFS{
 			paths.BaseConfig[1:]: {Data: config}, "sys/block/vda/size": {Data: fmt.Append(nil, n.disk.size/layout.Sector)},
 			"sysroot/var": {Mode: fs.ModeDir}, "sysroot/etc": {Mode: fs.ModeDir},
@@ -105,8 +111,8 @@ func (n *node) boot(t *testing.T, f fault) (system *simSystem, stopped string) {
 	if f.step > 0 && f.step <= len(system.steps) {
 		n.history = append(n.history, fmt.Sprintf("%s at step %d, %s", f.kind, f.step, system.steps[f.step-1]))
 	}
-	if applied := n.state()[strings.TrimPrefix(paths.AppliedImageFile, "/var/")]; applied == nil || string(applied.Data) != n.editedIn {
-		n.editedIn = ""
+	if slices.Contains(system.steps, "run ignition") {
+		n.hasUnfinishedRun = stopped != "" || system.isOff()
 	}
 	n.requireData(t)
 	if stopped == "" && !system.isOff() {
@@ -135,20 +141,22 @@ func (n *node) requireProvisioned(t *testing.T, system *simSystem) {
 		return string(data)
 	}
 	require.Equal(t, []string{n.image.id, n.image.id}, []string{read("/etc/hostname"), read("/var/home/core/.ssh/authorized_keys.d/ignition")}, "%s", n)
+	require.True(t, n.hasUnfinishedRun || read("/var/opt/image") == n.image.id, "a file outside /etc is another image's %s", n)
 	n.machineID = cmp.Or(n.machineID, read("/etc/machine-id"))
 	require.Equal(t, n.machineID, read("/etc/machine-id"), "%s", n)
-	require.True(t, n.editedIn == "" || read("/etc/"+editFile) == "edit", "an edit in /etc is lost %s", n)
+	require.Equal(t, n.image.id == n.lastGood.id && n.userData == n.goodUserData, read("/etc/"+editFile) == "edit", "whether /etc has the edit %s", n)
 	require.EqualValues(t, stateStart, system.resolve(sysroot+"/var").start, "%s", n)
 	if n.behind == 0 {
 		require.Equal(t, layout.UsableEnd(n.disk.size), stateStart+n.disk.volumes[stateStart].size, "the state does not fill the disk %s", n)
 	}
 }
 
-// work is what a node does between boots.
+// work is what a node does once it is ready.
 func (n *node) work(system *simSystem) {
 	name, etc := fmt.Sprint("lib/app/", len(n.acknowledged)), system.resolve(sysroot+"/etc/"+editFile)
 	n.state()[name], n.dataDisk[name], etc.files[etc.name] = &fstest.MapFile{Data: []byte(name)}, &fstest.MapFile{}, &fstest.MapFile{Data: []byte("edit")}
-	n.acknowledged, n.lastGood, n.editedIn = append(n.acknowledged, name), n.image, n.image.id
+	n.acknowledged, n.lastGood, n.goodUserData = append(n.acknowledged, name), n.image, n.userData
+	n.state()[strings.TrimPrefix(paths.ReadyImageFile, "/var/")] = n.state()[strings.TrimPrefix(paths.AppliedImageFile, "/var/")]
 	delete(n.state(), fillerFile)
 }
 
@@ -160,7 +168,7 @@ type event struct {
 
 func reimageWith(stopsWith string, extra ...types.File) func(*node, string) bool {
 	return func(n *node, id string) bool {
-		n.write(image{id, gibibyte, extra, stopsWith})
+		n.write(image{id: id, rootSize: gibibyte, extra: extra, stopsWith: stopsWith})
 		return true
 	}
 }
@@ -171,6 +179,10 @@ var events = []event{
 	{"an image that Ignition fails on", reimageWith("cannot be fetched", types.File{
 		Node: types.Node{Path: "/etc/remote"}, FileEmbedded1: types.FileEmbedded1{Contents: types.Resource{Source: new("http://example.test/")}},
 	})},
+	{"an image that never gets ready", func(n *node, id string) bool {
+		n.write(image{id: id, rootSize: gibibyte, stalls: true})
+		return true
+	}},
 	{"going back", func(n *node, _ string) bool {
 		moved := n.image.id != n.lastGood.id
 		if moved {
@@ -226,7 +238,9 @@ func (n *node) bootCleanly(t *testing.T) {
 		return
 	}
 	require.Empty(t, stopped, "%s", n)
-	n.work(system)
+	if !n.image.stalls {
+		n.work(system)
+	}
 }
 
 func newNode() *node {
@@ -260,6 +274,23 @@ func TestDataOutlivesAFaultAtEveryStepOfEveryBoot(t *testing.T) {
 	}
 	require.Len(t, happened, len(events))
 	t.Logf("%d faults, after %v", faults, happened)
+}
+
+func TestImageThatGotReadyComesBackToItsEtcUnlessItsNodeConfigHasChanged(t *testing.T) {
+	for _, userData := range []string{"", `, "passwd": {"groups": [{"name": "added"}]}`} {
+		n := newNode()
+		n.bootCleanly(t)
+		for round := range 2 {
+			for _, id := range []string{"stalls", "stalls-too"} {
+				n.write(image{id: id, rootSize: gibibyte, stalls: true})
+				n.bootCleanly(t)
+			}
+			n.write(n.lastGood)
+			n.userData, n.history = userData, append(n.history, fmt.Sprint("going back, in round ", round))
+			bootWithEveryFault(t, n)
+			n.bootCleanly(t)
+		}
+	}
 }
 
 func TestPartitionBehindTheStateOutlivesALargerDiskAndAReimage(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -20,7 +21,8 @@ import (
 	"imgbuild/internal/contract/status"
 )
 
-func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, past guard.History) error {
+func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, plan ignitionPlan) error {
+	past := plan.past
 	progress.Note(status.Note{Kind: status.NotePlatform, Name: string(m.platform)})
 	if err := m.readLaunch(ctx, progress); err != nil {
 		return err
@@ -42,6 +44,10 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 		return err
 	}
 	if err := requireMembership(ctx, progress, base, own); err != nil {
+		return err
+	}
+	digest, err := configDigest(own)
+	if err != nil {
 		return err
 	}
 	if m.override.InForce() == nil {
@@ -78,7 +84,10 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pas
 			return err
 		}
 	}
-	return enableUnits(ctx, whole.Systemd.Units)
+	if err := enableUnits(ctx, whole.Systemd.Units); err != nil {
+		return err
+	}
+	return host.WriteMarker(filepath.Join(m.root+layersDir, plan.layer, configDigestFile), digest)
 }
 
 // stagesFor leaves out stages with nothing to do, each of which costs a start of Ignition.

@@ -3,6 +3,7 @@ package early
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"imgbuild/firstboot/internal/guard"
@@ -48,6 +49,8 @@ type ignitionFacts struct {
 	// hasApplied is true if appliedFile exists, and applied is its text.
 	hasApplied bool
 	applied    string
+	// ready is the text of readyFile, if any.
+	ready string
 	// hasLayersDir is true if layersDir exists, and layers names its entries.
 	hasLayersDir bool
 	layers       []string
@@ -57,13 +60,15 @@ type ignitionPlan struct {
 	// layer names this image's layer over /etc.
 	layer string
 	run   bool
-	// past and deleteLayers are set only for a run.
+	// The rest is set only for a run.
 	past         guard.History
 	deleteLayers []string
+	// readyLayer is the one with which this same image got ready, before another came.
+	readyLayer string
 }
 
 // planIgnition runs Ignition once per image, into an empty layer, so that a power cut leaves
-// no half-applied config. The previous image's layer is kept, as it may hold edits made by hand.
+// no half-applied config. The previous layer and the last that got ready are kept, as they may hold edits made by hand.
 func planIgnition(f ignitionFacts) (ignitionPlan, error) {
 	if f.hasApplied && f.applied == "" {
 		return ignitionPlan{}, fmt.Errorf("%s is empty, so it is unknown which image was applied; nothing was changed", strings.TrimPrefix(appliedFile, sysroot))
@@ -73,12 +78,17 @@ func planIgnition(f ignitionFacts) (ignitionPlan, error) {
 		// The same image with another node config embedded counts as another image.
 		plan.layer += fmt.Sprintf("-%.8x", sha256.Sum256(f.embeddedConfig))
 	}
-	if f.applied == plan.layer {
-		return plan, nil
+	// With two names, Ignition can run again beside the layer that got ready.
+	names := []string{plan.layer, plan.layer + "+"}
+	if slices.Contains(names, f.applied) {
+		return ignitionPlan{layer: f.applied}, nil
+	}
+	if i := slices.Index(names, f.ready); i >= 0 && slices.Contains(f.layers, f.ready) {
+		plan.layer, plan.readyLayer = names[1-i], f.ready
 	}
 	plan.run, plan.past = true, guard.History{Attempted: f.hasLayersDir, Completed: f.hasApplied}
 	for _, layer := range f.layers {
-		if layer != f.applied {
+		if layer != f.applied && layer != f.ready {
 			plan.deleteLayers = append(plan.deleteLayers, layer)
 		}
 	}

@@ -12,22 +12,40 @@ import (
 
 func TestPlanIgnition(t *testing.T) {
 	const withConfig = "b-44136fa355b3678a"
+	again := guard.History{Attempted: true, Completed: true}
 	for name, c := range map[string]struct {
 		facts ignitionFacts
 		want  ignitionPlan
 	}{
 		"first boot":          {ignitionFacts{}, ignitionPlan{layer: "b", run: true}},
-		"first boot, cut off": {ignitionFacts{hasLayersDir: true, layers: []string{"b"}}, ignitionPlan{"b", true, guard.History{Attempted: true}, []string{"b"}}},
+		"first boot, cut off": {ignitionFacts{hasLayersDir: true, layers: []string{"b"}}, ignitionPlan{"b", true, guard.History{Attempted: true}, []string{"b"}, ""}},
 		"later boot":          {ignitionFacts{hasApplied: true, applied: "b", hasLayersDir: true, layers: []string{"a", "b"}}, ignitionPlan{layer: "b"}},
 		"another image": {
 			ignitionFacts{hasApplied: true, applied: "a", hasLayersDir: true, layers: []string{"a", "b", "older"}},
-			ignitionPlan{"b", true, guard.History{Attempted: true, Completed: true}, []string{"b", "older"}},
+			ignitionPlan{"b", true, again, []string{"b", "older"}, ""},
 		},
 		"another node config": {
 			ignitionFacts{embeddedConfig: []byte("{}"), hasApplied: true, applied: "b", hasLayersDir: true, layers: []string{"b"}},
-			ignitionPlan{withConfig, true, guard.History{Attempted: true, Completed: true}, nil},
+			ignitionPlan{withConfig, true, again, nil, ""},
 		},
-		"same node config": {ignitionFacts{embeddedConfig: []byte("{}"), hasApplied: true, applied: withConfig}, ignitionPlan{layer: withConfig}},
+		"a second image that is tried": {
+			ignitionFacts{hasApplied: true, applied: "failed", ready: "a", hasLayersDir: true, layers: []string{"a", "failed", "older"}},
+			ignitionPlan{"b", true, again, []string{"older"}, ""},
+		},
+		"going back": {
+			ignitionFacts{hasApplied: true, applied: "failed", ready: "b", hasLayersDir: true, layers: []string{"b", "b+", "failed"}},
+			ignitionPlan{"b+", true, again, []string{"b+"}, "b"},
+		},
+		"going back to the second name": {
+			ignitionFacts{hasApplied: true, applied: "failed", ready: "b+", hasLayersDir: true, layers: []string{"b+", "failed"}},
+			ignitionPlan{"b", true, again, nil, "b+"},
+		},
+		"going back to a layer that is gone": {
+			ignitionFacts{hasApplied: true, applied: "failed", ready: "b", hasLayersDir: true, layers: []string{"failed"}},
+			ignitionPlan{"b", true, again, nil, ""},
+		},
+		"later boot with the second name": {ignitionFacts{hasApplied: true, applied: "b+", ready: "b"}, ignitionPlan{layer: "b+"}},
+		"same node config":                {ignitionFacts{embeddedConfig: []byte("{}"), hasApplied: true, applied: withConfig}, ignitionPlan{layer: withConfig}},
 	} {
 		c.facts.imageID = "b"
 		plan, err := planIgnition(c.facts)

@@ -24,6 +24,7 @@ import (
 const (
 	stateDir    = sysroot + paths.StateDir
 	appliedFile = sysroot + paths.AppliedImageFile
+	readyFile   = sysroot + paths.ReadyImageFile
 	layersDir   = sysroot + paths.EtcLayersDir
 )
 
@@ -36,20 +37,24 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	if err != nil {
 		return err
 	}
-	if err := mountEtc(filepath.Join(layersDir, plan.layer)); err != nil {
+	if err := mountEtc(plan.layer); err != nil {
 		return err
 	}
 	if !plan.run {
 		progress.Note(status.Note{Kind: status.NoteAlreadyApplied})
 		return nil
 	}
-	if err := m.runIgnition(ctx, progress, plan.past); err != nil {
+	if err := m.runIgnition(ctx, progress, plan); err != nil {
+		return err
+	}
+	layer, err := m.settleLayer(progress, plan)
+	if err != nil {
 		return err
 	}
 	if err := errors.Join(m.writeIdentity(), m.writeLaunch()); err != nil {
 		return err
 	}
-	return host.WriteMarker(m.root+appliedFile, plan.layer)
+	return host.WriteMarker(m.root+appliedFile, layer)
 }
 
 // prepareIgnition does all that comes before the layer is mounted.
@@ -77,7 +82,8 @@ func (m *machine) observeIgnition() (ignitionFacts, error) {
 	files := host.Observer{Root: m.root}
 	facts := ignitionFacts{
 		imageID: m.boot.ImageID, embeddedConfig: m.embedded.Config,
-		hasApplied: files.Exists(appliedFile), applied: files.ReadLine(appliedFile), hasLayersDir: files.Exists(layersDir),
+		hasApplied: files.Exists(appliedFile), applied: files.ReadLine(appliedFile),
+		ready: files.ReadLine(readyFile), hasLayersDir: files.Exists(layersDir),
 	}
 	if given := m.override.InForce(); given != nil {
 		facts.embeddedConfig = given
@@ -99,14 +105,6 @@ func (m *machine) clearEarlierRuns(plan ignitionPlan, applied string) error {
 		}
 	}
 	return nil
-}
-
-func mountEtc(layer string) error {
-	upper, work := layer+"/upper", layer+"/work"
-	if err := errors.Join(host.OS.MkdirAll(upper, 0o755), host.OS.MkdirAll(work, 0o700)); err != nil {
-		return err
-	}
-	return mount("overlay", sysroot+"/etc", "overlay", 0, fmt.Sprintf("lowerdir=%s/etc,upperdir=%s,workdir=%s", sysroot, upper, work))
 }
 
 // writeIdentity puts into /etc what must stay the same from one image to the next.

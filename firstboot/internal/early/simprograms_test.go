@@ -100,7 +100,7 @@ func (s *simSystem) mkfs(partition layout.Extent) error {
 
 func (s *simSystem) ignition(stage string) error {
 	if stage == "fetch-offline" {
-		return s.writeUnsynced(fetchedConfig, `{"ignition": {"version": "3.5.0"}}`)
+		return s.writeUnsynced(fetchedConfig, `{"ignition": {"version": "3.5.0"}`+s.userData+"}")
 	}
 	var config types.Config
 	if err := json.Unmarshal(s.memory[paths.BaseConfig[1:]].Data, &config); err != nil {

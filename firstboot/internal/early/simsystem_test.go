@@ -37,6 +37,8 @@ type simSystem struct {
 	disk *simDisk
 	// dataDisk is a second disk, with a file system that the config names.
 	dataDisk fstest.MapFS
+	// userData is more fields for the platform's config, each after a comma.
+	userData string
 	fault    fault
 	// steps lists those begun so far.
 	steps []string

@@ -40,12 +40,12 @@ var disposables = []disposable{
 	{pattern: paths.StateDir + "/etcd-disk-formatting"},
 	{pattern: paths.SnapshotDir + "/.unverified"},
 	// Superseded by a later one.
-	{pattern: paths.EtcLayersDir + "/*", keep: isAppliedLayer},
+	{pattern: paths.EtcLayersDir + "/*", keep: isAppliedOrReadyLayer},
 	{pattern: paths.SnapshotDir + "/*Z.db", keep: isOnlySnapshot},
 }
 
-func isAppliedLayer(files *host.Observer, name string) bool {
-	return files.ReadLine(paths.AppliedImageFile) == path.Base(name)
+func isAppliedOrReadyLayer(files *host.Observer, name string) bool {
+	return slices.Contains([]string{files.ReadLine(paths.AppliedImageFile), files.ReadLine(paths.ReadyImageFile)}, path.Base(name))
 }
 
 func isOnlySnapshot(files *host.Observer, name string) bool {

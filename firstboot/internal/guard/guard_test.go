@@ -43,10 +43,12 @@ func TestOnlyWhatIsDisposableIsDeleted(t *testing.T) {
 	const snapshot = paths.SnapshotDir + "/20260101T000000.000Z.db"
 	root := t.TempDir()
 	testkit.Write(t, root, paths.AppliedImageFile, "applied")
+	testkit.Write(t, root, paths.ReadyImageFile, "ready")
 	for name, goes := range map[string]bool{
 		paths.ContainerdDir: true, paths.EtcLayersDir + "/older": true, paths.SecretsDir + "/etcd": true, paths.EtcdDir + "/imgbuild-staging": true,
 		paths.EtcLayersDir + "/applied": false, paths.KeysDir: false, paths.EtcdDir + "/member": false, paths.EtcdDir + "/replaced-1": false,
 		paths.SnapshotDir + "/earlier": false, snapshot: false, paths.EtcLayersDir + "/..": false, paths.EtcLayersDir + "/": false, "/var/lib/app": false, "": false,
+		paths.EtcLayersDir + "/ready": false,
 	} {
 		file := testkit.Write(t, root+name, "data", "")
 		err := Remove(root, name)

@@ -30,9 +30,6 @@ import (
 	"imgbuild/internal/contract/status"
 )
 
-// followedFiles are read again by the agent whenever they change.
-var followedFiles = []string{paths.MembershipFile, paths.WorkersFile, paths.S3CredentialsFile}
-
 // setConfig takes up at once a config that differs only in what the agent can follow. Any other gets a trial at the next boot.
 func setConfig(root string, r request) (plan nodeapi.ConfigPlan, err error) {
 	text, readErr := io.ReadAll(r.Body)
@@ -77,7 +74,7 @@ func planConfig(root string, text []byte, given override.Override) (plan nodeapi
 	if err != nil {
 		return plan, nil, fmt.Errorf("this is no Ignition config that the node takes: %w %s", err, report)
 	}
-	if files, err = inlineFiles(config, append(slices.Clone(followedFiles), "/etc/hostname")); err != nil {
+	if files, err = inlineFiles(config, append(slices.Clone(override.FollowedFiles), "/etc/hostname")); err != nil {
 		return plan, nil, err
 	}
 	own, membershipErr := nodeconf.ReadMembership(root)
@@ -137,7 +134,7 @@ func fixedMembership(m nodeconf.Membership) nodeconf.Membership {
 // fixedPart is what only Ignition can apply, in a form that can be compared.
 func fixedPart(config types.Config) []byte {
 	config.Ignition.Version = ""
-	config.Storage.Files = slices.DeleteFunc(slices.Clone(config.Storage.Files), func(file types.File) bool { return slices.Contains(followedFiles, file.Path) })
+	config.Storage.Files = slices.DeleteFunc(slices.Clone(config.Storage.Files), func(file types.File) bool { return slices.Contains(override.FollowedFiles, file.Path) })
 	slices.SortFunc(config.Storage.Files, func(a, b types.File) int { return strings.Compare(a.Path, b.Path) })
 	text, _ := json.Marshal(config) // it was decoded from JSON
 	return text

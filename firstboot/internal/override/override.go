@@ -31,6 +31,9 @@ type Trial struct {
 	Booted  bool            `json:"booted,omitempty"`
 }
 
+// FollowedFiles are read again by the agent whenever they change, so a node config's may be replaced with no reboot.
+var FollowedFiles = []string{paths.MembershipFile, paths.WorkersFile, paths.S3CredentialsFile}
+
 // Read returns the zero value for a node that was never given one.
 func Read(root string) (o Override, err error) {
 	data, err := host.ReadFile(root + paths.OverrideFile)

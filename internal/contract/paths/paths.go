@@ -71,6 +71,8 @@ const (
 	ResetFile = StateDir + "/reset"
 	// AppliedImageFile names the layer of the image whose config was last applied in full.
 	AppliedImageFile = StateDir + "/applied-image"
+	// ReadyImageFile names the layer with which a boot last got ready.
+	ReadyImageFile = StateDir + "/ready-image"
 	// ReserveFile only takes up room, which a boot with a full state gets back.
 	ReserveFile = StateDir + "/reserve"
 	// NetbootServerFile holds the address and port of the `imgbuild serve` that the node came from.

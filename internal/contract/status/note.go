@@ -21,6 +21,7 @@ const (
 	NoteSize             NoteKind = "size"     // MiB
 	NotePlatform         NoteKind = "platform" // Name
 	NoteAlreadyApplied   NoteKind = "already-applied"
+	NoteLayerReused      NoteKind = "layer-reused"
 	NoteNode             NoteKind = "node" // Name, Address
 	NoteNoDisk           NoteKind = "no-disk"
 	NoteKept             NoteKind = "kept"
@@ -83,6 +84,8 @@ func (n Note) String() string {
 		return "platform " + n.Name
 	case NoteAlreadyApplied:
 		return IgnitionSkipped
+	case NoteLayerReused:
+		return "/etc is as it was when this image last ran"
 	case NoteNode:
 		return fmt.Sprintf("%s at %s", n.Name, n.Address)
 	case NoteNoDisk:
