@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 
-	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/lastready"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/components"
 	"imgbuild/internal/contract/join"
 	"imgbuild/internal/contract/kube"
-	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/status"
 )
 
@@ -33,11 +31,12 @@ func Bootstrap(ctx context.Context) (err error) {
 	if b.me, err = identity.Read(); err != nil {
 		return err
 	}
+	defer lastready.Mark(b.me.Root)
 	if b.me.IsWorker() {
 		if b.client, err = kube.ConnectFile(components.Kubelet.Secret(components.Kubeconfig)); err != nil {
 			return err
 		}
-		return steps.Run(ctx, steps.Console, b.readyStep(b.awaitWorker))
+		return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepReady, Run: b.awaitWorker})
 	}
 	if b.client, err = kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig)); err != nil {
 		return err
@@ -56,25 +55,7 @@ func (b *bootstrap) controllerSteps() (all []steps.Step) {
 			return b.apply(ctx, progress, name)
 		}})
 	}
-	return append(all, b.readyStep(b.awaitReady))
-}
-
-// readyStep ends by marking this boot's /etc layer as the one to keep while later images are tried.
-func (b *bootstrap) readyStep(await func(context.Context, *steps.Progress) error) steps.Step {
-	return steps.Step{Name: status.StepReady, Run: func(ctx context.Context, progress *steps.Progress) error {
-		if err := await(ctx, progress); err != nil {
-			return err
-		}
-		layer, err := host.ReadFile(b.me.Root + paths.AppliedImageFile)
-		if err == nil {
-			err = host.WriteIfChanged(b.me.Root+paths.ReadyImageFile, layer, 0o644)
-		}
-		// A node with a full state is ready all the same.
-		if err != nil {
-			log.Printf("this image was not recorded as the last that got ready: %v", err)
-		}
-		return nil
-	}}
+	return append(all, steps.Step{Name: status.StepReady, Run: b.awaitReady})
 }
 
 func (b *bootstrap) begin(ctx context.Context, progress *steps.Progress) error {

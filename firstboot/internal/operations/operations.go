@@ -11,6 +11,7 @@ import (
 	"imgbuild/firstboot/internal/credentials"
 	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/lastready"
 	"imgbuild/firstboot/internal/nodeserver"
 	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/steps"
@@ -31,13 +32,16 @@ func Serve(ctx context.Context) error {
 		nodeapi.GetImages:     nodeserver.JSON(getImages),
 		nodeapi.ImportImages:  nodeserver.JSON(importImages),
 
-		nodeapi.Reboot:        action(power("reboot")),
-		nodeapi.Shutdown:      action(power("poweroff")),
-		nodeapi.Reset:         action(reset),
-		nodeapi.SetConfig:     nodeserver.JSON(func(_ context.Context, r request) (nodeapi.ConfigPlan, error) { return setConfig("", r) }),
-		nodeapi.ConfirmConfig: action(func(context.Context, request) error { return override.Confirm("") }),
-		nodeapi.SetKeys:       action(setKeys),
-		nodeapi.RefreshKeys:   action(func(ctx context.Context, _ request) error { return cluster.RefreshKeys(ctx) }),
+		nodeapi.Reboot:    action(power("reboot")),
+		nodeapi.Shutdown:  action(power("poweroff")),
+		nodeapi.Reset:     action(reset),
+		nodeapi.SetConfig: nodeserver.JSON(func(_ context.Context, r request) (nodeapi.ConfigPlan, error) { return setConfig("", r) }),
+		nodeapi.ConfirmConfig: action(func(context.Context, request) error {
+			defer lastready.Mark("")
+			return override.Confirm("")
+		}),
+		nodeapi.SetKeys:     action(setKeys),
+		nodeapi.RefreshKeys: action(func(ctx context.Context, _ request) error { return cluster.RefreshKeys(ctx) }),
 
 		nodeapi.GetSnapshot: getSnapshot,
 		nodeapi.Defragment:  etcdAction(func(ctx context.Context, m *etcd.Member, r request) error { return m.Defragment(ctx, r.Compact) }),
