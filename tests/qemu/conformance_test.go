@@ -69,10 +69,12 @@ func runNextPart(t *testing.T, p harness.Project, suite conformance.Suite) {
 
 	kubeconfig, stop := runWithWorker(t, p)
 	defer stop()
-	// Some tests need two nodes that take pods.
-	testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")
 	until := time.Now().Add(*conformanceTime)
-	for _, round := range rounds {
+	for i, round := range rounds {
+		// Some tests need two nodes that take pods. Until their round, the control plane would starve any on its processor.
+		if i == len(rounds)-1 {
+			testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")
+		}
 		if round.Kubeconfig, round.Until = kubeconfig, until; time.Until(until) > time.Minute {
 			maps.Copy(results, suite.Run(t, round, done()))
 			results.Save(t, file)

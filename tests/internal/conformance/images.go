@@ -111,15 +111,18 @@ func (s Suite) debianLayers(t *testing.T, debian *fstree.Tree) (busybox, tools [
 			base.Put(path.Join("/usr/bin", applet), fstree.Symlink("busybox"))
 		}
 	}
+	// Debian's busybox as a shell runs its own applets, which then see no variable with a dash or a dot in its name.
+	shell, err := debian.Closure("/usr/bin/bash")
+	require.NoError(t, err)
+	base.Merge(shell)
+	base.Put("/usr/bin/sh", fstree.Symlink("bash"))
 	base.Put("/bin", fstree.Symlink("usr/bin"))
 	base.Put("/tmp", fstree.Dir(0o1777))
 	base.Put("/etc/passwd", fstree.Text("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"))
 	base.Put("/etc/group", fstree.Text("root:x:0:\nnobody:x:65534:\n"))
 
-	more, err := debian.Closure("/usr/bin/bash", "/usr/bin/curl", "/usr/bin/dig", "/usr/bin/getent", "/usr/bin/nc.openbsd", "/usr/bin/ss", "/usr/bin/nslookup")
+	more, err := debian.Closure("/usr/bin/curl", "/usr/bin/dig", "/usr/bin/getent", "/usr/bin/nc.openbsd", "/usr/bin/ss", "/usr/bin/nslookup")
 	require.NoError(t, err)
-	// Debian's busybox as a shell would prefer its own nc.
-	more.Put("/usr/bin/sh", fstree.Symlink("bash"))
 	more.Put("/usr/bin/nc", fstree.Symlink("nc.openbsd"))
 	return toTar(t, base), toTar(t, more)
 }
