@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,13 +24,16 @@ import (
 
 var conformanceTime = flag.Duration("conformance.for", 25*time.Minute, "how long to run conformance tests before saving the results")
 
+// retryTime is for the tests that have failed, on top of conformanceTime.
+const retryTime = 15 * time.Minute
+
 // lacking holds why a test cannot pass here, by a part of its name.
 var lacking = map[string]string{"ImageVolume": "it pulls its image from a registry"}
 
 // costly matches the tests that keep an emulated processor busy for minutes.
 const costly = `CustomResourcePublishOpenAPI|Aggregator|StatefulSet|Guestbook|Update Demo|\] DNS |Granular|session affinity|endpoints latency|proportional|through a service`
 
-// rounds take the quick tests first. Each also repeats those that have failed, since a loaded machine misses some deadlines.
+// rounds take the quick tests first.
 var rounds = []conformance.Round{
 	{Labels: "!Slow && !Serial", Except: costly, AtOnce: 6},
 	{Labels: "!Serial", AtOnce: 4},
@@ -69,17 +73,26 @@ func runNextPart(t *testing.T, p harness.Project, suite conformance.Suite) {
 
 	kubeconfig, stop := runWithWorker(t, p)
 	defer stop()
-	until := time.Now().Add(*conformanceTime)
-	for i, round := range rounds {
-		// Some tests need two nodes that take pods. Until their round, the control plane would starve any on its processor.
-		if i == len(rounds)-1 {
-			testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")
+	// Some tests need two nodes that take pods. With many at once, the control plane would starve those on its processor.
+	untaint := sync.OnceFunc(func() {
+		testkit.Outside(t, suite.Path("kubectl"), "--kubeconfig", kubeconfig, "taint", "node", "controller", components.ControlPlaneRole+"-")
+	})
+	run := func(round conformance.Round, until time.Time, skipped []string) {
+		if round.Kubeconfig, round.Until = kubeconfig, until; time.Until(until) < time.Minute || len(skipped) == len(results) {
+			return
 		}
-		if round.Kubeconfig, round.Until = kubeconfig, until; time.Until(until) > time.Minute {
-			maps.Copy(results, suite.Run(t, round, done()))
-			results.Save(t, file)
+		if round.AtOnce <= 2 {
+			untaint()
 		}
+		maps.Copy(results, suite.Run(t, round, skipped))
+		results.Save(t, file)
 	}
+	until := time.Now().Add(*conformanceTime)
+	for _, round := range rounds {
+		run(round, until, slices.Concat(done(), results.Named(conformance.Failed)))
+	}
+	// A loaded machine misses some deadlines.
+	run(rounds[len(rounds)-1], time.Now().Add(retryTime), slices.Concat(results.Named(conformance.Passed), results.Named(conformance.NotRun)))
 	t.Logf("of %d tests, %d have passed and %d have not run; see %s", len(results), len(results.Named(conformance.Passed)), len(results.Named(conformance.NotRun)), file)
 	require.Empty(t, results.Named(conformance.Failed))
 }
