@@ -5,12 +5,13 @@ import (
 	"strings"
 )
 
-// Partition numbers. 4 is kept for a second root.
+// Partition numbers. The second root comes with the first upgrade.
 const (
-	ESPPartition    = 1
-	ConfigPartition = 2
-	RootPartition   = 3
-	StatePartition  = 5
+	ESPPartition        = 1
+	ConfigPartition     = 2
+	RootPartition       = 3
+	SecondRootPartition = 4
+	StatePartition      = 5
 )
 
 // Where the partitions start. It is the same in every image, so that one written over another finds its state.
@@ -23,7 +24,10 @@ const (
 // ESPUUID is the same in every image, since the firmware's boot entries name the ESP by it.
 const ESPUUID = "6f1b5c0e-7a3d-4e58-9c21-d04b8e67a1f3"
 
-// BootFile is the kernel image's path on the ESP.
+// RootLabel names both root partitions.
+const RootLabel = "imgbuild-root"
+
+// BootFile is what the firmware starts: the loader on a disk, and the kernel image on an ISO or a disk with one slot.
 const BootFile = "/EFI/BOOT/BOOTX64.EFI"
 
 // EtcdLabel names the file system on etcd's own disk.

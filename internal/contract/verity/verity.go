@@ -57,6 +57,71 @@ func RootHash(tree []byte) string {
 	return hex.EncodeToString(appendHash(nil, tree[BlockSize:2*BlockSize]))
 }
 
+// level is a range of a partition.
+type level struct{ start, size int64 }
+
+func (l level) in(partition io.ReaderAt) io.Reader {
+	return io.NewSectionReader(partition, l.start, l.size)
+}
+
+// levels starts with the data and ends with the top block. The stored ones follow the header from the top down.
+func levels(size int64) []level {
+	all := []level{{0, size}}
+	for last := size; last > BlockSize; {
+		last = (last/BlockSize*sha256.Size + BlockSize - 1) / BlockSize * BlockSize
+		all = append(all, level{size: last})
+	}
+	for i, at := len(all)-1, size+BlockSize; i > 0; i, at = i-1, at+all[i].size {
+		all[i].start = at
+	}
+	return all
+}
+
+// TreeSize is the length of what Tree returns for size bytes of data.
+func TreeSize(size int64) int64 {
+	total := int64(BlockSize)
+	for _, l := range levels(size)[1:] {
+		total += l.size
+	}
+	return total
+}
+
+// Leaves returns the stored hash of each block of the data in a partition.
+func Leaves(partition io.ReaderAt, size int64) io.Reader { return levels(size)[1].in(partition) }
+
+// Partition is a device or file that is open for both reading and writing.
+type Partition interface {
+	io.ReaderAt
+	io.WriterAt
+}
+
+// WriteTree is Tree for data that is in its partition already. It writes the tree behind that, and holds none of it in memory.
+func WriteTree(partition Partition, size int64) (rootHash string, err error) {
+	if size < 2*BlockSize || size%BlockSize != 0 {
+		return "", fmt.Errorf("%d bytes is not two or more whole blocks", size)
+	}
+	all, block := levels(size), make([]byte, BlockSize)
+	for i, above := range all[1:] {
+		blocks, hashes := bufio.NewReaderSize(all[i].in(partition), 1<<20), bufio.NewWriterSize(io.NewOffsetWriter(partition, above.start), 1<<16)
+		for range all[i].size / BlockSize {
+			if _, err := io.ReadFull(blocks, block); err != nil {
+				return "", err
+			}
+			_, _ = hashes.Write(appendHash(hashes.AvailableBuffer(), block)) // Flush reports it
+		}
+		_, _ = hashes.Write(make([]byte, above.size-all[i].size/BlockSize*sha256.Size))
+		if err := hashes.Flush(); err != nil {
+			return "", err
+		}
+	}
+	if _, err := io.ReadFull(all[len(all)-1].in(partition), block); err != nil {
+		return "", err
+	}
+	root := appendHash(nil, block)
+	_, err = partition.WriteAt(header(size, root), size)
+	return hex.EncodeToString(root), err
+}
+
 // Verify is true if a partition holds size bytes of data with the root hash, and then exactly their tree.
 // It keeps one block of each level in memory, whatever the size.
 func Verify(partition io.ReaderAt, size int64, rootHash string) (bool, error) {
@@ -64,21 +129,12 @@ func Verify(partition io.ReaderAt, size int64, rootHash string) (bool, error) {
 	if err != nil || size < 2*BlockSize || size%BlockSize != 0 {
 		return false, fmt.Errorf("%d bytes with the hash %q is no root", size, rootHash)
 	}
-	// The data is the lowest level, and the stored ones follow the header from the top down.
-	levels := []int64{size}
-	for last := size; last > BlockSize; {
-		last = (last/BlockSize*sha256.Size + BlockSize - 1) / BlockSize * BlockSize
-		levels = append(levels, last)
-	}
-	hashes, at := io.Reader(bytes.NewReader(pad(root))), size+BlockSize
-	for i, length := range slices.Backward(levels) {
-		if i == 0 {
-			at = 0
-		}
-		if matches, err := levelMatches(io.NewSectionReader(partition, at, length), length, hashes); !matches {
+	hashes := io.Reader(bytes.NewReader(pad(root)))
+	for _, l := range slices.Backward(levels(size)) {
+		if matches, err := levelMatches(l.in(partition), l.size, hashes); !matches {
 			return false, err
 		}
-		hashes, at = bufio.NewReader(io.NewSectionReader(partition, at, length)), at+length
+		hashes = bufio.NewReader(l.in(partition))
 	}
 	stored := make([]byte, BlockSize)
 	_, err = partition.ReadAt(stored, size)

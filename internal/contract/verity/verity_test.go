@@ -2,9 +2,12 @@ package verity_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,6 +29,13 @@ func TestVeritysetupComputesTheSameTree(t *testing.T) {
 		testkit.Outside(t, "veritysetup", "verify", fmt.Sprintf("--hash-offset=%d", len(data)), file, file, rootHash)
 
 		whole := slices.Concat(data, tree)
+		partition, err := os.OpenFile(testkit.Write(t, t.TempDir(), "slot", string(data)+strings.Repeat("x", len(tree))), os.O_RDWR, 0)
+		require.NoError(t, err)
+		inPlace, err := verity.WriteTree(partition, int64(len(data)))
+		require.NoError(t, errors.Join(err, partition.Close()))
+		require.True(t, inPlace == rootHash && testkit.Read(t, partition.Name()) == string(whole))
+		require.EqualValues(t, len(tree), verity.TreeSize(int64(len(data))))
+
 		verify := func() bool {
 			intact, err := verity.Verify(bytes.NewReader(whole), int64(len(data)), rootHash)
 			require.NoError(t, err)
