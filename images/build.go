@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,6 +25,7 @@ import (
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/config/spec"
 	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/verity"
 )
 
@@ -97,6 +99,21 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 	if d.sbom, err = sbom.Write(s.Name, id, options.Date, set); err != nil {
 		return nil, err
 	}
-	d.contents.Manifest, err = json.Marshal(d.Manifest)
-	return d, err
+	return d, d.describeSlot(boot)
+}
+
+// describeSlot adds the loader, and what it takes to upgrade from this image or to it.
+func (d *Disk) describeSlot(boot cmdline.Boot) error {
+	image := esp.Image{
+		Version: esp.Version, ID: boot.ImageID, Kubernetes: d.Manifest.Kubernetes, RootUUID: boot.RootUUID, RootHash: boot.RootHash, RootSize: boot.HashOffset,
+		KernelSize: int64(len(d.contents.KernelImage)), KernelHash: esp.HashKernel(d.contents.KernelImage),
+	}
+	if signed := d.Manifest.SecureBoot; signed != nil {
+		image.Certificate = signed.Certificate
+	}
+	var loaderErr, imageErr, manifestErr error
+	d.contents.Loader, loaderErr = d.boot.sign(slices.Clone(d.boot.loader))
+	d.contents.Image, imageErr = json.Marshal(image)
+	d.contents.Manifest, manifestErr = json.Marshal(d.Manifest)
+	return errors.Join(loaderErr, imageErr, manifestErr)
 }

@@ -43,7 +43,19 @@ func Diff(ctx context.Context, oldFile, newFile string) (*Difference, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Difference{
+	d := compareContents(a.Manifest, b.Manifest, oldAreas, newAreas)
+	d.Settings = compare(a.settings(), b.settings())
+	// An image with no checksums shows damage to its kernel image only here.
+	if a.ID == b.ID && a.kernelImage != b.kernelImage {
+		d.Settings = append(d.Settings, Change{"kernel image", a.kernelImage.String(), b.kernelImage.String()})
+	}
+	d.Same = a.ID == b.ID && len(d.Settings) == 0
+	return d, nil
+}
+
+func compareContents(a, b Manifest, oldAreas, newAreas map[listing.Area]map[string]string) *Difference {
+	return &Difference{
+		Same:       a.ID == b.ID,
 		Settings:   compare(a.settings(), b.settings()),
 		Components: compare(versions(a.Components), versions(b.Components)),
 		Packages:   compare(versions(a.Packages), versions(b.Packages)),
@@ -52,12 +64,6 @@ func Diff(ctx context.Context, oldFile, newFile string) (*Difference, error) {
 		Initramfs:  compare(oldAreas[listing.Initramfs], newAreas[listing.Initramfs]),
 		Config:     compare(oldAreas[listing.Config], newAreas[listing.Config]),
 	}
-	// An image with no checksums shows damage to its kernel image only here.
-	if a.ID == b.ID && a.kernelImage != b.kernelImage {
-		d.Settings = append(d.Settings, Change{"kernel image", a.kernelImage.String(), b.kernelImage.String()})
-	}
-	d.Same = a.ID == b.ID && len(d.Settings) == 0
-	return d, nil
 }
 
 func inspectListed(ctx context.Context, file string) (*Inspection, map[listing.Area]map[string]string, error) {
@@ -91,16 +97,21 @@ func compare(before, after map[string]string) []Change {
 func (i *Inspection) settings() map[string]string {
 	// Leave out the generated arguments, such as the root hash, which change with any other change.
 	arguments := slices.DeleteFunc(strings.Fields(i.CommandLine), func(argument string) bool { return slices.Contains(i.boot.Arguments(), argument) })
-	settings := map[string]string{
-		"name": i.Name, "sources": string(i.Sources), "network": string(i.Network), "encapsulation": string(i.Encapsulation), "domain": i.Domain,
-		"several nodes": strconv.FormatBool(i.MultiNode), "etcd's disk": i.EtcdDisk, "kernel": i.Kernel, "kernel arguments": strings.Join(arguments, " "),
-		"platform": string(i.embedded.Platform),
-	}
+	settings := i.Manifest.settings()
+	settings["kernel arguments"], settings["platform"] = strings.Join(arguments, " "), string(i.embedded.Platform)
 	if i.HasNodeConfig {
 		settings["node config"] = digest.FromBytes(i.embedded.Config).String()
 	}
-	if i.SecureBoot != nil {
-		settings["Secure Boot certificate"] = digest.FromBytes(i.SecureBoot.Certificate).String()
+	return settings
+}
+
+func (m Manifest) settings() map[string]string {
+	settings := map[string]string{
+		"name": m.Name, "sources": string(m.Sources), "network": string(m.Network), "encapsulation": string(m.Encapsulation), "domain": m.Domain,
+		"several nodes": strconv.FormatBool(m.MultiNode), "etcd's disk": m.EtcdDisk, "kernel": m.Kernel,
+	}
+	if m.SecureBoot != nil {
+		settings["Secure Boot certificate"] = digest.FromBytes(m.SecureBoot.Certificate).String()
 	}
 	return settings
 }

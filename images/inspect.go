@@ -17,6 +17,7 @@ import (
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/verity"
 )
@@ -36,6 +37,8 @@ type Inspection struct {
 	Damage string `json:"damage,omitempty"`
 	// HasNodeConfig reports whether `imgbuild embed` has put a node config into the image.
 	HasNodeConfig bool `json:"hasNodeConfig"`
+	// HasSlots is false of an image from before `imgbuild upgrade`, which can only be written over.
+	HasSlots bool `json:"hasSlots"`
 
 	boot        cmdline.Boot
 	embedded    nodeconf.Embedded
@@ -88,11 +91,11 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Partitions, err = disk.Partitions(raw); err != nil {
 		return err
 	}
-	esp, root := i.partition(disklayout.ESPPartition), i.Root()
-	if esp.Size == 0 || root.Size == 0 {
+	boot, root := i.partition(disklayout.ESPPartition), i.Root()
+	if boot.Size == 0 || root.Size == 0 {
 		return errors.New("it lacks an ESP or a root partition")
 	}
-	manifest, err := disk.ReadESP(raw, esp, disk.ManifestPath)
+	manifest, err := disk.ReadESP(raw, boot, esp.A.File(esp.ManifestFile))
 	if err != nil {
 		return err
 	}
@@ -107,8 +110,13 @@ func (i *Inspection) read(raw *os.File) (err error) {
 		return err
 	}
 	i.HasNodeConfig = i.embedded.Config != nil
-	i.listing, _ = disk.ReadESP(raw, esp, disk.ListingPath) // only Diff needs it, and reports if it is missing
-	kernelImage, err := disk.ReadESP(raw, esp, disk.KernelImagePath)
+	i.listing, _ = disk.ReadESP(raw, boot, esp.A.File(esp.ListingFile)) // only Diff needs it, and reports if it is missing
+	kernelPath, err := disk.FindKernelImage(raw, boot)
+	if err != nil {
+		return err
+	}
+	i.HasSlots = kernelPath != disklayout.BootFile
+	kernelImage, err := disk.ReadESP(raw, boot, kernelPath)
 	if err != nil {
 		return err
 	}

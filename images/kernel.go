@@ -13,6 +13,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/contract/cmdline"
+	"imgbuild/internal/contract/esp"
 )
 
 var ownArguments = []string{
@@ -36,37 +37,44 @@ func withOwnArguments(users []string) []string {
 
 // bootParts are the parts of the unified kernel image. The pxe format serves them as separate files.
 type bootParts struct {
-	stub, osRelease, kernel, initramfs []byte
-	kernelRelease                      string
-	arguments                          []string
-	signer                             *secureboot.Signer
+	loader, stub, kernel, initramfs []byte
+	kernelRelease                   string
+	arguments                       []string
+	signer                          *secureboot.Signer
 }
 
 func gatherBootParts(set *artifacts.Set, earlyArchive cache.Blob, config []byte, arguments []string, signer *secureboot.Signer) (bootParts, error) {
 	stub, stubErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
-	release, releaseErr := set.Base.ReadFile("/usr/lib/os-release")
+	loader, loaderErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/systemd-bootx64.efi")
 	kernel, kernelErr := set.Kernel.Image.ReadAll()
 	configArchive, configErr := initramfs.ConfigArchive(config)
 	file, fileErr := os.Open(earlyArchive.Path)
-	if err := errors.Join(stubErr, releaseErr, kernelErr, configErr, fileErr); err != nil {
+	if err := errors.Join(stubErr, loaderErr, kernelErr, configErr, fileErr); err != nil {
 		return bootParts{}, err
 	}
 	defer file.Close()
 	early := make([]byte, earlyArchive.Size, int(earlyArchive.Size)+len(configArchive))
 	_, err := io.ReadFull(file, early)
 	early = append(early, configArchive...)
-	return bootParts{stub, release, kernel, early, set.Kernel.Release, arguments, signer}, err
+	return bootParts{loader, stub, kernel, early, set.Kernel.Release, arguments, signer}, err
 }
 
 func (b bootParts) kernelImage(commandLine string) ([]byte, error) {
 	image, err := uki.Assemble(b.stub,
-		uki.Section{Name: uki.OSRelease, Data: b.osRelease},
+		uki.Section{Name: uki.OSRelease, Data: []byte(esp.OSRelease)},
 		uki.Section{Name: uki.CommandLine, Data: []byte(commandLine)},
 		uki.Section{Name: uki.KernelName, Data: []byte(b.kernelRelease)},
 		uki.Section{Name: uki.Initramfs, Data: b.initramfs},
 		uki.Section{Name: uki.Kernel, Data: b.kernel})
-	if err != nil || b.signer == nil {
-		return image, err
+	if err != nil {
+		return nil, err
 	}
-	return b.signer.Sign(image)
+	return b.sign(image)
+}
+
+func (b bootParts) sign(program []byte) ([]byte, error) {
+	if b.signer == nil {
+		return program, nil
+	}
+	return b.signer.Sign(program)
 }

@@ -35,6 +35,8 @@ type Manifest struct {
 	Addons    clusterconf.OptionalAddons `json:"addons,omitzero"`
 	// HasChecks is true if the node holds Jobs for `imgbuild test` to run.
 	HasChecks bool `json:"hasChecks,omitempty"`
+	// NoNodeAPI is true if the spec turns the nodes' API off.
+	NoNodeAPI bool `json:"noNodeAPI,omitempty"`
 	// SlotGiB is set if the spec names it.
 	SlotGiB    int                   `json:"slotGiB,omitempty"`
 	Kernel     string                `json:"kernel"`
@@ -105,7 +107,7 @@ func describe(s *spec.Spec, set *artifacts.Set, config []byte, signer *secureboo
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
 		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk, SlotGiB: s.Disk.SlotGiB,
 		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components,
-		Addons: s.Addons, HasChecks: len(s.Checks) > 0,
+		Addons: s.Addons, HasChecks: len(s.Checks) > 0, NoNodeAPI: !s.NodeAPI,
 	}
 	for _, deb := range set.Packages {
 		m.Packages = append(m.Packages, artifacts.Component{Name: deb.Name, Version: deb.Version})

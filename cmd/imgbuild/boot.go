@@ -67,16 +67,20 @@ func (m *machineFlags) load(command *cobra.Command, file string, log *progress.L
 
 func (a *app) testCommand() *cobra.Command {
 	var flags machineFlags
-	var reportDir string
+	var reportDir, from string
+	var trial time.Duration
 	var ignored []string
 	command := &cobra.Command{
 		Use: "test IMAGE", Short: "Boot the image offline, check the cluster and write a report", Args: cobra.ExactArgs(1),
-		Example: "  imgbuild test out/node.raw",
+		Example: "  imgbuild test out/node.raw\n  imgbuild test out/node.raw --from old/node.raw --workers 1",
 		RunE: func(command *cobra.Command, args []string) error {
 			for _, pattern := range ignored {
 				if _, err := path.Match(pattern, ""); err != nil || strings.Count(pattern, "/") != 1 {
 					return fault.Inputf("--ignore-workload takes NAMESPACE/NAME, in which * stands for any text, not %q", pattern)
 				}
+			}
+			if err := checkTrial(trial); err != nil {
+				return err
 			}
 			image, err := flags.load(command, args[0], a.log)
 			if err != nil {
@@ -84,7 +88,12 @@ func (a *app) testCommand() *cobra.Command {
 			}
 			options := acceptance.Options{
 				Machine: flags.Options, Workers: flags.workers, ReportDir: cmp.Or(reportDir, args[0]+".test-report"), Timeout: flags.timeout,
-				Ignored: ignored, Checked: a.printResult,
+				Ignored: ignored, Trial: trial, Checked: a.printResult,
+			}
+			if command.Flags().Changed("from") {
+				if options.From, err = images.Inspect(command.Context(), from); err != nil {
+					return err
+				}
 			}
 			report, err := acceptance.Run(command.Context(), image, options, a.log)
 			if err != nil {
@@ -97,6 +106,8 @@ func (a *app) testCommand() *cobra.Command {
 		},
 	}
 	flags.addTo(command)
+	addTrial(command, &trial)
+	command.Flags().StringVar(&from, "from", "", "boot this `IMAGE` first, and rehearse the upgrade from it and the rollback")
 	command.Flags().StringVar(&reportDir, "report", "", "the folder for reports and logs (default IMAGE.test-report)")
 	command.Flags().StringArrayVar(&ignored, "ignore-workload", nil, "the `NAMESPACE/NAME` of a workload that cannot become ready offline; * stands for any text")
 	return command
@@ -115,6 +126,9 @@ func (a *app) printPhases(report *acceptance.Report, dir string) {
 	a.printf("\nboot  step           took   since power-on")
 	for _, phase := range report.Phases {
 		a.printf("%-4d  %-12s %5.1fs  %6.1fs", phase.Boot, phase.Step, phase.End-phase.Start, phase.End)
+	}
+	if report.Rehearsal != nil {
+		a.printf("\n%s", report.Rehearsal)
 	}
 	if report.Note != "" {
 		a.printf("\n%s", report.Note)

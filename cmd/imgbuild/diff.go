@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imgbuild/images"
+	"imgbuild/internal/app/operate"
 )
 
 func (a *app) diffCommand() *cobra.Command {
@@ -21,16 +22,21 @@ func (a *app) diffCommand() *cobra.Command {
 				if difference.Same {
 					a.printf("the images are the same")
 				}
-				a.printChanges("settings", difference.Settings)
-				a.printChanges("components", difference.Components)
-				a.printChanges("packages", difference.Packages)
-				a.printChanges("container images", difference.Images)
-				a.printChanges("config", difference.Config)
+				a.printDescribedChanges(difference)
 				a.printChanges("files", difference.Files)
 				a.printChanges("files in the initramfs", difference.Initramfs)
 			})
 		},
 	}
+}
+
+// printDescribedChanges leaves out the files.
+func (a *app) printDescribedChanges(difference *images.Difference) {
+	a.printChanges("settings", difference.Settings)
+	a.printChanges("components", difference.Components)
+	a.printChanges("packages", difference.Packages)
+	a.printChanges("container images", difference.Images)
+	a.printChanges("config", difference.Config)
 }
 
 var longDigest = regexp.MustCompile(`(sha256:[0-9a-f]{12})[0-9a-f]{52}`)
@@ -40,7 +46,9 @@ func (a *app) printChanges(title string, changes []images.Change) {
 		a.printf("%s:", title)
 	}
 	for _, change := range changes {
-		before, after := longDigest.ReplaceAllString(change.Old, "$1"), longDigest.ReplaceAllString(change.New, "$1")
+		short := func(text string) string { return operate.Printable(longDigest.ReplaceAllString(text, "$1")) }
+		before, after := short(change.Old), short(change.New)
+		change.Name = operate.Printable(change.Name) // it may have come from a node
 		switch {
 		case before == "":
 			a.printf("  + %s: %s", change.Name, after)

@@ -54,7 +54,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.schemaCommand(), a.validateCommand(), a.lockCommand(), a.renderCommand(), a.buildCommand(),
 		a.inspectCommand(), a.diffCommand(), a.secretsCommand(), a.configCommand(), a.kubeconfigCommand(), a.embedCommand(),
-		a.publishCommand(), a.serveCommand(), a.runCommand(), a.testCommand(), a.nodeCommand(), a.etcdCommand(), a.supportCommand(),
+		a.publishCommand(), a.serveCommand(), a.runCommand(), a.testCommand(), a.upgradeCommand(), a.rollbackCommand(), a.patchCommand(),
+		a.nodeCommand(), a.etcdCommand(), a.supportCommand(),
 		a.doctorCommand(), a.cacheCommand(), a.versionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)

@@ -29,10 +29,14 @@ type rolling struct {
 
 func newRolling(access *accessFlags, use, short, example string) *rolling {
 	r := &rolling{Command: &cobra.Command{Use: use + " NODE...", Short: short, Example: "  imgbuild node " + example}, access: access}
-	r.Flags().BoolVar(&r.care.NoDrain, "no-drain", false, "do not evict the pods first")
-	r.Flags().BoolVar(&r.care.Force, "force", false, "also evict pods that no controller brings back, and let etcd lose its quorum")
-	r.Flags().DurationVar(&r.care.Timeout, "timeout", defaultPatience, "how long to wait for a drain or a node")
+	addCare(r.Command, &r.care)
 	return r
+}
+
+func addCare(command *cobra.Command, care *operate.Care) {
+	command.Flags().BoolVar(&care.NoDrain, "no-drain", false, "do not evict the pods first")
+	command.Flags().BoolVar(&care.Force, "force", false, "also evict pods that no controller brings back, and let etcd lose its quorum")
+	command.Flags().DurationVar(&care.Timeout, "timeout", defaultPatience, "how long to wait for a drain or a node")
 }
 
 type rollFunc func(*operate.Cluster, context.Context, []operate.Node, operate.Care) operate.Outcomes[operate.Change]

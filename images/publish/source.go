@@ -49,6 +49,8 @@ type Source struct {
 	// RootSize decides how large a disk a node needs.
 	RootSize int64
 	io.Closer
+	// Image is the file that Disk is in.
+	Image *images.Inspection
 }
 
 // Open opens an image, and refuses it unless it passes the gate's checks.
@@ -61,7 +63,7 @@ func Open(ctx context.Context, file string, gate Gate) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	source := &Source{image.Manifest, disk.SectionReader, image.Digest, image.Root().Size, disk}
+	source := &Source{image.Manifest, disk.SectionReader, image.Digest, image.Root().Size, disk, image}
 	if info, statErr := os.Stat(image.Path); statErr != nil || image.Format != images.Raw || info.Size() != disk.Size() {
 		source.Digest, err = digest.FromReader(io.NewSectionReader(disk, 0, disk.Size()))
 	}

@@ -12,6 +12,8 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
 )
@@ -92,11 +94,11 @@ func TestSignedKernelImages(t *testing.T) {
 	p.Succeed(t, "build", "--format", "raw,iso")
 	require.Regexp(t, "signed by +CN=own", p.Succeed(t, "inspect", "out/demo.raw"))
 	p.Write(t, "esp", testkit.Outside(t, "isoinfo", "-i", p.Path("out/demo.iso"), "-x", "/ESP.IMG;1"))
-	for _, esp := range []string{"out/demo.raw@@1M", "esp"} {
-		testkit.Outside(t, "mcopy", "-n", "-i", p.Path(esp), "::/EFI/BOOT/BOOTX64.EFI", p.Path("uki"))
+	for _, signed := range [][2]string{{"out/demo.raw@@1M", esp.FirstEntry.Path()}, {"out/demo.raw@@1M", disklayout.BootFile}, {"esp", disklayout.BootFile}} {
+		testkit.Outside(t, "mcopy", "-n", "-i", p.Path(signed[0]), "::"+signed[1], p.Path("uki"))
 		require.Contains(t, testkit.Outside(t, "sbverify", "--cert", p.Path("own.crt"), p.Path("uki")), "Signature verification OK")
 		require.NotZero(t, p.Exec(t, "sbverify", "--cert", "other.crt", "uki").Code)
-		require.NoError(t, os.WriteFile(p.Path("uki"), []byte(strings.Replace(p.Read(t, "uki"), "panic=30", "panic=31", 1)), 0o644))
+		require.NoError(t, os.WriteFile(p.Path("uki"), []byte(strings.Replace(p.Read(t, "uki"), "systemd-", "systemD-", 1)), 0o644))
 		require.NotZero(t, p.Exec(t, "sbverify", "--cert", "own.crt", "uki").Code)
 	}
 }

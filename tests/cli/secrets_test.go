@@ -21,6 +21,7 @@ import (
 	"imgbuild/images"
 	"imgbuild/internal/config/secrets"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/pki"
 	"imgbuild/internal/testkit"
@@ -69,7 +70,7 @@ func unpackedImage(t *testing.T, p harness.Project, name string) (parts [][]byte
 	t.Helper()
 	image := harness.Decode[images.Inspection](t, p.Succeed(t, "inspect", "--json", name))
 	dir := t.TempDir()
-	testkit.Outside(t, "mcopy", "-i", image.Path+"@@1M", "::/EFI/BOOT/BOOTX64.EFI", dir+"/uki")
+	testkit.Outside(t, "mcopy", "-i", image.Path+"@@1M", "::"+esp.FirstEntry.Path(), dir+"/uki")
 	testkit.Outside(t, "objcopy", "--output-target=binary", "--only-section=.initrd", dir+"/uki", dir+"/initrd")
 	initramfs, err := zstd.DecodeTo(nil, []byte(testkit.Read(t, dir, "initrd")))
 	require.NoError(t, err)

@@ -69,6 +69,16 @@ func (s *site) writeThroughout() (stop func() []string) {
 	}
 }
 
+func (s *site) requireWritten(written []string) {
+	t := s.t
+	t.Logf("%d writes were acknowledged, and none was refused by all controllers", len(written))
+	stored := s.admin(s.controllers[1]).text(secretsPath)
+	require.NotEmpty(t, written)
+	for _, name := range written {
+		require.Contains(t, stored, `"name":"`+name+`"`)
+	}
+}
+
 // interruptRotation kills the command in the middle of its second phase.
 func (s *site) interruptRotation(args []string) {
 	cmd := s.Command(s.t, harness.Binary, args...)
@@ -102,12 +112,7 @@ func TestRotation_EveryKeyWhileAClientWrites(t *testing.T) {
 		s.interruptRotation(rotate)
 		s.Succeed(t, rotate...)
 		written := stop()
-		t.Logf("%d writes were acknowledged, and none was refused by all controllers", len(written))
-		stored := s.admin(cp2).text(secretsPath)
-		require.NotEmpty(t, written)
-		for _, name := range written {
-			require.Contains(t, stored, `"name":"`+name+`"`)
-		}
+		s.requireWritten(written)
 		require.Contains(t, s.Exec(t, harness.Binary, "node", "status").Stdout, "not from this kubeconfig's cluster")
 		s.logIn()
 		s.awaitFindings(`^$`)

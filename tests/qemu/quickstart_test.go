@@ -14,9 +14,9 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// The boot after the power cut takes as long again, so it is left to the group demo.
-func TestFirstBootPassesItsChecks(t *testing.T) {
-	cmd := build(t, example(t, "quickstart")).Command(t, harness.Binary, "test", quickstartImage)
+// Each further boot takes as long again, so the rollback is left to the group rehearsal, and the power cut to demo.
+func TestANodeBootsTakesAnUpgradeAndPassesItsChecks(t *testing.T) {
+	cmd := buildPair(t, "").Command(t, harness.Binary, "test", quickstartImage, "--from", oldImage)
 	cmd.Stderr = t.Output()
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
@@ -26,7 +26,11 @@ func TestFirstBootPassesItsChecks(t *testing.T) {
 		require.EqualError(t, cmd.Wait(), "exit status 1")
 	}()
 	results := bufio.NewScanner(stdout)
-	for _, check := range everyCheck[:slices.Index(everyCheck, "power-cut")] {
+	checks := []string{"boot", "store", "upgrade", "new/data"}
+	for _, check := range everyCheck[1:slices.Index(everyCheck, "power-cut")] {
+		checks = append(checks, "new/"+check)
+	}
+	for _, check := range checks {
 		require.True(t, results.Scan(), "the command ended before the check %s", check)
 		t.Log(results.Text())
 		require.Regexp(t, "^PASSED +"+check+" ", results.Text())

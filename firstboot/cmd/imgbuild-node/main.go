@@ -18,6 +18,8 @@ import (
 	"imgbuild/firstboot/internal/operations"
 	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/probe"
+	"imgbuild/firstboot/internal/standin"
+	"imgbuild/firstboot/internal/trial"
 	"imgbuild/firstboot/internal/volumes"
 	"imgbuild/internal/contract/paths"
 )
@@ -45,6 +47,8 @@ var commands = []command{
 	{"api-proxy", "at boot: lead the node's clients to an API server that works", stage(apiproxy.Run)},
 	{"api", "at boot: serve the node's API to administrators", stage(operations.Serve)},
 	{"trial", "at boot: take a new node config back unless it is confirmed", stage(override.AwaitConfirmation)},
+	{"image-trial", "at boot: keep a new image if it proves good, and else restart with the last one", stage(trial.Judge)},
+	{"stand-ins", "at boot: run the node's own addons in place of versions that it lacks", stage(standin.Run)},
 	{"prepare", "at boot: get certificates and mount etcd's disk", stage(cluster.Prepare)},
 	{"control", "at boot: keep this controller in etcd, and let workers in", stage(cluster.Control)},
 	{"bootstrap", "at boot: apply the addons and wait until the node is ready", stage(cluster.Bootstrap)},

@@ -23,6 +23,11 @@ func (b *bootstrap) apply(ctx context.Context, progress *steps.Progress, step st
 		progress.Note(status.Note{Kind: status.NoteSuperseded})
 		return nil
 	}
+	// kube-proxy may be no newer than the version that the API server emulates.
+	if step == status.StepKubeProxy && b.me.HeldAt != "" {
+		progress.Note(status.Note{Kind: status.NoteHeld, Name: b.me.HeldAt})
+		return nil
+	}
 	for _, object := range b.objects[step] {
 		if b.me.Settings.SlowMachine && step != status.StepManifests {
 			if err := kube.EditPodSpec(object, func(pod *corev1.PodSpec) error { staticpods.AdaptToSlowMachine(pod); return nil }); err != nil {

@@ -33,6 +33,33 @@ func TestWhichImageIsTheOlder(t *testing.T) {
 	}
 }
 
+func TestTheSlotsOutrankTheOrderOfImages(t *testing.T) {
+	old, next := clusterconf.AddonsVersion{Kubernetes: "v1.36.3"}, clusterconf.AddonsVersion{Kubernetes: "v1.37.2"}
+	cluster := record{}
+	for i, boot := range []struct {
+		slots             slotFacts
+		addons            clusterconf.AddonsVersion
+		applies, mayPrune bool
+	}{
+		{slotFacts{}, old, true, true},
+		{slotFacts{onTrial: "next"}, next, true, false},
+		{slotFacts{}, next, true, false},
+		{slotFacts{failed: "another"}, old, false, false},
+		{slotFacts{failed: "next"}, old, true, false},
+		{slotFacts{}, next, false, false},
+		{slotFacts{onTrial: "next"}, next, true, false},
+		{slotFacts{onTrial: "old"}, old, true, false},
+		{slotFacts{}, clusterconf.AddonsVersion{Revision: 1}, true, true},
+	} {
+		cluster = cluster.chosenBy(boot.slots, boot.addons)
+		applies := !cluster.supersedes(boot.addons)
+		if applies {
+			cluster = cluster.with(boot.addons, nil)
+		}
+		require.Equal(t, []bool{boot.applies, boot.mayPrune}, []bool{applies, !cluster.InRollout}, "boot %d", i)
+	}
+}
+
 func TestWhatMayBePruned(t *testing.T) {
 	old := record{Objects: []reference{{Kind: "Role"}, {Kind: "Secret"}, {Kind: "Service"}}}
 	require.Equal(t, []reference{{Kind: "Service"}, {Kind: "Role"}}, old.dropped([]reference{{Kind: "Secret"}}))

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 
+	"imgbuild/firstboot/internal/carry"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/cmdline"
@@ -10,15 +11,17 @@ import (
 	"imgbuild/internal/contract/status"
 )
 
-// RegisterImages tells containerd of the baked images. The archive has no
-// layers: containerd finds each in its layer cache and mounts it from there.
+// RegisterImages tells containerd of the baked images, and of those in the other slot.
 func RegisterImages(ctx context.Context) error {
 	return steps.Run(ctx, steps.Console, steps.Step{Name: status.StepImages, Run: func(ctx context.Context, progress *steps.Progress) error {
 		boot, err := cmdline.Read()
 		if err != nil {
 			return err
 		}
-		return importArchive(ctx, progress, paths.ContainerdMarker, boot.ImageID)
+		if err := importArchive(ctx, progress, paths.ContainerdMarker, boot.ImageID); err != nil {
+			return err
+		}
+		return useOtherSlot(ctx, progress)
 	}})
 }
 
@@ -29,8 +32,7 @@ func importArchive(ctx context.Context, progress *steps.Progress, marker, imageI
 	if err != nil {
 		return err
 	}
-	err = host.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform=linux/amd64",
-		"--label=io.cri-containerd.pinned=pinned", paths.ImageArchive)
+	err = carry.Import(ctx, paths.ImageArchive)
 	switch {
 	case imported != imageID && err == nil:
 		return host.WriteMarker(marker, imageID)

@@ -27,11 +27,24 @@ func (r record) supersedes(addons clusterconf.AddonsVersion) bool {
 	return order < 0 || addons != current && slices.Contains(r.History, addons)
 }
 
+// slotFacts has the id of the running image if that is on trial, and that of the other slot's if it failed one.
+type slotFacts struct{ onTrial, failed string }
+
+// chosenBy makes the addons current, however old they are, if their image is on trial or the node has gone back to it.
+func (r record) chosenBy(slots slotFacts, addons clusterconf.AddonsVersion) record {
+	if r.Version > recordVersion || slots.onTrial == "" && (slots.failed == "" || slots.failed != r.TriedBy) {
+		return r
+	}
+	r.History = append(slices.DeleteFunc(slices.Clone(r.History), func(known clusterconf.AddonsVersion) bool { return known == addons }), addons)
+	r.TriedBy, r.InRollout = slots.onTrial, true
+	return r
+}
+
 // with returns the record with an image's version and objects added.
 func (r record) with(addons clusterconf.AddonsVersion, shipped []reference) record {
 	r.History, r.Objects = slices.Clone(r.History), slices.Clone(r.Objects)
 	if !slices.Contains(r.History, addons) {
-		r.History = append(r.History, addons)
+		r.History, r.TriedBy, r.InRollout = append(r.History, addons), "", false // it came by a re-image
 	}
 	for _, object := range shipped {
 		if !slices.Contains(r.Objects, object) {

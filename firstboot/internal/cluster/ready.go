@@ -11,6 +11,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"imgbuild/firstboot/internal/host"
@@ -30,14 +31,25 @@ func (b *bootstrap) awaitReady(ctx context.Context, progress *steps.Progress) er
 	if err := progress.Await(ctx, "the node", b.nodeReady); err != nil {
 		return err
 	}
-	for _, addon := range b.record.Objects {
+	addons := b.shipped()
+	isSuperseded := b.record.supersedes(b.me.Cluster.Addons)
+	if isSuperseded {
+		addons = b.record.Objects
+	}
+	for _, addon := range addons {
 		isSystem := slices.Contains([]status.Step{status.StepKubeProxy, status.StepNetwork, status.StepDNS}, addon.Step)
 		// A node works without the optional addons, except for those that every node runs.
 		isAwaited := addon.Kind == "DaemonSet" && (isSystem || addon.Step == status.StepAddons) || addon.Kind == "Deployment" && isSystem
 		if !isAwaited {
 			continue
 		}
-		err := progress.Await(ctx, kube.Describe(addon.object()), func(ctx context.Context) error { return b.workloadReady(ctx, addon.object()) })
+		err := progress.Await(ctx, kube.Describe(addon.object()), func(ctx context.Context) error {
+			// The record may list what a failed trial never applied.
+			if err := b.workloadReady(ctx, addon.object()); !isSuperseded || !b.record.InRollout || !apierrors.IsNotFound(err) {
+				return err
+			}
+			return nil
+		})
 		if err != nil {
 			return err
 		}

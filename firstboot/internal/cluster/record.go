@@ -4,15 +4,23 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
+	"os"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/identity"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/clusterconf"
+	"imgbuild/internal/contract/components"
+	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/kube"
+	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/status"
 )
 
@@ -30,6 +38,10 @@ type record struct {
 	// History lists the versions of the addons that were applied, and ends with the current one.
 	History []clusterconf.AddonsVersion `json:"editions"`
 	Objects []reference                 `json:"objects"`
+	// TriedBy is the id of the image whose trial made the current version so.
+	TriedBy string `json:"triedBy,omitempty"`
+	// InRollout holds pruning back, until FinishRollout.
+	InRollout bool `json:"inRollout,omitempty"`
 
 	// resourceVersion makes a write fail if another controller's came between.
 	resourceVersion string
@@ -98,16 +110,52 @@ func (b *bootstrap) writeRecord(ctx context.Context) error {
 // claim records this image's objects before any is applied, so that none is
 // forgotten if the bootstrap is cut short and another image comes next.
 func (b *bootstrap) claim(ctx context.Context) error {
-	if err := b.readRecord(ctx); err != nil || b.record.supersedes(b.me.Cluster.Addons) {
+	slot, slotErr := observeSlots(b.me.Root)
+	if err := errors.Join(slotErr, b.readRecord(ctx)); err != nil {
 		return err
+	}
+	if b.record = b.record.chosenBy(slot, b.me.Cluster.Addons); b.record.supersedes(b.me.Cluster.Addons) {
+		return nil
 	}
 	b.record = b.record.with(b.me.Cluster.Addons, b.shipped())
 	return b.writeRecord(ctx)
 }
 
+func observeSlots(root string) (facts slotFacts, err error) {
+	var trial esp.Trial
+	if err := configfile.Read(root+paths.ImageTrialFile, &trial, &trial.Version); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return facts, err
+	}
+	facts.onTrial = trial.ImageID
+	facts.failed, err = host.ReadLine(root + paths.FailedImageFile)
+	return facts, err
+}
+
+// FinishRollout removes the objects that were kept while nodes could still go back by themselves.
+func FinishRollout(ctx context.Context) (err error) {
+	b := &bootstrap{}
+	if b.me, err = identity.Read(); err != nil {
+		return err
+	}
+	b.client, err = kube.ConnectFile(components.Admin.Secret(components.AgentKubeconfig))
+	if err := errors.Join(err, b.readObjects()); err != nil {
+		return err
+	}
+	return steps.Run(ctx, steps.Writer(os.Stderr), steps.Step{Name: status.StepManifests, Run: func(ctx context.Context, progress *steps.Progress) error {
+		if err := b.readRecord(ctx); err != nil || b.record.supersedes(b.me.Cluster.Addons) {
+			return err
+		}
+		b.record.InRollout, b.record.TriedBy = false, ""
+		if err := b.writeRecord(ctx); err != nil {
+			return err
+		}
+		return b.prune(ctx, progress)
+	}})
+}
+
 // prune removes what an earlier image applied and this one does not ship.
 func (b *bootstrap) prune(ctx context.Context, progress *steps.Progress) error {
-	if err := b.readRecord(ctx); err != nil || b.record.supersedes(b.me.Cluster.Addons) {
+	if err := b.readRecord(ctx); err != nil || b.record.supersedes(b.me.Cluster.Addons) || b.record.InRollout {
 		return err
 	}
 	shipped := b.shipped()

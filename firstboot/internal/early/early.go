@@ -16,6 +16,7 @@ import (
 	"imgbuild/firstboot/internal/nodeserver"
 	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/steps"
+	"imgbuild/firstboot/internal/trial"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
@@ -55,10 +56,12 @@ func Run(ctx context.Context) error {
 			return err
 		}
 	}
-	return steps.Run(ctx, steps.Console,
-		steps.Step{Name: status.StepRoot, Run: m.mountRoot},
-		steps.Step{Name: status.StepState, Run: m.mountState},
-		steps.Step{Name: status.StepIgnition, Run: m.provisionOrTakeBack})
+	return trial.Early(ctx, m.boot.ImageID, func(ctx context.Context) error {
+		return steps.Run(ctx, steps.Console,
+			steps.Step{Name: status.StepRoot, Run: m.mountRoot},
+			steps.Step{Name: status.StepState, Run: m.mountState},
+			steps.Step{Name: status.StepIgnition, Run: m.provisionOrTakeBack})
+	})
 }
 
 // serveBootStep answers once something has brought the network up. The boot does not depend on it.
@@ -103,6 +106,9 @@ func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) error
 	}
 	err = host.Run(ctx, "/usr/lib/systemd/systemd-veritysetup", "attach", filepath.Base(paths.RootDevice),
 		partition, partition, m.boot.RootHash, fmt.Sprintf("hash-offset=%d", m.boot.HashOffset))
+	if err == nil {
+		err = trial.CheckRoot(ctx)
+	}
 	if err == nil {
 		err = mount(paths.RootDevice, sysroot, "erofs", syscall.MS_RDONLY, "")
 	}

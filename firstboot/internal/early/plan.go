@@ -49,8 +49,8 @@ type ignitionFacts struct {
 	// hasApplied is true if appliedFile exists, and applied is its text.
 	hasApplied bool
 	applied    string
-	// ready is the text of readyFile, if any.
-	ready string
+	// ready is the text of readyFile, if any, and formerReady what that said before.
+	ready, formerReady string
 	// hasLayersDir is true if layersDir exists, and layers names its entries.
 	hasLayersDir bool
 	layers       []string
@@ -83,12 +83,14 @@ func planIgnition(f ignitionFacts) (ignitionPlan, error) {
 	if slices.Contains(names, f.applied) {
 		return ignitionPlan{layer: f.applied}, nil
 	}
-	if i := slices.Index(names, f.ready); i >= 0 && slices.Contains(f.layers, f.ready) {
-		plan.layer, plan.readyLayer = names[1-i], f.ready
+	for _, ready := range []string{f.formerReady, f.ready} {
+		if i := slices.Index(names, ready); i >= 0 && slices.Contains(f.layers, ready) {
+			plan.layer, plan.readyLayer = names[1-i], ready
+		}
 	}
 	plan.run, plan.past = true, guard.History{Attempted: f.hasLayersDir, Completed: f.hasApplied}
 	for _, layer := range f.layers {
-		if layer != f.applied && layer != f.ready {
+		if layer != f.applied && layer != f.ready && layer != plan.readyLayer {
 			plan.deleteLayers = append(plan.deleteLayers, layer)
 		}
 	}

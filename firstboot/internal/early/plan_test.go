@@ -44,6 +44,10 @@ func TestPlanIgnition(t *testing.T) {
 			ignitionFacts{hasApplied: true, applied: "failed", ready: "b", hasLayersDir: true, layers: []string{"failed"}},
 			ignitionPlan{"b", true, again, nil, ""},
 		},
+		"a rollback from an image that got ready": {
+			ignitionFacts{hasApplied: true, applied: "c", ready: "c", formerReady: "b", hasLayersDir: true, layers: []string{"b", "c"}},
+			ignitionPlan{layer: "b+", run: true, past: guard.History{Attempted: true, Completed: true}, readyLayer: "b"},
+		},
 		"later boot with the second name": {ignitionFacts{hasApplied: true, applied: "b+", ready: "b"}, ignitionPlan{layer: "b+"}},
 		"same node config":                {ignitionFacts{embeddedConfig: []byte("{}"), hasApplied: true, applied: withConfig}, ignitionPlan{layer: withConfig}},
 	} {

@@ -83,7 +83,7 @@ func (m *machine) observeIgnition() (ignitionFacts, error) {
 	facts := ignitionFacts{
 		imageID: m.boot.ImageID, embeddedConfig: m.embedded.Config,
 		hasApplied: files.Exists(appliedFile), applied: files.ReadLine(appliedFile),
-		ready: files.ReadLine(readyFile), hasLayersDir: files.Exists(layersDir),
+		ready: files.ReadLine(readyFile), formerReady: files.ReadLine(sysroot + paths.FormerReadyImageFile), hasLayersDir: files.Exists(layersDir),
 	}
 	if given := m.override.InForce(); given != nil {
 		facts.embeddedConfig = given

@@ -90,8 +90,8 @@ func (m *Member) accept(what string, stored []byte) error {
 func (m *Member) publishOrigin(ctx context.Context, local *clientv3.Client, hasAPIServerRun bool) (origin, error) {
 	found, err := m.acceptCluster(ctx, local)
 	wanted := m.origin().withKeys(found.Keys)
-	if !hasAPIServerRun {
-		wanted.Kubernetes = cmp.Or(found.Kubernetes, wanted.Kubernetes)
+	if !hasAPIServerRun || m.HeldAt != "" {
+		wanted.Kubernetes = cmp.Or(found.Kubernetes, semver.MajorMinor(m.HeldAt), wanted.Kubernetes)
 	}
 	if err != nil || found == wanted {
 		return found, err
@@ -118,6 +118,7 @@ func (m *Member) recordOrigin(kubernetes string) error {
 }
 
 // RecordMinor bars older minors from the data. Call it once this node's API server has answered, since from then on it writes.
+// It does nothing while that emulates the last minor.
 func (m *Member) RecordMinor(ctx context.Context) error {
 	return m.With(ctx, endpoints.Loopback, func(ctx context.Context, local *clientv3.Client) error {
 		published, err := m.publishOrigin(ctx, local, true)

@@ -29,6 +29,8 @@ var disposables = []disposable{
 	{pattern: "/run/imgbuild/*"},
 	{pattern: paths.StaticPodDir + "/*.yaml"},
 	{pattern: paths.ContainerdDir},
+	{pattern: paths.CarriedDir},
+	{pattern: paths.CarriedDir + "/*.tar"},
 	{pattern: paths.ReserveFile},
 	// Derived from keys, or copied from the node config.
 	{pattern: paths.SecretsDir + "/*", keep: func(_ *host.Observer, name string) bool { return name == paths.KeysDir }},

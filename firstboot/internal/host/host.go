@@ -4,6 +4,7 @@ package host
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -82,6 +83,24 @@ func StartNetwork(ctx context.Context) error {
 
 // HasSystemd is false where the agent runs without its units.
 func HasSystemd() (bool, error) { return Exists("/run/systemd/system") }
+
+// FailedUnits lists none where there is no systemd.
+func FailedUnits(ctx context.Context) (names []string, err error) {
+	if hasSystemd, err := HasSystemd(); !hasSystemd {
+		return nil, err
+	}
+	// A unit that restarts for ever is never failed.
+	listed, err := Output(ctx, "systemctl", "list-units", "--state=failed,auto-restart", "--output=json")
+	if err != nil {
+		return nil, err
+	}
+	var units []struct{ Unit string }
+	err = json.Unmarshal([]byte(listed), &units)
+	for _, unit := range units {
+		names = append(names, unit.Unit)
+	}
+	return names, err
+}
 
 // BootIDFile holds the kernel's id for this boot.
 const BootIDFile = "/proc/sys/kernel/random/boot_id"

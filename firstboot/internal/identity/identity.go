@@ -31,6 +31,8 @@ type Node struct {
 	Membership nodeconf.Membership
 	Name       string
 	Address    netip.Addr
+	// HeldAt is the Kubernetes version that a controller behaves as, until its own minor is committed.
+	HeldAt string
 	// Root is prefixed to the paths of the node's files. Only tests set it.
 	Root string
 }
@@ -85,6 +87,9 @@ func readConfigs(root string) (n Node, err error) {
 		return n, err
 	}
 	if n.Settings, err = nodeconf.ReadSettings(root); err != nil {
+		return n, err
+	}
+	if n.HeldAt, err = host.ReadLine(root + paths.HeldAtFile); err != nil {
 		return n, err
 	}
 	n.Membership, err = nodeconf.ReadMembership(root)

@@ -12,7 +12,7 @@ import (
 	"imgbuild/internal/contract/status"
 )
 
-// Mark takes this boot's layer if the boot is ready and its node config is not on trial. Call it when either comes true.
+// Mark takes this boot's layer if the boot is ready and neither its image nor its node config is on trial. Call it when one of those comes true.
 // It only logs a failure, since a node with a full state is ready all the same.
 func Mark(root string) {
 	if err := mark(root); err != nil {
@@ -23,9 +23,13 @@ func Mark(root string) {
 func mark(root string) error {
 	ready, logErr := steps.Current(root+status.LogFile, []status.Step{status.StepReady})
 	config, configErr := override.Read(root)
-	layer, layerErr := host.ReadFile(root + paths.AppliedImageFile)
-	if err := errors.Join(logErr, configErr, layerErr); err != nil || ready.State != status.Done || config.IsOnTrial() {
+	files := host.Observer{Root: root}
+	layer, last, isImageOnTrial := files.ReadLine(paths.AppliedImageFile), files.ReadLine(paths.ReadyImageFile), files.Exists(paths.ImageTrialFile)
+	if err := errors.Join(logErr, configErr, files.Err()); err != nil || ready.State != status.Done || config.IsOnTrial() || isImageOnTrial || layer == last {
 		return err
 	}
-	return host.WriteIfChanged(root+paths.ReadyImageFile, layer, 0o644)
+	if err := host.WriteFile(root+paths.FormerReadyImageFile, []byte(last), 0o644); err != nil {
+		return err
+	}
+	return host.WriteFile(root+paths.ReadyImageFile, []byte(layer), 0o644)
 }

@@ -15,6 +15,7 @@ import (
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
+	"imgbuild/firstboot/internal/slots"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
@@ -163,16 +164,32 @@ func (m *machine) observeTarget(ctx context.Context, chosen disk) (target, error
 	if t.embedded, err = readInstalledConfig(device); err != nil {
 		return t, err
 	}
-	if t.install.From = roleIn(t.embedded.Config); hasRoot {
+	t.install.From = roleIn(t.embedded.Config)
+	installed := slots.Disk{Disk: table, Name: t.name}
+	if t.isUpgraded = installed.HasSecondSlot(); t.isUpgraded && !m.NewRole {
+		t.hasMovedOn, err = m.hasHeldImage(ctx, device, installed)
+	} else if hasRoot {
 		t.holdsImage, err = m.holdsImage(device, t.size)
 	}
 	return t, err
 }
 
-// holdsImage checks the root, and the start of the ESP, which an install writes last.
-func (m *machine) holdsImage(device io.ReaderAt, size int64) (bool, error) {
+// hasESP looks at its start, which an install erases first and writes last.
+func hasESP(device io.ReaderAt) (bool, error) {
 	sector := make([]byte, layout.Sector)
-	if _, err := device.ReadAt(sector, disklayout.ESPStart); err != nil || !layout.HasBootSignature(sector) {
+	_, err := device.ReadAt(sector, disklayout.ESPStart)
+	return err == nil && layout.HasBootSignature(sector), err
+}
+
+func (m *machine) hasHeldImage(ctx context.Context, device io.ReaderAt, installed slots.Disk) (bool, error) {
+	if exists, err := hasESP(device); !exists {
+		return false, err
+	}
+	return installed.HasHeld(ctx, m.ImageID)
+}
+
+func (m *machine) holdsImage(device io.ReaderAt, size int64) (bool, error) {
+	if exists, err := hasESP(device); !exists {
 		return false, err
 	}
 	return m.isRoot(io.NewSectionReader(device, disklayout.RootStart, size))

@@ -22,7 +22,7 @@ import (
 
 const mebibyte = layout.Mebibyte
 
-// install carries out planInstall. The machine must restart if the image was written.
+// install carries out planInstall. The machine must restart unless the boot can go on from the disk.
 func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (restart bool, err error) {
 	isUEFI, err := host.Exists(m.root + "/sys/firmware/efi")
 	if err != nil {
@@ -35,7 +35,7 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 	if err != nil {
 		return false, err
 	}
-	if restart = plan == writeWholeImage; restart {
+	if plan == writeWholeImage {
 		if err := m.fetchImage(ctx); err != nil {
 			return false, err
 		}
@@ -52,11 +52,11 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 		return false, err
 	}
 	defer device.Close()
-	if restart {
-		m.progress.Note(status.Note{Kind: status.NoteInstalled, Name: t.String()})
+	notes := map[installPlan]status.NoteKind{writeWholeImage: status.NoteInstalled, writeConfigOnly: status.NoteAlreadyInstalled, startDisk: status.NoteUpgraded}
+	m.progress.Note(status.Note{Kind: notes[plan], Name: t.String()})
+	if plan == writeWholeImage {
 		err = m.writeImage(ctx, t, device, embedded)
 	} else {
-		m.progress.Note(status.Note{Kind: status.NoteAlreadyInstalled, Name: t.String()})
 		err = writeEmbedded(device, t.embedded, embedded)
 	}
 	if err != nil {
@@ -66,7 +66,12 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 	if err := uefi.AddBootEntry(m.root+uefi.VariableDir, m.Source != cmdline.FromISO); err != nil {
 		m.progress.Note(status.Note{Kind: status.NoteNoBootEntry, Name: err.Error()})
 	}
-	return restart, m.report(ctx, status.Installed, t.String())
+	if plan == startDisk {
+		if err := uefi.BootDiskNext(m.root + uefi.VariableDir); err != nil {
+			return false, fmt.Errorf("%s has been upgraded since this image, and was left so; the firmware must start it, and takes no order to: %w", t.disk, err)
+		}
+	}
+	return plan != writeConfigOnly, m.report(ctx, status.Installed, t.String())
 }
 
 func (m *machine) fetchImage(ctx context.Context) error {

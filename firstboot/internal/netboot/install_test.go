@@ -41,6 +41,8 @@ func TestPlanInstall(t *testing.T) {
 		"blank":                   {want: writeWholeImage},
 		"another image":           {target: target{labels: ours}, want: writeWholeImage},
 		"this image":              {target: target{labels: ours, holdsImage: true, install: guard.Install{Wipe: true}}, want: writeConfigOnly},
+		"upgraded since":          {target: target{labels: ours, isUpgraded: true, hasMovedOn: true}, want: startDisk},
+		"upgraded, to reinstall":  {target: target{labels: ours, isUpgraded: true, holdsImage: true}, want: writeWholeImage},
 		"other data":              {target: target{install: guard.Install{OtherData: "xfs"}}, err: "holds other data (xfs)"},
 		"a user's partition":      {target: target{labels: mixed, install: guard.Install{OtherData: "gpt"}, holdsImage: true}, err: "holds other data (gpt)"},
 		"other data, to wipe":     {target: target{install: guard.Install{OtherData: "xfs", Wipe: true}}, want: writeWholeImage},

@@ -41,6 +41,8 @@ type target struct {
 	embedded nodeconf.Embedded
 	// holdsImage is true if this very image is on it, complete and intact.
 	holdsImage bool
+	// isUpgraded is true if it has a second slot, and hasMovedOn if one of its slots has also held this image.
+	isUpgraded, hasMovedOn bool
 }
 
 // isOurs is true if an imgbuild image, and nothing else, was written to the disk.
@@ -54,6 +56,8 @@ const (
 	// writeConfigOnly lets the boot go on from the disk, so a server that offers every boot an install causes no loop.
 	writeConfigOnly installPlan = iota
 	writeWholeImage
+	// startDisk is writeConfigOnly, and then has the firmware start the disk's own loader, which knows the right slot.
+	startDisk
 )
 
 // planInstall overwrites only a disk that the guard allows.
@@ -63,7 +67,9 @@ func planInstall(t target) (plan installPlan, err error) {
 		return plan, fmt.Errorf("%s has sectors of %d bytes, and the image needs 512", t.disk, t.sectorSize)
 	case err != nil:
 		return plan, fmt.Errorf("%s %w", t.disk, err)
-	case t.isOurs() && t.holdsImage:
+	case t.isOurs() && t.hasMovedOn:
+		return startDisk, nil
+	case t.isOurs() && t.holdsImage && !t.isUpgraded:
 		return writeConfigOnly, nil
 	}
 	return writeWholeImage, nil

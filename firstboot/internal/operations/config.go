@@ -22,6 +22,7 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/steps"
+	"imgbuild/firstboot/internal/trial"
 	"imgbuild/internal/contract/configfile"
 	"imgbuild/internal/contract/nodeapi"
 	"imgbuild/internal/contract/nodeconf"
@@ -39,6 +40,9 @@ func setConfig(root string, r request) (plan nodeapi.ConfigPlan, err error) {
 	}
 	if given.IsOnTrial() {
 		return plan, errors.New("another node config is on trial; unless it is confirmed, the node takes it back by itself")
+	}
+	if isOn, err := trial.IsOn(root); err != nil || isOn {
+		return plan, cmp.Or(err, errors.New("the node's image is still on trial"))
 	}
 	if isLive, err := steps.HasNote(root+status.LogFile, status.NoteInMemory); err != nil || isLive {
 		return plan, cmp.Or(err, errors.New("the node runs from memory, and can keep no config; change what it boots from, and reboot it"))

@@ -43,9 +43,18 @@ func Serve(ctx context.Context) error {
 		nodeapi.SetKeys:     action(setKeys),
 		nodeapi.RefreshKeys: action(func(ctx context.Context, _ request) error { return cluster.RefreshKeys(ctx) }),
 
-		nodeapi.GetSnapshot: getSnapshot,
-		nodeapi.Defragment:  etcdAction(func(ctx context.Context, m *etcd.Member, r request) error { return m.Defragment(ctx, r.Compact) }),
-		nodeapi.ClearAlarms: etcdAction(func(ctx context.Context, m *etcd.Member, _ request) error { return m.ClearAlarms(ctx) }),
+		nodeapi.GetSlots:      nodeserver.JSON(getSlots),
+		nodeapi.GetBase:       nodeserver.JSON(getBase),
+		nodeapi.Stage:         action(stage),
+		nodeapi.CarryImages:   action(carryImages),
+		nodeapi.TryImage:      action(tryImage),
+		nodeapi.CommitMinor:   action(commitMinor),
+		nodeapi.FinishRollout: action(func(ctx context.Context, _ request) error { return cluster.FinishRollout(ctx) }),
+
+		nodeapi.TakeSnapshot: withMember(func(ctx context.Context, m *etcd.Member, _ request) (string, error) { return m.Snapshot(ctx) }),
+		nodeapi.GetSnapshot:  getSnapshot,
+		nodeapi.Defragment:   etcdAction(func(ctx context.Context, m *etcd.Member, r request) error { return m.Defragment(ctx, r.Compact) }),
+		nodeapi.ClearAlarms:  etcdAction(func(ctx context.Context, m *etcd.Member, _ request) error { return m.ClearAlarms(ctx) }),
 		nodeapi.RemoveMember: etcdAction(func(ctx context.Context, m *etcd.Member, r request) error {
 			return m.RemoveMember(ctx, r.Member, r.DryRun)
 		}),

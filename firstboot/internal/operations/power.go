@@ -17,15 +17,17 @@ func openMember() *etcd.Member {
 	return member
 }
 
+func mayStop(ctx context.Context, r request) error {
+	if member := openMember(); member != nil && !r.Force {
+		return etcd.MayStop(member.Health(ctx), member.Name)
+	}
+	return nil
+}
+
 func power(verb string) func(context.Context, request) error {
 	return func(ctx context.Context, r request) error {
-		if member := openMember(); member != nil && !r.Force {
-			if err := etcd.MayStop(member.Health(ctx), member.Name); err != nil {
-				return err
-			}
-		}
-		if r.DryRun {
-			return nil
+		if err := mayStop(ctx, r); err != nil || r.DryRun {
+			return err
 		}
 		return schedule(ctx, verb)
 	}

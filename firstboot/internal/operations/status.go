@@ -2,7 +2,6 @@ package operations
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -49,12 +48,13 @@ func getStatus(ctx context.Context, _ request) (s nodeapi.Status, _ error) {
 	s.Image, s.ImageID, s.Kubernetes = settings.Name, boot.ImageID, settings.Addons.Kubernetes
 	s.Kernel, s.BootID = files.ReadLine("/proc/sys/kernel/osrelease"), files.ReadLine(host.BootIDFile)
 	s.OnTrial, s.TakenBack = given.IsOnTrial(), given.TakenBack
+	s.ImageOnTrial, s.FailedImage, s.HeldAt = files.Exists(paths.ImageTrialFile), files.ReadLine(paths.FailedImageFile), files.ReadLine(paths.HeldAtFile)
 	check("the kernel", files.Err())
 	s.KeysGeneration, err = cluster.KeysInUse()
 	check("the keys", err)
 	s.Boot, err = nodeserver.BootStep("")
 	check("the boot", err)
-	s.FailedUnits, err = failedUnits(ctx)
+	s.FailedUnits, err = host.FailedUnits(ctx)
 	check("the units", err)
 	s.Disks, err = disks()
 	check("the disks", err)
@@ -67,23 +67,6 @@ func getStatus(ctx context.Context, _ request) (s nodeapi.Status, _ error) {
 	clock, err := unix.Adjtimex(&unix.Timex{})
 	s.Time, s.ClockSynchronized = host.Now(), err == nil && clock != unix.TIME_ERROR
 	return s, nil
-}
-
-func failedUnits(ctx context.Context) (names []string, err error) {
-	if hasSystemd, err := host.HasSystemd(); !hasSystemd {
-		return nil, err
-	}
-	// A unit that restarts for ever is never failed.
-	listed, err := host.Output(ctx, "systemctl", "list-units", "--state=failed,auto-restart", "--output=json")
-	if err != nil {
-		return nil, err
-	}
-	var units []struct{ Unit string }
-	err = json.Unmarshal([]byte(listed), &units)
-	for _, unit := range units {
-		names = append(names, unit.Unit)
-	}
-	return names, err
 }
 
 // disks lists the state, and etcd's disk if it has one.

@@ -8,7 +8,9 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 
+	"golang.org/x/mod/semver"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -45,6 +47,9 @@ func Activate(me identity.Node, component components.Component, variables ...cor
 			{Name: components.ElectVariable, Value: strconv.FormatBool(!staysAlone)},
 		})
 	}
+	if me.HeldAt != "" && component != components.Etcd {
+		emulate(&pod.Spec.Containers[0], me.HeldAt)
+	}
 	if me.Settings.SlowMachine {
 		AdaptToSlowMachine(&pod.Spec)
 	}
@@ -53,6 +58,14 @@ func Activate(me identity.Node, component components.Component, variables ...cor
 		return err
 	}
 	return host.WriteIfChanged(podFile(me.Root+paths.StaticPodDir, component), data, 0o600)
+}
+
+// emulate has a program serve and store only what an older version can, unless the user has chosen one.
+func emulate(container *corev1.Container, version string) {
+	const flag = "--emulated-version="
+	if !slices.ContainsFunc(container.Command, func(argument string) bool { return strings.HasPrefix(argument, flag) }) {
+		container.Command = append(container.Command, flag+strings.TrimPrefix(semver.MajorMinor(version), "v"))
+	}
 }
 
 // IsActive is true if the kubelet has the component's pod.

@@ -1,6 +1,7 @@
 package staticpods
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,4 +31,14 @@ func TestPodIsActiveWithItsVariablesUntilDeactivated(t *testing.T) {
 	expect(true, "true")
 	require.NoError(t, Deactivate(me, components.ControlPlane...))
 	expect(false, "true")
+}
+
+func TestAHeldControlPlaneEmulatesTheLastMinor(t *testing.T) {
+	me := identity.Node{Root: t.TempDir(), HeldAt: "v1.36.3"}
+	for _, component := range components.ControlPlane {
+		testkit.Write(t, me.Root, podFile(paths.ControlPlaneDir, component), "spec: {containers: [{name: a}]}")
+		require.NoError(t, Activate(me, component))
+		active := testkit.Read(t, me.Root, podFile(paths.StaticPodDir, component))
+		require.Equal(t, component != components.Etcd, strings.Contains(active, "- --emulated-version=1.36\n"), component)
+	}
 }

@@ -10,8 +10,8 @@ import (
 	"imgbuild/internal/contract/status"
 )
 
-// transcriptFile holds this boot's console lines in full, for people to read. Programs read status.LogFile.
-const transcriptFile = "/run/imgbuild/steps"
+// TranscriptFile holds this boot's console lines in full, for people to read. Programs read status.LogFile.
+const TranscriptFile = "/run/imgbuild/steps"
 
 // Console records an event, and prints it through the kernel's log, which reaches every console and the journal.
 func Console(event status.Event) { record("", event) }
@@ -32,7 +32,7 @@ func record(root string, event status.Event) {
 	err := errors.Join(
 		appendTo(root+status.LogFile, func(log io.Writer) error { return status.WriteEvent(log, event) }),
 		appendTo(root+"/dev/kmsg", text(visibleWhenQuiet+line[:min(len(line), longestLine)])),
-		appendTo(root+transcriptFile, text(line)))
+		appendTo(root+TranscriptFile, text(line)))
 	if err != nil {
 		fmt.Fprintln(os.Stderr, line) // a broken log must not fail the boot
 	}

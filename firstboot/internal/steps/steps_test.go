@@ -38,7 +38,7 @@ imgbuild: root: waiting for the disk: not there
 imgbuild: root: done in 11.2s
 imgbuild: state: started
 imgbuild: state: failed too small
-`, testkit.Read(t, root, transcriptFile))
+`, testkit.Read(t, root, TranscriptFile))
 		require.True(t, strings.HasPrefix(testkit.Read(t, root, "/dev/kmsg"), "<3>imgbuild: root: started\n<3>"))
 
 		var table strings.Builder

@@ -1,4 +1,4 @@
-// Package uefi gives an installed disk its entry in the firmware's boot order. Some servers try no disk without one.
+// Package uefi reads and sets the firmware's variables. Some servers try no disk that has no entry in their boot order.
 package uefi
 
 import (
@@ -10,8 +10,6 @@ import (
 	"math"
 	"os"
 	"slices"
-
-	"imgbuild/firstboot/internal/host"
 )
 
 // VariableDir is where the kernel shows the firmware's variables.
@@ -58,12 +56,22 @@ func AddBootEntry(dir string, fromNetwork bool) error {
 	return os.WriteFile(dir+"/BootOrder"+globalSuffix, value, 0o644)
 }
 
+// BootDiskNext has the next boot alone start the entry from AddBootEntry, whatever the order.
+func BootDiskNext(dir string) error {
+	manager, observeErr := observe(dir)
+	number, err := manager.ownNumber()
+	if err := errors.Join(observeErr, err); err != nil || !isOwn(manager.options[number]) {
+		return cmp.Or(err, errors.New("it has no entry for the disk"))
+	}
+	return os.WriteFile(dir+"/BootNext"+globalSuffix, le.AppendUint16(slices.Clone(attributes), number), 0o644)
+}
+
 func observe(dir string) (bootManager, error) {
 	entries, err := os.ReadDir(dir)
 	read := func(name string) []byte {
-		data, readErr := host.ReadFile(dir + "/" + name + globalSuffix)
+		data, readErr := readVariable(dir, name+globalSuffix)
 		err = cmp.Or(err, readErr)
-		return data[min(len(data), len(attributes)):]
+		return data
 	}
 	numbers := func(name string) (list []uint16) {
 		for data := read(name); len(data) >= 2; data = data[2:] {

@@ -53,3 +53,12 @@ func TestEntryIsWrittenOnce(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, files, 3)
 }
+
+func TestOnlyTheDisksOwnEntryIsBootedNext(t *testing.T) {
+	dir := t.TempDir()
+	testkit.Write(t, dir, "Boot0000"+globalSuffix, string(slices.Concat(attributes, option(nodeKind{3, 11}))))
+	require.ErrorContains(t, BootDiskNext(dir), "no entry")
+	require.NoError(t, AddBootEntry(dir, true))
+	require.NoError(t, BootDiskNext(dir))
+	require.Equal(t, "\x07\x00\x00\x00\x01\x00", testkit.Read(t, dir, "BootNext"+globalSuffix))
+}

@@ -19,13 +19,7 @@ import (
 	"imgbuild/images/internal/checksums"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/contract/disklayout"
-)
-
-// The files on the ESP.
-const (
-	KernelImagePath = disklayout.BootFile
-	ManifestPath    = "/imgbuild/manifest.json"
-	ListingPath     = "/imgbuild/files.zst"
+	"imgbuild/internal/contract/esp"
 )
 
 // The parts of a disk that have checksums. Together with the config partition they are all of it.
@@ -47,9 +41,10 @@ const (
 // Contents is what goes on a disk.
 type Contents struct {
 	// ID seeds every identifier on the disk but the ESP's.
-	ID                string
-	KernelImage       []byte
-	Manifest, Listing []byte
+	ID                  string
+	Loader, KernelImage []byte
+	// Image is an esp.Image as JSON.
+	Image, Manifest, Listing []byte
 	// RootFile holds the file system, and HashTree follows it in the same partition.
 	RootFile string
 	HashTree []byte
@@ -88,7 +83,10 @@ func Write(out *os.File, c Contents) error {
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
-	if err := writeFAT(out, disklayout.ESPStart, espSize, espFile{KernelImagePath, c.KernelImage}, espFile{ManifestPath, c.Manifest}, espFile{ListingPath, c.Listing}); err != nil {
+	err = writeFAT(out, disklayout.ESPStart, espSize,
+		espFile{disklayout.BootFile, c.Loader}, espFile{esp.LoaderConfigFile, []byte(esp.LoaderConfig)}, espFile{esp.FirstEntry.Path(), c.KernelImage},
+		espFile{esp.A.File(esp.ImageFile), c.Image}, espFile{esp.A.File(esp.ManifestFile), c.Manifest}, espFile{esp.A.File(esp.ListingFile), c.Listing})
+	if err != nil {
 		return fmt.Errorf("write the ESP: %w", err)
 	}
 
@@ -103,7 +101,7 @@ func Write(out *os.File, c Contents) error {
 		Partitions: []*gpt.Partition{
 			partition(disklayout.ESPPartition, "imgbuild-esp", disklayout.ESPUUID, gpt.EFISystemPartition, disklayout.ESPStart, espSize),
 			partition(disklayout.ConfigPartition, ConfigName, deriveUUID(c.ID, ConfigName), gpt.LinuxFilesystem, disklayout.ConfigStart, disklayout.ConfigPartitionSize),
-			partition(disklayout.RootPartition, "imgbuild-root", RootUUID(c.ID), gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
+			partition(disklayout.RootPartition, disklayout.RootLabel, RootUUID(c.ID), gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
 		},
 	}
 	// The wrapper hides the file's Sync method, which go-diskfs would call and wait for. The caller syncs later.
@@ -139,7 +137,7 @@ func WriteESP(out *os.File, kernelImage []byte) error {
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
-	return writeFAT(out, 0, size, espFile{KernelImagePath, kernelImage})
+	return writeFAT(out, 0, size, espFile{disklayout.BootFile, kernelImage})
 }
 
 type espFile struct {
@@ -153,15 +151,15 @@ func writeFAT(out *os.File, start, size int64, files ...espFile) error {
 		return err
 	}
 	batched := &batchingFile{File: out}
-	esp, err := fat32.Create(file.New(batched, false), size, start, sector, "ESP", true)
+	fat, err := fat32.Create(file.New(batched, false), size, start, sector, "ESP", true)
 	if err != nil {
 		return err
 	}
 	for _, f := range files {
-		if err := esp.Mkdir(path.Dir(f.name)); err != nil {
+		if err := fat.Mkdir(path.Dir(f.name)); err != nil {
 			return err
 		}
-		dest, err := esp.OpenFile(f.name, os.O_CREATE|os.O_RDWR)
+		dest, err := fat.OpenFile(f.name, os.O_CREATE|os.O_RDWR)
 		if err != nil {
 			return err
 		}

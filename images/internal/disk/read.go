@@ -12,6 +12,9 @@ import (
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"github.com/diskfs/go-diskfs/partition/gpt"
+
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/esp"
 )
 
 // Partition is an entry of the partition table. Start and Size are in bytes.
@@ -61,13 +64,33 @@ func BackupTable(disk io.ReaderAt) (end int64, found bool) {
 	return at + sector, err == nil && string(field) == signature
 }
 
-// ReadESP reads a file from the EFI system partition.
-func ReadESP(disk *os.File, esp Partition, name string) (_ []byte, err error) {
-	defer recoverAsError("the ESP", &err)
-	if err := checkFAT(io.NewSectionReader(disk, esp.Start, esp.Size)); err != nil {
+func openESP(disk *os.File, place Partition) (*fat32.FileSystem, error) {
+	if err := checkFAT(io.NewSectionReader(disk, place.Start, place.Size)); err != nil {
 		return nil, fmt.Errorf("the ESP is damaged: %w", err)
 	}
-	files, err := fat32.Read(file.New(disk, true), esp.Size, esp.Start, sector)
+	return fat32.Read(file.New(disk, true), place.Size, place.Start, sector)
+}
+
+// FindKernelImage returns the path of the first slot's. That is disklayout.BootFile on a disk with no loader.
+func FindKernelImage(disk *os.File, place Partition) (_ string, err error) {
+	defer recoverAsError("the ESP", &err)
+	files, err := openESP(disk, place)
+	if err != nil {
+		return "", err
+	}
+	names, _ := files.ReadDir(strings.TrimPrefix(esp.EntryDir, "/")) // such a disk lacks the folder
+	for _, name := range names {
+		if entry, is := esp.ParseEntry(name.Name()); is && entry.Slot == esp.A {
+			return entry.Path(), nil
+		}
+	}
+	return disklayout.BootFile, nil
+}
+
+// ReadESP reads a file from the EFI system partition.
+func ReadESP(disk *os.File, place Partition, name string) (_ []byte, err error) {
+	defer recoverAsError("the ESP", &err)
+	files, err := openESP(disk, place)
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +106,9 @@ func ReadESP(disk *os.File, esp Partition, name string) (_ []byte, err error) {
 }
 
 // checkFAT refuses the two kinds of damage that make go-diskfs run out of memory: a huge FAT, and a cluster chain that loops.
-func checkFAT(esp io.ReaderAt) error {
+func checkFAT(fat io.ReaderAt) error {
 	boot := make([]byte, sector)
-	if _, err := esp.ReadAt(boot, 0); err != nil {
+	if _, err := fat.ReadAt(boot, 0); err != nil {
 		return err
 	}
 	sectorSize, reserved, tableSectors := binary.LittleEndian.Uint16(boot[11:]), binary.LittleEndian.Uint16(boot[14:]), binary.LittleEndian.Uint32(boot[36:])
@@ -93,7 +116,7 @@ func checkFAT(esp io.ReaderAt) error {
 		return fmt.Errorf("its table has %d sectors of %d bytes", tableSectors, sectorSize)
 	}
 	next := make([]uint32, tableSectors*sector/4)
-	if err := binary.Read(io.NewSectionReader(esp, int64(reserved)*sector, espSize), binary.LittleEndian, next); err != nil {
+	if err := binary.Read(io.NewSectionReader(fat, int64(reserved)*sector, espSize), binary.LittleEndian, next); err != nil {
 		return err
 	}
 	const firstCluster = 2

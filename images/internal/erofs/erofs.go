@@ -30,7 +30,8 @@ func format(name string, options ...string) Format {
 }
 
 // Root returns the options for the root. It is rebuilt often, so it uses a level that is little slower than plain LZ4.
-func Root() Format { return format("root", "-zlz4hc,2") }
+// Data stays out of the inodes' blocks, which shift with any change, so that a small change alters few blocks.
+func Root() Format { return format("root", "-zlz4hc,2", "-Enoinline_data") }
 
 // Layer returns the options for a container layer, which is converted only once. They turn OCI whiteouts into overlayfs ones.
 func Layer(diffID digest.Digest) Format {

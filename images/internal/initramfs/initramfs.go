@@ -77,9 +77,23 @@ func Assemble(root *fstree.Tree, set *artifacts.Set, more Drivers) (*fstree.Tree
 	return tree, tree.AddFS(files, "files")
 }
 
-// Compress writes a tree as a compressed cpio archive. The kernel unpacks any number of those, concatenated.
+// Compress writes a tree as compressed cpio archives. The kernel unpacks any number of those, concatenated.
+// A change alters all the compressed bytes after it. So /etc, which a new package may touch, comes last, and the agent before it.
 func Compress(tree *fstree.Tree, out io.Writer) error {
-	return compress(tree, out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
+	system, agent, etc := tree.Clone(), fstree.New(), fstree.New()
+	agent.Put(paths.Agent, tree.Get(paths.Agent))
+	for _, name := range tree.Paths() {
+		if paths.Within(name, "/etc") {
+			etc.Put(name, tree.Get(name))
+		}
+	}
+	system.RemoveMatching(paths.Agent, "/etc")
+	for _, part := range []*fstree.Tree{system, agent, etc} {
+		if err := compress(part, out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func compress(tree *fstree.Tree, out io.Writer, options ...zstd.EOption) error {

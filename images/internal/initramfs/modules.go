@@ -21,6 +21,8 @@ var drivers = []string{
 	"ip_tables", "autofs4",
 	// For an install: the node's own links, and the firmware's boot entries.
 	"bonding", "8021q", "efivarfs",
+	// The watchdog of a trial, which every machine has.
+	"softdog",
 	// QEMU and other hypervisors.
 	"virtio_pci", "virtio_blk", "virtio_scsi", "virtio_net", "qemu_fw_cfg", "vmw_pvscsi", "vmxnet3", "xen_blkfront", "xen_netfront",
 	// AWS and Azure.

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"imgbuild/internal/contract/verity"
 )
 
 // The sections that the stub reads.
@@ -27,7 +29,8 @@ type Section struct {
 
 func alignUp(n, alignment uint32) uint32 { return (n + alignment - 1) / alignment * alignment }
 
-// Assemble appends sections to the stub, whose headers leave room for them.
+// Assemble appends sections to the stub, whose headers leave room for them. Each ends at a block's end, so that a patch
+// finds the blocks of the next although this one has grown.
 func Assemble(stub []byte, sections ...Section) ([]byte, error) {
 	parsed, err := pe.NewFile(bytes.NewReader(stub))
 	if err != nil {
@@ -51,15 +54,13 @@ func Assemble(stub []byte, sections ...Section) ([]byte, error) {
 		room += len(section.Data)
 	}
 	image := append(make([]byte, 0, room), stub...)
-	padImage := func() {
-		image = append(image, make([]byte, int(alignUp(uint32(len(image)), optional.FileAlignment))-len(image))...)
-	}
-	padImage()
+	padTo := func(length uint32) { image = append(image, make([]byte, int(length)-len(image))...) }
+	padTo(alignUp(uint32(len(image)), optional.FileAlignment))
 	for _, section := range sections {
 		size := uint32(len(section.Data))
 		entry := pe.SectionHeader32{
 			VirtualAddress: alignUp(optional.SizeOfImage, optional.SectionAlignment), VirtualSize: size,
-			PointerToRawData: uint32(len(image)), SizeOfRawData: alignUp(size, optional.FileAlignment),
+			PointerToRawData: uint32(len(image)), SizeOfRawData: alignUp(uint32(len(image))+size, max(optional.FileAlignment, verity.BlockSize)) - uint32(len(image)),
 			Characteristics: pe.IMAGE_SCN_CNT_INITIALIZED_DATA | pe.IMAGE_SCN_MEM_READ,
 		}
 		copy(entry.Name[:], section.Name)
@@ -69,7 +70,7 @@ func Assemble(stub []byte, sections ...Section) ([]byte, error) {
 		}
 		entryAt += written
 		image = append(image, section.Data...)
-		padImage()
+		padTo(entry.PointerToRawData + entry.SizeOfRawData)
 		header.NumberOfSections++
 		optional.SizeOfInitializedData += entry.SizeOfRawData
 		optional.SizeOfImage = alignUp(entry.VirtualAddress+size, optional.SectionAlignment)

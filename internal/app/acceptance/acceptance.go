@@ -24,13 +24,21 @@ type Options struct {
 	Timeout time.Duration
 	// Ignored are patterns for NAMESPACE/NAME of the workloads that need not become ready.
 	Ignored []string
+	// From makes the test a rehearsal of the upgrade from that image. Trial is how long a node's may take.
+	From  *images.Inspection
+	Trial time.Duration
 	// Checked is told of each result as it comes.
 	Checked func(Result)
 }
 
 // suite is the state that the checks share.
 type suite struct {
-	image     *images.Inspection
+	// image is the one that the controller runs, and kubeletVersion what every node must report.
+	image          *images.Inspection
+	kubeletVersion string
+	// carried are the container images of both slots, once the nodes have two.
+	carried   []images.BakedImage
+	machines  []*vm.Machine
 	reportDir string
 	ignored   []string
 	// Boot is the controller's latest, and the last of boots.
@@ -46,6 +54,8 @@ type suite struct {
 	firstContainers map[string]string
 	// firstBootID is the kernel's id for the boot in which Ignition ran.
 	firstBootID string
+	// checkJobs are the user's, once they have been applied.
+	checkJobs []*kube.Object
 }
 
 type check struct {
@@ -55,15 +65,15 @@ type check struct {
 	needed bool
 }
 
-func (s *suite) checks() []check {
+func (s *suite) checksFor(image *images.Inspection) []check {
 	boot := check{"boot", "every node boots, offline, to ready", s.reachReady, true}
 	verified := check{"root-verified", "the whole root reads back under dm-verity", s.rootVerified, true}
 	// Reading the root would slow the boot that is being timed, so it goes first only when it is in doubt.
 	checks := []check{boot, verified}
-	if !s.image.RootIntact {
+	if !image.RootIntact {
 		checks = []check{verified, boot}
 	}
-	if s.image.SecureBoot != nil {
+	if image.SecureBoot != nil {
 		checks = append(checks, check{"secure-boot", "the firmware enforces Secure Boot with the image's certificate alone", s.secureBoot, false})
 	}
 	checks = append(checks,
@@ -80,21 +90,21 @@ func (s *suite) checks() []check {
 	if s.secrets != nil {
 		checks = append(checks, check{"secrets-unlogged", "no key or token is in a journal, a pod's log or a console", s.secretsUnlogged, false})
 	}
-	if s.enforcesPolicy() {
+	if enforcesPolicy(image) {
 		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
 	}
-	if s.image.PodSecurityPolicy {
+	if image.PodSecurityPolicy {
 		checks = append(checks, check{"policies-first", "the pod security policies were created before the addons", s.policiesFirst, false})
 	}
 	checks = append(checks, check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false})
-	checks = slices.Concat(checks, s.addonChecks(), s.workloadChecks())
+	checks = slices.Concat(checks, s.addonChecks(image.Addons), s.workloadChecks(image))
 	checks = append(checks,
 		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, false},
 		check{"health-probes", "every system pod's startup and liveness probes succeed", s.healthProbesPass, false},
 		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, true},
 		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, false},
 		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, false})
-	if s.enforcesPolicy() {
+	if enforcesPolicy(image) {
 		checks = append(checks, check{"policy-again", "after the power cut the pods reach each other, and a NetworkPolicy still denies", s.policyOutlastsPowerCut, false})
 	}
 	return checks
@@ -102,6 +112,15 @@ func (s *suite) checks() []check {
 
 // Run tests an image and writes the report. An error means that there is no verdict.
 func Run(ctx context.Context, image *images.Inspection, options Options, log *progress.Log) (*Report, error) {
+	first, rehearsed := image, (*rehearsal)(nil)
+	if options.From != nil {
+		var err error
+		if rehearsed, err = newRehearsal(ctx, image, options, log); err != nil {
+			return nil, err
+		}
+		defer rehearsed.close()
+		first = options.From
+	}
 	if err := clearReport(options.ReportDir); err != nil {
 		return nil, err
 	}
@@ -111,7 +130,7 @@ func Run(ctx context.Context, image *images.Inspection, options Options, log *pr
 	}
 	defer consoles.close()
 	options.Machine.Online = false
-	cluster, err := vm.NewCluster(ctx, image, options.Machine, options.Workers, consoles.of, log)
+	cluster, err := vm.NewCluster(ctx, first, options.Machine, options.Workers, consoles.of, log)
 	if err != nil {
 		return nil, err
 	}
@@ -120,12 +139,19 @@ func Run(ctx context.Context, image *images.Inspection, options Options, log *pr
 	if err != nil {
 		return nil, err
 	}
-	s := &suite{image: image, reportDir: options.ReportDir, ignored: options.Ignored, Boot: boots[0], boots: boots[:1:1], workers: boots[1:], secrets: cluster.Secrets}
+	s := &suite{
+		image: first, kubeletVersion: first.Kubernetes, reportDir: options.ReportDir, ignored: options.Ignored,
+		machines: cluster.Machines, Boot: boots[0], boots: boots[:1:1], workers: boots[1:], secrets: cluster.Secrets,
+	}
 	defer func() { vm.CutPower(s.running()...) }() // whichever boots are the last
 
 	report := newReport(image, s.KVM, options.Workers)
-	blocked := false
-	for _, c := range s.checks() {
+	checks, blocked := s.checksFor(image), false
+	if rehearsed != nil {
+		rehearsed.suite, report.Rehearsal = s, &rehearsed.result
+		checks = rehearsed.checks()
+	}
+	for _, c := range checks {
 		result := Result{Name: c.name, Claim: c.claim, Outcome: Skipped}
 		if !blocked {
 			start := time.Now()
@@ -160,6 +186,9 @@ func (s *suite) powerOn(ctx context.Context) error {
 func (s *suite) running() []*vm.Boot { return append([]*vm.Boot{s.Boot}, s.workers...) }
 
 func (s *suite) attempt(ctx context.Context, c check, timeout time.Duration) error {
+	if hasOwnLimits(c) {
+		return c.run(ctx)
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no success within %s (--timeout)", timeout))
 	defer cancel()
 	return c.run(ctx)

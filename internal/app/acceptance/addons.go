@@ -18,14 +18,14 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-func (s *suite) addonChecks() (checks []check) {
-	if s.image.Addons.LoadBalancer {
+func (s *suite) addonChecks(addons clusterconf.OptionalAddons) (checks []check) {
+	if addons.LoadBalancer {
 		checks = append(checks, check{"load-balancer", "a LoadBalancer Service answers on every node's address", s.loadBalancer, false})
 	}
-	if s.image.Addons.LocalStorage {
+	if addons.LocalStorage {
 		checks = append(checks, check{"local-storage", "a claim gets a folder on its pod's node, which goes with the claim", s.localStorage, false})
 	}
-	if s.image.Addons.MetricsServer {
+	if addons.MetricsServer {
 		checks = append(checks, check{"metrics", "the metrics API has every node's usage", s.metrics, false})
 	}
 	return checks

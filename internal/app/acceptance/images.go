@@ -44,7 +44,7 @@ func (s *suite) imagesBaked(ctx context.Context) error {
 	if len(pulls.Items) > 0 {
 		return fmt.Errorf("the kubelet tried a pull: %s", pulls.Items[0].Message)
 	}
-	return seen.matches(s.image.Images)
+	return seen.matches(slices.Concat(s.image.Images, s.carried))
 }
 
 func (c containerdState) matches(baked []images.BakedImage) error {
@@ -70,7 +70,7 @@ func (c containerdState) matches(baked []images.BakedImage) error {
 		}
 	}
 	for _, file := range c.layerFiles {
-		if !strings.HasPrefix(file, paths.LayerDir+"/") {
+		if !paths.Within(file, paths.LayerDir) && !paths.Within(file, paths.CarriedLayerDir) {
 			return fmt.Errorf("a layer was unpacked to %s", file)
 		}
 	}

@@ -10,13 +10,14 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"imgbuild/images"
 	"imgbuild/internal/contract/kube"
 )
 
 const nobody = "nobody"
 
-func (s *suite) enforcesPolicy() bool {
-	return s.image.Network.UsesCalico() || s.image.Addons.NetworkPolicy
+func enforcesPolicy(image *images.Inspection) bool {
+	return image.Network.UsesCalico() || image.Addons.NetworkPolicy
 }
 
 // admitOnly is a policy that lets one probe pod, and no other, reach the pod to.

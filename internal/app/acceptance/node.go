@@ -126,8 +126,8 @@ func (s *suite) nodeReady(ctx context.Context) error {
 		return fmt.Errorf("the cluster has %d nodes, not %d", len(nodes.Items), len(s.running()))
 	}
 	for _, n := range nodes.Items {
-		if version := n.Status.NodeInfo.KubeletVersion; version != s.image.Kubernetes {
-			return fmt.Errorf("the kubelet is %s, and the image says %s", version, s.image.Kubernetes)
+		if version := n.Status.NodeInfo.KubeletVersion; version != s.kubeletVersion {
+			return fmt.Errorf("the kubelet is %s, and should be %s", version, s.kubeletVersion)
 		}
 		if err := kube.NodeReady(n); err != nil {
 			return err

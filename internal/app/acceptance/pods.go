@@ -22,6 +22,8 @@ const (
 	server = "server"
 )
 
+var mayMountHost = map[string]string{"pod-security.kubernetes.io/enforce": "privileged"}
+
 func (s *suite) apply(ctx context.Context, objects ...runtime.Object) error {
 	for _, typed := range objects {
 		object, err := kube.From(typed)
@@ -95,7 +97,6 @@ func (s *suite) startProbePods(ctx context.Context) error {
 			Type: corev1.ServiceTypeNodePort, Selector: labelled(server), Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(probePort)}},
 		},
 	}
-	mayMountHost := map[string]string{"pod-security.kubernetes.io/enforce": "privileged"}
 	err := s.apply(ctx, namespace(probeNamespace, mayMountHost), service, probeSecret(server), probeSecret(client), s.probePod(server), s.probePod(client))
 	if err != nil {
 		return err

@@ -51,6 +51,8 @@ type Report struct {
 	Passed      bool     `json:"passed"`
 	Checks      []Result `json:"checks"`
 	Phases      []Phase  `json:"phases"`
+	// Rehearsal is set if the image came by an upgrade.
+	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
 }
 
 // Result is one check's.
@@ -110,14 +112,18 @@ func (r *Report) Err(dir string) error {
 }
 
 func (r *Report) addPhases(boots []*vm.Boot) {
-	for i, boot := range boots {
+	number := 0
+	for _, boot := range boots {
 		started := map[status.Step]time.Duration{}
 		for _, event := range boot.Events() {
 			switch event.State {
 			case status.Started:
-				started[event.Step] = event.At
+				// A machine that restarts stays powered on.
+				if started[event.Step] = event.At; event.Step == status.StepRoot {
+					number++
+				}
 			case status.Done:
-				r.Phases = append(r.Phases, Phase{i + 1, event.Step, seconds(started[event.Step]), seconds(event.At)})
+				r.Phases = append(r.Phases, Phase{number, event.Step, seconds(started[event.Step]), seconds(event.At)})
 			}
 		}
 	}
@@ -125,7 +131,7 @@ func (r *Report) addPhases(boots []*vm.Boot) {
 
 // clearReport removes an earlier run's files, so that none can pass for this one's.
 func clearReport(dir string) error {
-	files := []string{jsonFile, junitFile, htmlFile}
+	files := []string{jsonFile, junitFile, htmlFile, trialLogFile}
 	entries, _ := os.ReadDir(dir) // the folder need not exist
 	for _, entry := range entries {
 		if isWorkers, _ := filepath.Match(logName("worker-*", "*.log"), entry.Name()); isWorkers {

@@ -14,14 +14,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"imgbuild/images"
 	"imgbuild/internal/contract/kube"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/workloads"
 )
 
-func (s *suite) workloadChecks() []check {
+func (s *suite) workloadChecks(image *images.Inspection) []check {
 	checks := []check{{"workloads", "every workload is ready, and every Job has succeeded", s.workloadsReady, false}}
-	if s.image.HasChecks {
+	if image.HasChecks {
 		checks = append(checks, check{"checks", "the Jobs under the spec's `checks` succeed", s.runChecks, false})
 	}
 	return checks
@@ -78,6 +79,7 @@ func (s *suite) runChecks(ctx context.Context) error {
 	for _, o := range objects {
 		if o.GetKind() == "Job" {
 			jobs[cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)+"/"+o.GetName()] = true
+			s.checkJobs = append(s.checkJobs, o)
 			// A Job that is gone, or never starts, would look like one that has passed.
 			unstructured.RemoveNestedField(o.Object, "spec", "ttlSecondsAfterFinished")
 			unstructured.RemoveNestedField(o.Object, "spec", "suspend")

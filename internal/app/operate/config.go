@@ -45,7 +45,7 @@ func (c *Cluster) Configure(ctx context.Context, nodes []Node, configFor ConfigF
 		if !plan.NeedsReboot {
 			return Configured, store()
 		}
-		if err := c.takeDown(ctx, node, before, nodeapi.Reboot, care, store); err != nil {
+		if err := c.takeDown(ctx, node, before, request{Operation: nodeapi.Reboot}, care, store); err != nil {
 			return "", err
 		}
 		if err := c.confirm(ctx, node, before, plan.Address, care.Timeout+2*trial); err != nil {

@@ -64,8 +64,9 @@ func (c *Cluster) roll(ctx context.Context, nodes []Node, care Care, change func
 }
 
 // takeDown has the node check the quorum both before its drain and after it. prepare runs once it is drained.
-func (c *Cluster) takeDown(ctx context.Context, node *Node, before nodeapi.Status, operation nodeapi.Operation, care Care, prepare func() error) error {
-	if err := c.do(ctx, node, operation, nodeapi.Options{DryRun: true, Force: care.Force}); err != nil {
+func (c *Cluster) takeDown(ctx context.Context, node *Node, before nodeapi.Status, r request, care Care, prepare func() error) error {
+	r.DryRun, r.Force = true, care.Force
+	if err := c.do(ctx, node, r.Operation, r.Options); err != nil {
 		return err
 	}
 	undo, err := c.drain(ctx, node.Name, before.BootID, care)
@@ -77,7 +78,8 @@ func (c *Cluster) takeDown(ctx context.Context, node *Node, before nodeapi.Statu
 	}
 	if err == nil {
 		c.log.Printf("%s: going down", node)
-		err = c.do(ctx, node, operation, nodeapi.Options{Force: care.Force})
+		r.DryRun = false
+		err = c.do(ctx, node, r.Operation, r.Options)
 	}
 	if err != nil {
 		undo()
@@ -115,7 +117,7 @@ func (c *Cluster) awaitSilence(ctx context.Context, node *Node, before nodeapi.S
 // Reboot returns when the nodes are back.
 func (c *Cluster) Reboot(ctx context.Context, nodes []Node, care Care) Outcomes[Change] {
 	return c.roll(ctx, nodes, care, func(node *Node, before nodeapi.Status) (Change, error) {
-		if err := c.takeDown(ctx, node, before, nodeapi.Reboot, care, nil); err != nil {
+		if err := c.takeDown(ctx, node, before, request{Operation: nodeapi.Reboot}, care, nil); err != nil {
 			return "", err
 		}
 		return Rebooted, c.awaitReturn(ctx, node, before, care.Timeout)
@@ -125,7 +127,7 @@ func (c *Cluster) Reboot(ctx context.Context, nodes []Node, care Care) Outcomes[
 // Shutdown returns when the nodes no longer answer.
 func (c *Cluster) Shutdown(ctx context.Context, nodes []Node, care Care) Outcomes[Change] {
 	return c.roll(ctx, nodes, care, func(node *Node, before nodeapi.Status) (Change, error) {
-		if err := c.takeDown(ctx, node, before, nodeapi.Shutdown, care, nil); err != nil {
+		if err := c.takeDown(ctx, node, before, request{Operation: nodeapi.Shutdown}, care, nil); err != nil {
 			return "", err
 		}
 		return ShutDown, c.awaitSilence(ctx, node, before, care.Timeout)
@@ -135,7 +137,7 @@ func (c *Cluster) Shutdown(ctx context.Context, nodes []Node, care Care) Outcome
 // Reset erases the nodes' data, and has each start again as a new machine with the same node config.
 func (c *Cluster) Reset(ctx context.Context, nodes []Node, care Care) Outcomes[Change] {
 	return c.roll(ctx, nodes, care, func(node *Node, before nodeapi.Status) (Change, error) {
-		if err := c.takeDown(ctx, node, before, nodeapi.Reset, care, nil); err != nil {
+		if err := c.takeDown(ctx, node, before, request{Operation: nodeapi.Reset}, care, nil); err != nil {
 			return "", err
 		}
 		if before.Role == nodeconf.ControllerRole && !care.Force {

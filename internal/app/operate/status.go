@@ -110,6 +110,8 @@ func diagnose(h Health, object *corev1.Node, latestKeys int) []Finding {
 	f.addIf(s.KeysGeneration < latestKeys, fmt.Sprintf("its keys are of generation %d, and the cluster's of %d", s.KeysGeneration, latestKeys),
 		"finish `imgbuild secrets rotate`, or run `imgbuild node config NODE` and reboot it")
 	f.addIf(s.OnTrial, "a new node config is on trial", "wait: it is taken back unless the command that gave it confirms it")
+	f.addIf(s.ImageOnTrial, "a new image is on trial", "wait: the node goes back by itself unless that proves good")
+	f.addIf(s.HeldAt != "", "it behaves as Kubernetes "+s.HeldAt+", since "+s.Kubernetes+" is not committed", "run `imgbuild upgrade IMAGE --commit`, or `imgbuild rollback`")
 	for _, unknown := range s.Unknown {
 		f.addIf(true, "it cannot examine "+unknown, "see `imgbuild node logs NODE --unit kernel`")
 	}

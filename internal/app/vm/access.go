@@ -150,6 +150,12 @@ func (m *Machine) APIAddress() string { return fmt.Sprintf("127.0.0.1:%d", m.api
 // NodeAPIAddress is the host's port that leads to the node's API.
 func (m *Machine) NodeAPIAddress() string { return fmt.Sprintf("127.0.0.1:%d", m.nodeAPIPort) }
 
+// NodePort is the one that the host can reach on each machine. It is in the band that Kubernetes gives out last.
+const NodePort = 30067
+
+// NodePortAddress is the host's port that leads to NodePort.
+func (m *Machine) NodePortAddress() string { return fmt.Sprintf("127.0.0.1:%d", m.nodePort) }
+
 // SaveKubeconfig writes Kubeconfig into the machine's folder, with routes to its API and the workers', and returns its path.
 func (b *Boot) SaveKubeconfig(ctx context.Context, workers ...*Boot) (string, error) {
 	name, err := b.Run(ctx, "cat /proc/sys/kernel/hostname")

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -49,6 +50,8 @@ type Boot struct {
 	// doomed ends, with the cause, once the console shows that the boot cannot succeed.
 	doomed context.Context //nolint:containedctx // it is the boot's own lifetime
 	doom   context.CancelCauseFunc
+	// mayFail is true while the machine recovers from a failure by itself.
+	mayFail atomic.Bool
 
 	mu      sync.Mutex
 	events  []Event
@@ -98,6 +101,12 @@ func (b *Boot) CutPower() {
 	<-b.exited
 }
 
+// ExpectFailures keeps a panic or a failed step from ending the boot, until restore. A trial goes back from those.
+func (b *Boot) ExpectFailures() (restore func()) {
+	b.mayFail.Store(true)
+	return func() { b.mayFail.Store(false) }
+}
+
 var fatalLines = []struct {
 	pattern *regexp.Regexp
 	meaning string
@@ -132,7 +141,7 @@ func (b *Boot) watch(console io.Reader) {
 			continue
 		}
 		for _, fatal := range fatalLines {
-			if found := fatal.pattern.FindString(line); found != "" {
+			if found := fatal.pattern.FindString(line); found != "" && !b.mayFail.Load() {
 				b.doom(fmt.Errorf("%s: %s", fatal.meaning, strings.TrimSpace(found)))
 			}
 		}
@@ -151,7 +160,7 @@ func (b *Boot) record(event Event) {
 	if event.State != status.Started {
 		b.log.Printf("%6.1fs  %s%s: %s %s", event.At.Seconds(), b.label, event.Step, event.State, event.Detail)
 	}
-	if event.State == status.Failed {
+	if event.State == status.Failed && !b.mayFail.Load() {
 		b.doom(fmt.Errorf("the step %s failed: %s", event.Step, event.Detail))
 	}
 }

@@ -29,8 +29,10 @@ func flash(file string, readOnly bool) string {
 }
 
 func (m *Machine) arguments() []string {
-	network := fmt.Sprintf("user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:%d,hostfwd=tcp:127.0.0.1:%d-:%d",
-		m.sshPort, m.apiPort, endpoints.APIPort, m.nodeAPIPort, endpoints.NodeAPIPort)
+	network := "user,id=net,ipv6=off"
+	for _, ports := range [][2]int{{m.sshPort, 22}, {m.apiPort, endpoints.APIPort}, {m.nodeAPIPort, endpoints.NodeAPIPort}, {m.nodePort, NodePort}} {
+		network += fmt.Sprintf(",hostfwd=tcp:127.0.0.1:%d-:%d", ports[0], ports[1])
+	}
 	if !m.options.Online {
 		network += ",restrict=on"
 	}

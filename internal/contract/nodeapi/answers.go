@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
 )
@@ -35,6 +36,11 @@ type Status struct {
 	// OnTrial is true while a new node config awaits ConfirmConfig. TakenBack is true if the last one never got it.
 	OnTrial   bool `json:"onTrial,omitempty"`
 	TakenBack bool `json:"takenBack,omitempty"`
+	// ImageOnTrial is true until a new image is good. FailedImage is the id of one in the other slot that never was.
+	ImageOnTrial bool   `json:"imageOnTrial,omitempty"`
+	FailedImage  string `json:"failedImage,omitempty"`
+	// HeldAt is the Kubernetes version that a controller behaves as, until its own minor is committed.
+	HeldAt string `json:"heldAt,omitempty"`
 	// ControlPlane is nil on a worker.
 	ControlPlane *ControlPlane `json:"controlPlane,omitempty"`
 	// Unknown says which facts could not be read, and why.
@@ -73,6 +79,20 @@ type Etcd struct {
 	// Alarms are etcd's, such as NOSPACE.
 	Alarms  []string `json:"alarms,omitempty"`
 	Members []Member `json:"members"`
+}
+
+// Trouble is empty if every member is a voter that answers, and there is no alarm.
+func (e Etcd) Trouble() string {
+	i := slices.IndexFunc(e.Members, func(m Member) bool { return m.Problem != "" || m.Learner })
+	switch {
+	case e.Problem != "":
+		return e.Problem
+	case len(e.Alarms) > 0:
+		return "it has raised the alarm " + e.Alarms[0]
+	case i >= 0:
+		return e.Members[i].Name + " is down, or still joining"
+	}
+	return ""
 }
 
 // NoSpace is the alarm of a full etcd.
@@ -121,6 +141,23 @@ type Image struct {
 	Size uint64 `json:"size"`
 	// Pinned is true of one that the kubelet never collects, as the baked ones are.
 	Pinned bool `json:"pinned"`
+}
+
+// Slots are the two places for an image on a node's disk.
+type Slots struct {
+	Running Slot `json:"running"`
+	Other   Slot `json:"other,omitzero"`
+	// Room is the most bytes that a root may take.
+	Room int64 `json:"room"`
+	// Failure is set if the other slot's image failed its trial.
+	Failure *esp.Report `json:"failure,omitempty"`
+}
+
+// Slot has no ImageID unless it holds a whole image.
+type Slot struct {
+	ImageID    string    `json:"imageID,omitempty"`
+	Kubernetes string    `json:"kubernetes,omitempty"`
+	State      esp.State `json:"state,omitempty"`
 }
 
 // ConfigPlan answers SetConfig.

@@ -54,7 +54,23 @@ var (
 	SetKeys     = Operation{http.MethodPost, "/v1/keys", brief, document}
 	RefreshKeys = Operation{http.MethodPost, "/v1/keys/refresh", slow, 0}
 
-	GetSnapshot = Operation{http.MethodGet, "/v1/etcd/snapshot", transfer, 0}
+	// GetSlots answers with Slots, and GetBase with the delta.Base of the running image.
+	GetSlots = Operation{http.MethodGet, "/v1/slots", slow, 0}
+	GetBase  = Operation{http.MethodGet, "/v1/slots/base", slow, 0}
+	// Stage takes a patch as its body, and writes its image into the other slot.
+	Stage = Operation{http.MethodPost, "/v1/slots/stage", transfer, archive}
+	// CarryImages takes Image, and makes the other slot's container images usable.
+	CarryImages = Operation{http.MethodPost, "/v1/slots/carry", transfer, 0}
+	// TryImage takes Image, TrialSeconds, DryRun and Force, and restarts the node into its other slot.
+	TryImage = Operation{http.MethodPost, "/v1/slots/try", slow, 0}
+	// CommitMinor takes DryRun and Force. A controller gives up the last minor's slot, and restarts.
+	CommitMinor = Operation{http.MethodPost, "/v1/slots/commit", slow, 0}
+	// FinishRollout has a controller remove the objects that its image no longer ships.
+	FinishRollout = Operation{http.MethodPost, "/v1/rollout/finish", slow, 0}
+
+	// TakeSnapshot keeps it on the node, and answers with its path.
+	TakeSnapshot = Operation{http.MethodPost, "/v1/etcd/snapshot", slow, 0}
+	GetSnapshot  = Operation{http.MethodGet, "/v1/etcd/snapshot", transfer, 0}
 	// Defragment takes Compact.
 	Defragment  = Operation{http.MethodPost, "/v1/etcd/defragment", slow, 0}
 	ClearAlarms = Operation{http.MethodPost, "/v1/etcd/clear-alarms", brief, 0}
@@ -79,6 +95,8 @@ type Options struct {
 	Compact      bool   `json:"compact,omitempty"`
 	TrialSeconds int    `json:"trialSeconds,omitempty"`
 	Member       string `json:"member,omitempty"`
+	// Image is an image's id.
+	Image string `json:"image,omitempty"`
 	// Without names the controllers that are gone.
 	Without []string `json:"without,omitempty"`
 	// Restore is the id that BeginRestore or AmendRestore gave.

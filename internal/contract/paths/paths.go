@@ -4,6 +4,7 @@ package paths
 // On the read-only root.
 const (
 	Agent        = "/usr/bin/imgbuild-node"
+	Kubelet      = "/usr/bin/kubelet"
 	CNIPluginDir = "/usr/lib/cni"
 	// LayerDir is containerd's layer cache, and ImageArchive holds the manifests that refer to its layers.
 	LayerDir     = "/usr/lib/imgbuild/layers"
@@ -73,6 +74,12 @@ const (
 	AppliedImageFile = StateDir + "/applied-image"
 	// ReadyImageFile names the layer with which a boot last got ready.
 	ReadyImageFile = StateDir + "/ready-image"
+	// FormerReadyImageFile names the layer that ReadyImageFile named before.
+	FormerReadyImageFile = StateDir + "/former-ready-image"
+	// CarriedDir holds copies of what only the other slot has. CarriedLayerDir is containerd's second layer cache.
+	CarriedDir      = StateDir + "/carried"
+	CarriedLayerDir = CarriedDir + "/layers"
+	CarriedKubelet  = CarriedDir + "/kubelet"
 	// ReserveFile only takes up room, which a boot with a full state gets back.
 	ReserveFile = StateDir + "/reserve"
 	// NetbootServerFile holds the address and port of the `imgbuild serve` that the node came from.
@@ -100,6 +107,12 @@ const (
 	KeysInUseFile = "/run/imgbuild/keys-in-use"
 	// TrialFile exists in a boot that tries a new node config.
 	TrialFile = "/run/imgbuild/trial"
+	// ImageTrialFile holds an esp.Trial, until the image that it tries is good.
+	ImageTrialFile = "/run/imgbuild/image-trial.json"
+	// FailedImageFile holds the id of the other slot's image, if that failed its trial.
+	FailedImageFile = "/run/imgbuild/failed-image"
+	// HeldAtFile holds the Kubernetes version that a controller behaves as, until its own minor is committed.
+	HeldAtFile = "/run/imgbuild/held-at"
 	// ActiveKubeletConfig is KubeletConfig, fitted to the node's role.
 	ActiveKubeletConfig = "/run/imgbuild/kubelet.yaml"
 )

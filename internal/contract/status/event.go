@@ -37,6 +37,9 @@ const StepNetboot Step = "netboot"
 // StepAzureReady runs beside the others, on Azure only.
 const StepAzureReady Step = "azure-ready"
 
+// StepTrial runs beside the others, in the boot that tries a new image.
+const StepTrial Step = "trial"
+
 // StepRestore is the one step of `imgbuild-node restore`, and no part of a boot.
 const StepRestore Step = "restore"
 

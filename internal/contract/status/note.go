@@ -48,6 +48,10 @@ const (
 	NoteRepaired         NoteKind = "repaired"
 	NoteEarlierSnapshots NoteKind = "earlier-snapshots" // Name of the folder, Count of snapshots
 	NoteControllerData   NoteKind = "controller-data"   // Name of a file or folder
+	NoteWentBack         NoteKind = "went-back"         // Name is why the other slot's image failed its trial
+	NoteHeld             NoteKind = "held"              // Name is the Kubernetes version
+	NoteNotCarried       NoteKind = "not-carried"       // Name is the reason
+	NoteUpgraded         NoteKind = "upgraded"          // Name of the disk
 )
 
 // Note is part of the event that ends a step.
@@ -128,6 +132,14 @@ func (n Note) String() string {
 		return "superblock restored from a backup"
 	case NoteEarlierSnapshots:
 		return fmt.Sprintf("this cluster is empty; to bring back the earlier one, restore one of the %d snapshots in %s", n.Count, n.Name)
+	case NoteWentBack:
+		return "went back from a new image, since " + n.Name
+	case NoteHeld:
+		return "held at Kubernetes " + n.Name + " until `imgbuild upgrade --commit`"
+	case NoteNotCarried:
+		return "without the other slot's, since " + n.Name
+	case NoteUpgraded:
+		return n.Name + " has been upgraded since, and boots by itself"
 	case NoteControllerData:
 		return "a controller's data is left in " + n.Name
 	}

@@ -1,0 +1,178 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"imgbuild/images/publish"
+	"imgbuild/internal/app/operate"
+	"imgbuild/internal/app/rollout"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/build/progress"
+)
+
+const defaultTrial = 15 * time.Minute
+
+func addTrial(command *cobra.Command, trial *time.Duration) {
+	command.Flags().DurationVar(trial, "trial", defaultTrial, "how long after its start an image must have proved good on a node")
+}
+
+func checkTrial(trial time.Duration) error {
+	if trial < time.Minute {
+		return fault.Inputf("--trial must be a minute or more")
+	}
+	return nil
+}
+
+func addGate(command *cobra.Command, gate *publish.Gate) {
+	command.Flags().BoolVar(&gate.AllowUntested, "allow-untested", false, "take an image that has no passing test report")
+	command.Flags().StringVar(&gate.ReportDir, "report", "", "the folder with the image's test report (default IMAGE.test-report)")
+}
+
+// rolloutFlags are shared by upgrade and rollback.
+type rolloutFlags struct {
+	rollout.Options
+	access      accessFlags
+	care        operate.Care
+	trial       time.Duration
+	contexts    []string
+	allContexts bool
+	wave        int
+}
+
+func (r *rolloutFlags) addTo(command *cobra.Command) {
+	r.access.addTo(command)
+	command.PersistentFlags().Lookup("node").Usage = "`NAME=ADDRESS` of a node that is reached at another address than its own; may be repeated"
+	addCare(command, &r.care)
+	addTrial(command, &r.trial)
+	flags := command.Flags()
+	flags.IntVar(&r.Parallel, "parallel", 1, "how many workers at a time; controllers go one by one")
+	flags.BoolVar(&r.DryRun, "dry-run", false, "show the plan, and stop")
+	flags.StringSliceVar(&r.contexts, "contexts", nil, "take the cluster of each of these contexts, in waves")
+	flags.BoolVar(&r.allContexts, "all-contexts", false, "take the cluster of each context in the kubeconfig, in waves")
+	flags.IntVar(&r.wave, "wave", 1, "how many clusters at a time")
+}
+
+func (r *rolloutFlags) check() error {
+	isSeveral := r.allContexts || r.contexts != nil
+	switch {
+	case r.Parallel < 1 || r.wave < 1 || r.care.Timeout <= 0:
+		return fault.Inputf("--parallel, --wave and --timeout must be more than 0")
+	case r.allContexts && r.contexts != nil || isSeveral && (r.access.context != "" || r.access.nodes != nil):
+		return fault.Inputf("--contexts and --all-contexts go with neither each other, --context nor --node")
+	case slices.ContainsFunc(r.access.nodes, func(node string) bool { return !strings.Contains(node, "=") }):
+		return fault.Inputf("a rollout takes every node, so --node only gives one another address, as NAME=ADDRESS")
+	}
+	return checkTrial(r.trial)
+}
+
+type rolloutFunc func(context.Context, rollout.Fleet, rollout.Options) error
+
+// roll runs work on the one cluster, or on several in waves.
+func (a *app) roll(ctx context.Context, r *rolloutFlags, work rolloutFunc) error {
+	var printing sync.Mutex
+	one := func(name string) error {
+		access, options := r.access, r.Options
+		if name != "" {
+			access.context = name
+		}
+		options.Report = func(event rollout.Event) {
+			printing.Lock()
+			defer printing.Unlock()
+			event.Context = name
+			a.printEvent(event)
+		}
+		return a.withNodes(ctx, &access, nil, func(ctx context.Context, cluster *operate.Cluster, nodes []operate.Node) error {
+			fleet, err := cluster.Fleet(nodes, r.care, r.trial)
+			if err != nil {
+				return err
+			}
+			return work(ctx, fleet, options)
+		})
+	}
+	if !r.allContexts && r.contexts == nil {
+		return one("")
+	}
+	kubeconfig, err := operate.LoadKubeconfig(r.access.kubeconfig, "")
+	if err != nil {
+		return err
+	}
+	if r.allContexts {
+		r.contexts = slices.Sorted(maps.Keys(kubeconfig.Contexts))
+	}
+	if r.contexts == nil {
+		return fault.Inputf("the kubeconfig has no context")
+	}
+	for _, name := range r.contexts {
+		if kubeconfig.Contexts[name] == nil {
+			return fault.Inputf("the kubeconfig has no context %q", name)
+		}
+	}
+	return rollout.Waves(r.contexts, r.wave, one)
+}
+
+func (a *app) printEvent(event rollout.Event) {
+	if a.json {
+		_ = json.NewEncoder(a.stdout).Encode(event) // the rollout must go on, read or not
+		return
+	}
+	if event.Plan != nil {
+		for _, transfer := range event.Plan.Transfers {
+			a.printf("from %s on %d nodes, of which %d get %s each:", operate.Printable(transfer.From), len(transfer.Nodes), len(transfer.Send), progress.Size(transfer.Bytes))
+			a.printDescribedChanges(transfer.Difference)
+			a.printf("files: %d differ, and %d in the initramfs", len(transfer.Difference.Files), len(transfer.Difference.Initramfs))
+		}
+	}
+	if event.Log != "" {
+		a.log.Printf("the trial's log from %s:\n%s", event.Node, operate.Printable(event.Log))
+	}
+	a.printf("%s", operate.Printable(event.String()))
+}
+
+func (a *app) upgradeCommand() *cobra.Command {
+	var flags rolloutFlags
+	var gate publish.Gate
+	command := &cobra.Command{
+		Use: "upgrade IMAGE|PATCH", Short: "Move a running cluster to a new image, which each node takes back if it fails", Args: cobra.ExactArgs(1),
+		Example: "  imgbuild upgrade out/node.raw --dry-run\n  imgbuild upgrade site.patch --all-contexts --wave 10",
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := flags.check(); err != nil {
+				return err
+			}
+			source, err := rollout.Open(command.Context(), args[0], gate)
+			if err != nil {
+				return err
+			}
+			defer source.Close()
+			return a.roll(command.Context(), &flags, func(ctx context.Context, fleet rollout.Fleet, options rollout.Options) error {
+				return rollout.Upgrade(ctx, fleet, source, options)
+			})
+		},
+	}
+	flags.addTo(command)
+	addGate(command, &gate)
+	command.Flags().BoolVar(&flags.Commit, "commit", false, "go through with a new Kubernetes minor, which then cannot be undone")
+	return command
+}
+
+func (a *app) rollbackCommand() *cobra.Command {
+	var flags rolloutFlags
+	command := &cobra.Command{
+		Use: "rollback", Short: "Return a cluster to the image before its last upgrade", Args: cobra.NoArgs, Example: "  imgbuild rollback",
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := flags.check(); err != nil {
+				return err
+			}
+			return a.roll(command.Context(), &flags, rollout.Rollback)
+		},
+	}
+	flags.addTo(command)
+	return command
+}

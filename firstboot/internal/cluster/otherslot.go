@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+
+	"imgbuild/firstboot/internal/carry"
+	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/slots"
+	"imgbuild/firstboot/internal/steps"
+	"imgbuild/internal/contract/nodeconf"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/contract/status"
+)
+
+// useOtherSlot does what follows for this boot from the image in the other slot, if there is one.
+func useOtherSlot(ctx context.Context, progress *steps.Progress) error {
+	disk, err := slots.Find()
+	if errors.Is(err, slots.ErrNoDisk) || err == nil && !disk.HasSecondSlot() {
+		return nil
+	}
+	membership, membershipErr := nodeconf.ReadMembership("")
+	if err := errors.Join(err, membershipErr); err != nil {
+		return err
+	}
+	return disk.With(ctx, slots.Read, func(t *slots.Table) error {
+		if failure := t.Failure(); failure != nil {
+			progress.Note(status.Note{Kind: status.NoteWentBack, Name: failure.Reason})
+			if err := host.WriteFile(paths.FailedImageFile, []byte(failure.ImageID), 0o644); err != nil {
+				return err
+			}
+		}
+		if version := t.HeldAt(); version != "" && membership.Role != nodeconf.WorkerRole {
+			progress.Note(status.Note{Kind: status.NoteHeld, Name: version})
+			return holdMinor(ctx, disk, t)
+		}
+		if !t.Other.IsWhole() {
+			return nil
+		}
+		// The node must get ready whatever is wrong with that slot.
+		if err := carry.Take(ctx, disk, t, false); err != nil {
+			progress.Note(status.Note{Kind: status.NoteNotCarried, Name: err.Error()})
+		}
+		return nil
+	})
+}
+
+func holdMinor(ctx context.Context, disk slots.Disk, t *slots.Table) error {
+	if isHeld, err := host.Exists(paths.HeldAtFile); err != nil || isHeld {
+		return err
+	}
+	if err := carry.Take(ctx, disk, t, true); err != nil {
+		return err
+	}
+	if err := carry.UseKubelet(); err != nil {
+		return err
+	}
+	return host.WriteFile(paths.HeldAtFile, []byte(t.HeldAt()), 0o644)
+}

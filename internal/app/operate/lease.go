@@ -1,0 +1,117 @@
+package operate
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"imgbuild/internal/contract/kube"
+)
+
+const (
+	leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+	// A lease is free once it has been seen unchanged for leaseDuration. No two clocks are compared.
+	leaseDuration, renewEvery = 30 * time.Second, 2 * time.Second
+)
+
+// lease is not client-go's, whose holder gives up while the API server is away. A rollout restarts that server itself.
+type lease struct {
+	api    *kube.Client
+	holder string
+}
+
+func (l lease) read(ctx context.Context) (coordinationv1.Lease, error) {
+	return kube.Get[coordinationv1.Lease](ctx, l.api, leases+"/"+rolloutName)
+}
+
+func holderOf(stored coordinationv1.Lease) string { return ptr.Deref(stored.Spec.HolderIdentity, "") }
+
+// write fails if the lease has changed since it was read.
+func (l lease) write(ctx context.Context, stored coordinationv1.Lease, holder string) error {
+	stored.Name = rolloutName
+	stored.Spec = coordinationv1.LeaseSpec{HolderIdentity: &holder, LeaseDurationSeconds: new(int32(leaseDuration.Seconds())), RenewTime: new(metav1.NowMicro())}
+	method, path := http.MethodPut, leases+"/"+rolloutName
+	if stored.ResourceVersion == "" {
+		method, path = http.MethodPost, leases
+	}
+	_, err := kube.Send(ctx, l.api, method, path, stored)
+	return err
+}
+
+func busy(holder string) error { return fmt.Errorf("another rollout is under way, from %s", holder) }
+
+func (l lease) acquire(ctx context.Context, waiting func(holder string)) error {
+	stored, err := l.read(ctx)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if holder := holderOf(stored); holder != "" {
+		waiting(holder)
+		for range leaseDuration / time.Second {
+			time.Sleep(time.Second)
+			now, err := l.read(ctx)
+			if err != nil {
+				return err
+			}
+			if now.ResourceVersion != stored.ResourceVersion {
+				return busy(holder)
+			}
+		}
+	}
+	if err = l.write(ctx, stored, l.holder); apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return busy("a command that began at the same time")
+	}
+	return err
+}
+
+// handTo renews the lease, or frees it for a holder of "". Only another's taking it is an error.
+func (l lease) handTo(ctx context.Context, holder string) error {
+	ctx, cancel := context.WithTimeout(ctx, leaseDuration/3)
+	defer cancel()
+	stored, err := l.read(ctx)
+	if err == nil && holderOf(stored) != l.holder {
+		return busy(holderOf(stored))
+	}
+	if err == nil {
+		_ = l.write(ctx, stored, holder) // the next turn tries again, or the lease runs out
+	}
+	return nil
+}
+
+func (f *fleet) Lock(ctx context.Context) (context.Context, func(), error) {
+	machine, _ := os.Hostname() // it is only for people
+	l := lease{f.api, fmt.Sprintf("process %d on %s (%.6s)", os.Getpid(), machine, rand.Text())}
+	if err := l.acquire(ctx, func(holder string) {
+		f.log.Printf("waiting %s to see whether the rollout from %s has ended", leaseDuration, holder)
+	}); err != nil {
+		return nil, nil, err
+	}
+	held, lose := context.WithCancelCause(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for ticks := time.Tick(renewEvery); ; {
+			select {
+			case <-held.Done():
+				return
+			case <-ticks:
+			}
+			if err := l.handTo(held, l.holder); err != nil {
+				lose(err)
+			}
+		}
+	})
+	return held, func() {
+		lose(nil)
+		renewing.Wait()
+		_ = l.handTo(context.WithoutCancel(ctx), "") // it is another's already
+	}, nil
+}

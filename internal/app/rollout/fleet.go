@@ -1,0 +1,69 @@
+// Package rollout moves a cluster's nodes to another image, and back. It keeps nothing: each run looks at what the nodes
+// have, and so goes on from wherever the last one ended.
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"imgbuild/internal/contract/delta"
+	"imgbuild/internal/contract/esp"
+	"imgbuild/internal/contract/nodeapi"
+)
+
+// Node is a machine as a survey found it.
+type Node struct {
+	Name         string
+	IsController bool
+	Status       nodeapi.Status
+	Slots        nodeapi.Slots
+	// Problem says why Status or Slots is unknown.
+	Problem string
+}
+
+// RecordVersion is the format of a Record.
+const RecordVersion = 1
+
+// Record is the cluster's note of its last rollout.
+type Record struct {
+	Version int `json:"version"`
+	// Image is the id of the one that it rolled out.
+	Image string `json:"image"`
+	// Committed is the Kubernetes version that it committed, if any.
+	Committed string `json:"committed,omitempty"`
+}
+
+// Fleet is a cluster. Its nodes go by their names.
+type Fleet interface {
+	// Lock keeps other rollouts out until unlock. held ends if one has got in all the same.
+	Lock(ctx context.Context) (held context.Context, unlock func(), err error)
+	Survey(ctx context.Context) []Node
+	// Unserved names the kinds that have objects, and that a Kubernetes version no longer serves.
+	Unserved(ctx context.Context, kubernetes string) ([]string, error)
+	// Record returns the zero value if there was no rollout.
+	Record(ctx context.Context) (Record, error)
+	SetRecord(ctx context.Context, record Record) error
+
+	// Snapshot returns the path of the one that it took on the controller.
+	Snapshot(ctx context.Context, controller string) (string, error)
+	Base(ctx context.Context, node string) (delta.Base, error)
+	Stage(ctx context.Context, node string, patch io.Reader) error
+	Carry(ctx context.Context, node, imageID string) error
+	// Try drains the node and restarts it into the image, unless it runs that already. It returns once the image is good,
+	// or with a WentBackError.
+	Try(ctx context.Context, node, imageID string) error
+	// Commit drains and restarts a controller that is held at the last minor.
+	Commit(ctx context.Context, controller string) error
+	Finish(ctx context.Context, controller string) error
+}
+
+// WentBackError is from a node on which an image failed its trial.
+type WentBackError struct {
+	Node string
+	esp.Report
+}
+
+func (e *WentBackError) Error() string {
+	return fmt.Sprintf("%s rolled back to its last image, since the new one failed its trial: %s", e.Node, e.Reason)
+}

@@ -1,0 +1,216 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"imgbuild/internal/contract/delta"
+	"imgbuild/internal/contract/esp"
+	"imgbuild/internal/contract/nodeapi"
+)
+
+// An image's id is its Kubernetes version here, and a patch names the two images.
+type simImage string
+
+func (i simImage) Header() delta.Header {
+	return delta.Header{To: esp.Image{ID: string(i), Kubernetes: string(i), RootSize: 1 << 30}, Contents: simContents}
+}
+
+func (i simImage) Patch(base delta.Base) (*io.SectionReader, error) {
+	text := base.ImageID + " " + string(i)
+	return io.NewSectionReader(strings.NewReader(text), 0, int64(len(text))), nil
+}
+
+var simContents = delta.Contents{Manifest: []byte("{}")}
+
+var errKilled = errors.New("killed")
+
+type simNode struct {
+	Node
+	carries string
+	// failures is how many more trials fail on it.
+	failures int
+}
+
+// simFleet has nodes that behave as the agent does, and fails the test when a run breaks a rule.
+type simFleet struct {
+	t        *testing.T
+	mu       sync.Mutex
+	names    []string
+	nodes    map[string]*simNode
+	record   Record
+	isLocked bool
+	unserved []string
+	// callsLeft counts down to the call after whose effect the command is killed. It is never killed at 0.
+	callsLeft                 int
+	isKilled                  bool
+	snapshots, sent, prunings int
+	wentBack                  bool
+	// down and mostDown count the nodes that restart, by whether they are controllers.
+	down, mostDown map[bool]int
+}
+
+func newSimFleet(t *testing.T, controllers, workers int, version string) *simFleet {
+	t.Helper()
+	f := &simFleet{t: t, nodes: map[string]*simNode{}, down: map[bool]int{}, mostDown: map[bool]int{}}
+	for i := range controllers + workers {
+		f.add(fmt.Sprintf("n%04d", i), i < controllers, version)
+	}
+	return f
+}
+
+func (f *simFleet) add(name string, isController bool, version string) *simNode {
+	n := &simNode{Node: Node{Name: name, IsController: isController, Slots: nodeapi.Slots{Room: 2 << 30}}}
+	if n.Status.ImageID, n.Status.Kubernetes = version, version; isController {
+		n.Status.ControlPlane = &nodeapi.ControlPlane{}
+	}
+	f.names, f.nodes[name] = append(f.names, name), n
+	return n
+}
+
+func (f *simFleet) count(matches func(*simNode) bool) (count int) {
+	for _, n := range f.nodes {
+		if matches(n) {
+			count++
+		}
+	}
+	return count
+}
+
+func (f *simFleet) running(version string) int {
+	return f.count(func(n *simNode) bool { return n.Status.ImageID == version })
+}
+
+func (f *simFleet) change(effect func() error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.isKilled {
+		return errKilled
+	}
+	assert.True(f.t, f.isLocked, "a change without the lock")
+	err := effect()
+	if f.callsLeft--; f.callsLeft == 0 {
+		f.isKilled = true
+		return errKilled
+	}
+	return err
+}
+
+func (f *simFleet) Lock(ctx context.Context) (context.Context, func(), error) {
+	f.isLocked, f.isKilled, f.wentBack = true, false, false
+	return ctx, func() { f.isLocked = false }, nil
+}
+
+func (f *simFleet) Survey(context.Context) (all []Node) {
+	for _, name := range f.names {
+		all = append(all, f.nodes[name].Node)
+	}
+	return all
+}
+
+func (f *simFleet) Unserved(context.Context, string) ([]string, error) { return f.unserved, nil }
+func (f *simFleet) Record(context.Context) (Record, error)             { return f.record, nil }
+
+func (f *simFleet) SetRecord(_ context.Context, record Record) error {
+	return f.change(func() error { f.record = record; return nil })
+}
+
+func (f *simFleet) Snapshot(context.Context, string) (string, error) {
+	return "file", f.change(func() error { f.snapshots++; return nil })
+}
+
+func (f *simFleet) Base(_ context.Context, name string) (delta.Base, error) {
+	return delta.Base{ImageID: f.nodes[name].Status.ImageID, Contents: simContents}, nil
+}
+
+func (f *simFleet) Stage(_ context.Context, name string, patch io.Reader) error {
+	return f.change(func() error {
+		n, from, to := f.nodes[name], "", ""
+		_, err := fmt.Fscan(patch, &from, &to)
+		assert.True(f.t, from == n.Status.ImageID && !n.Status.ImageOnTrial && n.Status.HeldAt == "" && n.Problem == "", "%s would refuse the patch", name)
+		n.Slots.Other, n.carries, f.sent = nodeapi.Slot{ImageID: to, Kubernetes: to, State: esp.Staged}, "", f.sent+1
+		return err
+	})
+}
+
+func (f *simFleet) Carry(_ context.Context, name, imageID string) error {
+	return f.change(func() error {
+		assert.Equal(f.t, imageID, f.nodes[name].Slots.Other.ImageID)
+		f.nodes[name].carries = imageID
+		return nil
+	})
+}
+
+func (f *simFleet) restart(n *simNode, from, to func() error) error {
+	err := f.change(func() error {
+		f.down[n.IsController]++
+		f.mostDown[n.IsController] = max(f.mostDown[n.IsController], f.down[n.IsController])
+		return from()
+	})
+	if err == nil {
+		err = f.change(to)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.down[n.IsController] = max(0, f.down[n.IsController]-1)
+	return err
+}
+
+func (n *simNode) swap(other esp.State) {
+	was := n.Status.ImageID
+	n.Status.ImageID, n.Status.Kubernetes, n.Status.HeldAt = n.Slots.Other.ImageID, n.Slots.Other.ImageID, ""
+	n.Slots.Other, n.carries = nodeapi.Slot{ImageID: was, Kubernetes: was, State: other}, was
+	if n.IsController && other == esp.Good && minor(was) < minor(n.Status.ImageID) {
+		n.Status.HeldAt = was
+	}
+}
+
+func (f *simFleet) Try(_ context.Context, name, imageID string) error {
+	n := f.nodes[name]
+	return f.restart(n, func() error {
+		if n.Status.ImageID == imageID {
+			return nil
+		}
+		assert.True(f.t, n.Slots.Other.ImageID == imageID && n.Slots.Other.State != esp.Retired && f.snapshots > 0, "%s was not ready for %s", name, imageID)
+		assert.Zero(f.t, f.count(func(other *simNode) bool {
+			lacksImages := imageID == f.record.Image && other.Problem == "" && other.Status.ImageID != imageID && other.carries != imageID
+			return lacksImages || !n.IsController && other.IsController && minor(other.servedVersion()) < minor(imageID)
+		}), "%s switched too early", name)
+		n.swap(esp.Good)
+		n.Status.ImageOnTrial = true
+		return nil
+	}, func() error {
+		if n.Status.ImageOnTrial = false; n.failures == 0 {
+			return nil
+		}
+		n.failures, f.wentBack = n.failures-1, true
+		n.swap(esp.Tried)
+		return &WentBackError{name, esp.Report{Reason: "it broke"}}
+	})
+}
+
+func (f *simFleet) Commit(_ context.Context, name string) error {
+	n := f.nodes[name]
+	return f.restart(n, func() error {
+		assert.NotEmpty(f.t, f.record.Committed, "a rollback could still begin")
+		assert.False(f.t, slices.ContainsFunc(f.Survey(f.t.Context()), func(o Node) bool { return o.IsController && o.Status.ImageID != n.Status.ImageID }))
+		n.Slots.Other.State = esp.Retired
+		return nil
+	}, func() error { n.Status.HeldAt = ""; return nil })
+}
+
+func (f *simFleet) Finish(_ context.Context, name string) error {
+	return f.change(func() error {
+		assert.Equal(f.t, len(f.nodes), f.running(f.nodes[name].Status.ImageID), "pruned while a node has another image")
+		f.prunings++
+		return nil
+	})
+}

@@ -1,0 +1,169 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/semver"
+
+	"imgbuild/images"
+	"imgbuild/internal/contract/delta"
+)
+
+// stagingAtOnce is how many nodes are sent to at a time.
+const stagingAtOnce = 16
+
+// Source is the image to move to.
+type Source interface {
+	Header() delta.Header
+	// Patch returns the way to it from base.
+	Patch(base delta.Base) (*io.SectionReader, error)
+}
+
+// Upgrade moves the cluster to an image.
+func Upgrade(ctx context.Context, fleet Fleet, source Source, options Options) error {
+	return begin(ctx, fleet, options, func(ctx context.Context, r *run) error {
+		u := &upgrade{run: r, source: source, patches: map[string]*io.SectionReader{}}
+		if err := u.makePlan(ctx); err != nil {
+			return err
+		}
+		if r.report(Event{Kind: Planned, Plan: &u.plan}); r.DryRun {
+			return nil
+		}
+		return u.carryOut(ctx)
+	})
+}
+
+type upgrade struct {
+	*run
+	source Source
+	plan   Plan
+	// patches are by the id of the image that they start from.
+	patches map[string]*io.SectionReader
+}
+
+func (u *upgrade) makePlan(ctx context.Context) (err error) {
+	image := u.source.Header().To
+	if u.plan, err = planUpgrade(u.nodes, image, u.Options); err != nil {
+		return err
+	}
+	if u.plan.Commit != nil || u.plan.AwaitsCommit {
+		kinds, err := u.fleet.Unserved(ctx, image.Kubernetes)
+		if err != nil {
+			return err
+		}
+		if kinds != nil {
+			return fmt.Errorf("Kubernetes %s no longer serves these kinds; replace or delete their objects first: %s", image.Kubernetes, strings.Join(kinds, ", "))
+		}
+	}
+	for i := range u.plan.Transfers {
+		t := &u.plan.Transfers[i]
+		if err := u.measure(ctx, t); err != nil {
+			return at(t.Nodes[0], err)
+		}
+		u.plan.Bytes += t.Bytes * int64(len(t.Send))
+	}
+	return nil
+}
+
+func (u *upgrade) measure(ctx context.Context, t *Transfer) error {
+	base, err := u.fleet.Base(ctx, t.Nodes[0])
+	if err != nil {
+		return err
+	}
+	if t.Difference, err = images.DiffContents(base.Contents, u.source.Header().Contents); err != nil {
+		return err
+	}
+	hasController := slices.ContainsFunc(t.Nodes, func(name string) bool { return u.node(name).IsController })
+	for _, change := range t.Difference.Components {
+		if hasController && change.Name == "etcd" && semver.MajorMinor(change.Old) != semver.MajorMinor(change.New) {
+			return fmt.Errorf("etcd would go from %s to %s, after which no node could go back by itself; write this image to the disks instead", change.Old, change.New)
+		}
+	}
+	if t.Send == nil {
+		return nil
+	}
+	if u.patches[t.From], err = u.source.Patch(base); err == nil {
+		t.Bytes = u.patches[t.From].Size()
+	}
+	return err
+}
+
+func (u *upgrade) carryOut(ctx context.Context) error {
+	image := u.source.Header().To
+	target := func(Node) string { return image.ID }
+	if !u.plan.isEmpty() {
+		if err := u.prepare(ctx); err != nil {
+			return err
+		}
+	}
+	if err := u.switchAll(ctx, u.plan.First, target); err != nil {
+		return err
+	}
+	if u.plan.AwaitsCommit {
+		u.report(Event{Kind: Held, Detail: image.Kubernetes})
+		return nil
+	}
+	if err := u.commit(ctx); err != nil {
+		return err
+	}
+	if err := u.switchAll(ctx, u.plan.Then, target); err != nil {
+		return err
+	}
+	return u.finish(ctx, u.plan)
+}
+
+// prepare leaves every node with both images, so that from the first switch on any node can run any pod.
+func (u *upgrade) prepare(ctx context.Context) error {
+	controller := u.firstController().Name
+	file, err := u.fleet.Snapshot(ctx, controller)
+	if err != nil {
+		return at(controller, err)
+	}
+	u.report(Event{Kind: Snapshot, Node: controller, Detail: file})
+	last, err := u.fleet.Record(ctx)
+	if err == nil && last.Image != u.plan.Image {
+		err = u.fleet.SetRecord(ctx, Record{Image: u.plan.Image})
+	}
+	for _, t := range u.plan.Transfers {
+		if err == nil {
+			err = each(ctx, t.Nodes, stagingAtOnce, func(name string) error { return at(name, u.stage(ctx, t, name)) })
+		}
+	}
+	return err
+}
+
+func (u *upgrade) stage(ctx context.Context, t Transfer, name string) error {
+	if slices.Contains(t.Send, name) {
+		u.report(Event{Kind: Staging, Node: name, Bytes: t.Bytes})
+		if err := u.fleet.Stage(ctx, name, io.NewSectionReader(u.patches[t.From], 0, t.Bytes)); err != nil {
+			return err
+		}
+	}
+	err := u.fleet.Carry(ctx, name, u.plan.Image)
+	if err == nil {
+		u.report(Event{Kind: Staged, Node: name})
+	}
+	return err
+}
+
+// commit bars a rollback first, since one controller's commit ends the way back for all.
+func (u *upgrade) commit(ctx context.Context) error {
+	if u.plan.Commit == nil {
+		return nil
+	}
+	if err := u.fleet.SetRecord(ctx, Record{Image: u.plan.Image, Committed: u.source.Header().To.Kubernetes}); err != nil {
+		return err
+	}
+	return each(ctx, u.plan.Commit, 1, func(name string) error {
+		u.report(Event{Kind: Committing, Node: name})
+		err := u.fleet.Commit(ctx, name)
+		if err == nil {
+			u.report(Event{Kind: Committed, Node: name})
+		}
+		return at(name, err)
+	})
+}

@@ -1,0 +1,61 @@
+//go:build long
+
+package qemu
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/internal/app/acceptance"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+// rehearse returns the report, and the names of the checks that passed.
+func rehearse(t *testing.T, p harness.Project, code int, arguments ...string) (report acceptance.Report, passed []string) {
+	t.Helper()
+	reports := t.ArtifactDir()
+	cmd := p.Command(t, harness.Binary, append([]string{"test", quickstartImage, "--from", oldImage, "--report", reports}, arguments...)...)
+	var said strings.Builder
+	cmd.Stdout, cmd.Stderr = t.Output(), io.MultiWriter(&said, t.Output())
+	_ = cmd.Run() // the exit code follows
+	require.Equal(t, code, cmd.ProcessState.ExitCode(), said.String())
+	report = harness.Decode[acceptance.Report](t, testkit.Read(t, reports, "report.json"))
+	for _, check := range report.Checks {
+		if check.Outcome == acceptance.Passed {
+			passed = append(passed, check.Name)
+		}
+	}
+	return report, passed
+}
+
+func TestRehearsal_AControllerAndAWorkerTakeAnImageAndGiveItBack(t *testing.T) {
+	report, passed := rehearse(t, buildPair(t, ""), 0, "--workers=1")
+	require.Subset(t, passed, []string{"upgrade", "new/data", "new/workloads", "new/images-baked", "rollback", "old/data", "old/workloads", "old/images-baked"})
+	require.True(t, report.Rehearsal.BytesSent > 0 && report.Rehearsal.APIAwaySeconds > report.Rehearsal.ServiceAwaySeconds, report.Rehearsal)
+}
+
+func TestRehearsal_AFailedTrialIsReported(t *testing.T) {
+	report, passed := rehearse(t, buildPair(t, "os: {kernelArguments: [rdinit=/missing]}"), 1)
+	require.Equal(t, []string{"boot", "store"}, passed)
+	require.Regexp(t, "rolled back .* a kernel panic", report.Checks[2].Error)
+	require.NotEmpty(t, report.Rehearsal.RolledBack)
+}
+
+func TestMinor_GoesBackBeforeItsCommitAndNotAfter(t *testing.T) {
+	_, passed := rehearse(t, buildPair(t, "kubernetes: {version: '1.37'}"), 0, "--workers=1")
+	require.Subset(t, passed, []string{"upgrade", "new/node-ready", "rollback", "old/data", "commit", "committed/node-ready", "committed/images-baked"})
+}
+
+func TestMigration_TheReleasedImageIsWrittenOver(t *testing.T) {
+	p := harness.NewProject(t, example(t, "quickstart"))
+	result := p.Exec(t, installReleased(t), "build", "-o", "old")
+	require.Zero(t, result.Code, result.Stderr)
+	p.Succeed(t, "build")
+	report, passed := rehearse(t, p, 0)
+	require.Subset(t, passed, []string{"re-image", "new/data"})
+	require.True(t, report.Rehearsal.Reimaged)
+}

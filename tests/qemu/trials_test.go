@@ -1,0 +1,194 @@
+//go:build long
+
+package qemu
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/images/publish"
+	"imgbuild/internal/app/operate"
+	"imgbuild/internal/app/rollout"
+	"imgbuild/internal/app/vm"
+	"imgbuild/internal/build/progress"
+	"imgbuild/internal/contract/status"
+	"imgbuild/internal/testkit"
+	"imgbuild/tests/internal/harness"
+)
+
+// subject is a single node under Secure Boot that is given bad images. Most steps go straight to its API, so that the
+// test need not wait for Kubernetes after each.
+type subject struct {
+	harness.Project
+	shell
+	t                             *testing.T
+	name, spec, kubeconfig, oldID string
+	cluster                       *operate.Cluster
+}
+
+func shipping(value string) string {
+	return "{apiVersion: v1, kind: ConfigMap, metadata: {name: shipped}, data: {from: " + value + "}}"
+}
+
+func newSubject(t *testing.T) *subject {
+	t.Helper()
+	s := &subject{Project: harness.NewProject(t, ""), t: t}
+	s.spec = example(t, "quickstart") + "manifests: [m.yaml]\n" + testkit.SigningKey(t, s.Dir, "own") + "\n"
+	s.Write(t, "m.yaml", shipping("old"))
+	s.Write(t, "imgbuild.yaml", s.spec)
+	s.Lock(t)
+	s.Succeed(t, "build")
+	s.Write(t, "m.yaml", shipping("new"))
+	return s
+}
+
+func (s *subject) buildWith(dir, keys, units string) {
+	s.Write(s.t, "site.bu", "variant: fcos\nversion: 1.6.0\nsystemd: {units: ["+units+"]}")
+	s.Write(s.t, "imgbuild.yaml", s.spec+"butane: [site.bu]\n"+keys)
+	s.Succeed(s.t, "build", "-o", dir)
+}
+
+func (s *subject) start() {
+	t := s.t
+	s.powerOn(newMachine(t, s.Path(quickstartImage), vm.Options{CPUs: clusterCPUs}))
+	s.await(t, status.StepReady, status.Done)
+	s.awaitSuccess(t, "kubectl create configmap kept && echo kept >/var/kept && echo kept >/etc/kept && sync")
+	var err error
+	s.name, s.oldID = s.run(t, "hostname"), s.runningImage()
+	s.kubeconfig, err = s.SaveKubeconfig(t.Context())
+	require.NoError(t, err)
+	loaded, err := operate.LoadKubeconfig(s.kubeconfig, "")
+	require.NoError(t, err)
+	s.cluster, err = operate.Open(t.Context(), loaded, func(string) []operate.Node { return nil }, progress.New(t.Output()))
+	require.NoError(t, err)
+	s.Env = []string{"KUBECONFIG=" + s.kubeconfig}
+}
+
+func (s *subject) powerOn(machine *vm.Machine) {
+	s.shell = powerOn(s.t, machine)
+	s.ExpectFailures()
+}
+
+func (s *subject) runningImage() string {
+	s.awaitSuccess(s.t, "true")
+	return s.run(s.t, "grep -o 'imgbuild.image=[0-9a-f]*' /proc/cmdline")
+}
+
+func (s *subject) fleet(trial time.Duration) rollout.Fleet {
+	fleet, err := s.cluster.Fleet(nil, operate.Care{NoDrain: true, Timeout: patience}, trial)
+	require.NoError(s.t, err)
+	return fleet
+}
+
+// patchTo returns the id of the image in a folder, and the way to it.
+func (s *subject) patchTo(dir string) (string, io.Reader) {
+	t := s.t
+	s.awaitSuccess(t, "grep 'certificates: done' /run/imgbuild/steps")
+	source, err := rollout.Open(t.Context(), s.Path(dir+"/quickstart.raw"), publish.Gate{AllowUntested: true})
+	require.NoError(t, err)
+	t.Cleanup(source.Close)
+	base, err := s.fleet(0).Base(t.Context(), s.name)
+	require.NoError(t, err)
+	patch, err := source.Patch(base)
+	require.NoError(t, err)
+	return source.Header().To.ID, patch
+}
+
+func (s *subject) stage(dir string) string {
+	id, patch := s.patchTo(dir)
+	require.NoError(s.t, s.fleet(0).Stage(s.t.Context(), s.name, patch))
+	peak, err := strconv.Atoi(s.run(s.t, "awk '/VmHWM/ {print $2}' /proc/$(systemctl show --property=MainPID --value imgbuild-api)/status"))
+	require.NoError(s.t, err)
+	s.t.Logf("the agent's memory peaked at %d kB", peak)
+	require.Less(s.t, peak, 100_000_000/1024)
+	return id
+}
+
+func (s *subject) requireOldImage() {
+	s.t.Helper()
+	require.Equal(s.t, s.oldID, s.runningImage())
+	require.Equal(s.t, "kept\nkept", s.run(s.t, "cat /var/kept /etc/kept"))
+}
+
+func (s *subject) requireFailure(id string, trial time.Duration, reason, log string) {
+	s.t.Helper()
+	err := s.fleet(trial).Try(s.t.Context(), s.name, id)
+	failure, wentBack := errors.AsType[*rollout.WentBackError](err)
+	require.True(s.t, wentBack, err)
+	s.t.Log(failure)
+	require.Regexp(s.t, reason, failure.Reason)
+	require.Contains(s.t, failure.Log, log)
+	s.requireOldImage()
+}
+
+// cutWhen cuts the power as soon as work has brought the condition about.
+func (s *subject) cutWhen(work func(context.Context), condition func() bool) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	defer cancel()
+	go work(ctx)
+	require.Eventually(s.t, condition, patience, 50*time.Millisecond)
+	s.CutPower()
+	s.powerOn(s.Machine)
+}
+
+func (s *subject) succeeds(command string) func() bool {
+	return func() bool {
+		_, err := s.Run(s.t.Context(), command)
+		return err == nil
+	}
+}
+
+func TestTrials_EveryFailureEndsOnTheOldImage(t *testing.T) {
+	s := newSubject(t)
+	s.buildWith("good", "", "")
+	s.buildWith("panics", "os: {kernelArguments: [rdinit=/missing]}", "")
+	s.buildWith("hangs", "os: {kernelArguments: [systemd.unit=emergency.target]}", "")
+	s.buildWith("no-kubelet", "", `{name: kubelet.service, dropins: [{name: off.conf, contents: "[Service]\nExecStart=\nExecStart=/usr/bin/false"}]}`)
+	s.buildWith("unhealthy", "", `{name: check.service, enabled: true, contents: "[Unit]\nBefore=boot-complete.target\n[Service]\nType=oneshot\nExecStart=/usr/bin/false\n[Install]\nRequiredBy=boot-complete.target"}`)
+	s.spec = strings.Split(s.spec, "secureBoot")[0]
+	s.buildWith("unsigned", "", "")
+	s.start()
+
+	require.Contains(t, s.Fail(t, 1, "upgrade", "unsigned/quickstart.raw", "--allow-untested"), "unsigned, and the firmware enforces Secure Boot")
+	result := s.Exec(t, harness.Binary, "upgrade", "unhealthy/quickstart.raw", "--allow-untested", "--trial=6m")
+	require.Regexp(t, `rolled back .* a health check.* check.service`, result.Message(t, 1))
+	require.Contains(t, result.Stderr, "Failed to start check.service")
+	require.Equal(t, "old", s.run(t, "kubectl get configmap shipped --output=jsonpath={.data.from}"))
+	s.requireOldImage()
+
+	t.Log("power cuts: while staging, in the switch, and in the trial")
+	id, patch := s.patchTo("good")
+	s.cutWhen(func(ctx context.Context) { _ = s.fleet(0).Stage(ctx, s.name, patch) }, s.succeeds("until ls /run/imgbuild/esp/EFI/Linux/*.part; do sleep 0.2; done"))
+	s.requireOldImage()
+	s.stage("good")
+	s.cutWhen(func(ctx context.Context) { _ = s.fleet(patience).Try(ctx, s.name, id) }, s.succeeds("until ls /run/imgbuild/esp/EFI/Linux/*+1.efi || ls /run/systemd/transient/*.timer; do sleep 0.05; done"))
+	if s.await(t, status.StepRoot, status.Done); !s.hasSaid("trial: started") {
+		t.Log("the switch had not reached the disk")
+		s.stage("good")
+		go func() { _ = s.fleet(patience).Try(t.Context(), s.name, id) }()
+		s.awaitText(t, "trial: started")
+	}
+	s.cutWhen(func(context.Context) {}, func() bool { return s.hasSaid("ignition: started") })
+	require.Contains(t, s.await(t, status.StepImages, status.Done).Detail, "went back from a new image, since it ended before its verdict")
+	s.requireOldImage()
+
+	s.stage("good")
+	s.run(t, "dd if=/dev/urandom of=/dev/vda4 bs=4k seek=50000 count=1 conv=fsync")
+	s.requireFailure(id, patience, "dm-verity refuses the root", "root: started")
+	s.requireFailure(s.stage("panics"), patience, "a kernel panic", "")
+	s.requireFailure(s.stage("hangs"), patience, "ended before its verdict: a hang", "root: started")
+	s.requireFailure(s.stage("no-kubelet"), 3*time.Minute, "not good within 3m0s: .*kubelet.service", "kubelet.service: Main process exited")
+
+	s.awaitSuccess(t, "systemctl is-active imgbuild-ready.target && kubectl get configmap kept")
+
+	t.Log("an addon of an image that the node lacks runs all the same")
+	s.run(t, "systemd-run imgbuild-node stand-ins && kubectl -n kube-system set image daemonset/kube-proxy kube-proxy=localhost/imgbuild/hyperkube:v1.99.0")
+	s.run(t, "kubectl -n kube-system rollout status daemonset/kube-proxy --timeout=10m")
+}
