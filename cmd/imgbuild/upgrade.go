@@ -90,11 +90,10 @@ func (a *app) roll(ctx context.Context, r *rolloutFlags, work rolloutFunc) error
 			a.printEvent(event)
 		}
 		return a.withNodes(ctx, &access, nil, func(ctx context.Context, cluster *operate.Cluster, nodes []operate.Node) error {
-			fleet, err := cluster.Fleet(nodes, r.care, r.trial)
-			if err != nil {
+			if err := cluster.NeedAPI(); err != nil {
 				return err
 			}
-			return work(ctx, fleet, options)
+			return work(ctx, cluster.Fleet(nodes, r.care, r.trial), options)
 		})
 	}
 	if !r.allContexts && r.contexts == nil {

@@ -99,9 +99,8 @@ func (s *site) openFleet() rollout.Fleet {
 	require.NoError(s.t, err)
 	cluster, err := operate.Open(s.t.Context(), kubeconfig, func(string) []operate.Node { return nil }, testkit.Quiet())
 	require.NoError(s.t, err)
-	fleet, err := cluster.Fleet(nil, operate.Care{Timeout: waitTimeout}, time.Minute)
-	require.NoError(s.t, err)
-	return fleet
+	require.NoError(s.t, cluster.NeedAPI())
+	return cluster.Fleet(nil, operate.Care{Timeout: waitTimeout}, time.Minute)
 }
 
 func TestControllers_UpgradeWhileAClientWrites(t *testing.T) {

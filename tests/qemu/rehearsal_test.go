@@ -39,7 +39,7 @@ func TestRehearsal_AControllerAndAWorkerTakeAnImageAndGiveItBack(t *testing.T) {
 }
 
 func TestRehearsal_AFailedTrialIsReported(t *testing.T) {
-	report, passed := rehearse(t, buildPair(t, "os: {kernelArguments: [rdinit=/missing]}"), 1)
+	report, passed := rehearse(t, buildPair(t, "os: {kernelArguments: [initcall_blacklist=populate_rootfs]}"), 1)
 	require.Equal(t, []string{"boot", "store"}, passed)
 	require.Regexp(t, "rolled back .* a kernel panic", report.Checks[2].Error)
 	require.NotEmpty(t, report.Rehearsal.RolledBack)

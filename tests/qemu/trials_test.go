@@ -5,9 +5,9 @@ package qemu
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,8 +23,7 @@ import (
 	"imgbuild/tests/internal/harness"
 )
 
-// subject is a single node under Secure Boot that is given bad images. Most steps go straight to its API, so that the
-// test need not wait for Kubernetes after each.
+// subject is a single node that is given bad images.
 type subject struct {
 	harness.Project
 	shell
@@ -40,12 +39,10 @@ func shipping(value string) string {
 func newSubject(t *testing.T) *subject {
 	t.Helper()
 	s := &subject{Project: harness.NewProject(t, ""), t: t}
-	s.spec = example(t, "quickstart") + "manifests: [m.yaml]\n" + testkit.SigningKey(t, s.Dir, "own") + "\n"
+	s.spec = example(t, "quickstart") + "manifests: [m.yaml]\n"
 	s.Write(t, "m.yaml", shipping("old"))
 	s.Write(t, "imgbuild.yaml", s.spec)
 	s.Lock(t)
-	s.Succeed(t, "build")
-	s.Write(t, "m.yaml", shipping("new"))
 	return s
 }
 
@@ -55,11 +52,11 @@ func (s *subject) buildWith(dir, keys, units string) {
 	s.Succeed(s.t, "build", "-o", dir)
 }
 
-func (s *subject) start() {
+func (s *subject) start(options vm.Options, until status.Step) {
 	t := s.t
-	s.powerOn(newMachine(t, s.Path(quickstartImage), vm.Options{CPUs: clusterCPUs}))
-	s.await(t, status.StepReady, status.Done)
-	s.awaitSuccess(t, "kubectl create configmap kept && echo kept >/var/kept && echo kept >/etc/kept && sync")
+	s.powerOn(newMachine(t, s.Path(quickstartImage), options))
+	s.await(t, until, status.Done)
+	s.awaitSuccess(t, "echo kept >/var/kept && echo kept >/etc/kept && sync")
 	var err error
 	s.name, s.oldID = s.run(t, "hostname"), s.runningImage()
 	s.kubeconfig, err = s.SaveKubeconfig(t.Context())
@@ -82,9 +79,7 @@ func (s *subject) runningImage() string {
 }
 
 func (s *subject) fleet(trial time.Duration) rollout.Fleet {
-	fleet, err := s.cluster.Fleet(nil, operate.Care{NoDrain: true, Timeout: patience}, trial)
-	require.NoError(s.t, err)
-	return fleet
+	return s.cluster.Fleet(nil, operate.Care{NoDrain: true, Force: true, Timeout: patience}, trial)
 }
 
 // patchTo returns the id of the image in a folder, and the way to it.
@@ -145,48 +140,61 @@ func (s *subject) succeeds(command string) func() bool {
 	}
 }
 
-func TestTrials_EveryFailureEndsOnTheOldImage(t *testing.T) {
-	s := newSubject(t)
-	s.buildWith("good", "", "")
-	s.buildWith("panics", "os: {kernelArguments: [rdinit=/missing]}", "")
-	s.buildWith("hangs", "os: {kernelArguments: [systemd.unit=emergency.target]}", "")
-	s.buildWith("no-kubelet", "", `{name: kubelet.service, dropins: [{name: off.conf, contents: "[Service]\nExecStart=\nExecStart=/usr/bin/false"}]}`)
-	s.buildWith("unhealthy", "", `{name: check.service, enabled: true, contents: "[Unit]\nBefore=boot-complete.target\n[Service]\nType=oneshot\nExecStart=/usr/bin/false\n[Install]\nRequiredBy=boot-complete.target"}`)
-	s.spec = strings.Split(s.spec, "secureBoot")[0]
+// No image here runs a kubelet, so the test need not wait for Kubernetes after each failure.
+func TestTrials_FailuresOfTheMachineEndOnTheOldImage(t *testing.T) {
+	s, arguments := newSubject(t), "os: {kernelArguments: [systemd.mask=kubelet.service, %s]}\n"
+	signed := testkit.SigningKey(t, s.Dir, "own") + "\n"
+	for dir, argument := range map[string]string{
+		"out": "old", "good": "new", "panics": "initcall_blacklist=populate_rootfs", "hangs": "systemd.unit=emergency.target",
+	} {
+		s.buildWith(dir, signed+fmt.Sprintf(arguments, argument), "")
+	}
 	s.buildWith("unsigned", "", "")
-	s.start()
+	s.start(vm.Options{}, status.StepCertificates)
 
-	require.Contains(t, s.Fail(t, 1, "upgrade", "unsigned/quickstart.raw", "--allow-untested"), "unsigned, and the firmware enforces Secure Boot")
-	result := s.Exec(t, harness.Binary, "upgrade", "unhealthy/quickstart.raw", "--allow-untested", "--trial=6m")
-	require.Regexp(t, `rolled back .* a health check.* check.service`, result.Message(t, 1))
-	require.Contains(t, result.Stderr, "Failed to start check.service")
-	require.Equal(t, "old", s.run(t, "kubectl get configmap shipped --output=jsonpath={.data.from}"))
-	s.requireOldImage()
+	_, patch := s.patchTo("unsigned")
+	require.ErrorContains(t, s.fleet(0).Stage(t.Context(), s.name, patch), "unsigned, and the firmware enforces Secure Boot")
 
 	t.Log("power cuts: while staging, in the switch, and in the trial")
 	id, patch := s.patchTo("good")
-	s.cutWhen(func(ctx context.Context) { _ = s.fleet(0).Stage(ctx, s.name, patch) }, s.succeeds("until ls /run/imgbuild/esp/EFI/Linux/*.part; do sleep 0.2; done"))
+	s.cutWhen(func(ctx context.Context) { _ = s.fleet(0).Stage(ctx, s.name, patch) }, s.succeeds("until ls /run/imgbuild/esp/EFI/Linux/*.part; do sleep 0.2; done; sync"))
 	s.requireOldImage()
 	s.stage("good")
-	s.cutWhen(func(ctx context.Context) { _ = s.fleet(patience).Try(ctx, s.name, id) }, s.succeeds("until ls /run/imgbuild/esp/EFI/Linux/*+1.efi || ls /run/systemd/transient/*.timer; do sleep 0.05; done"))
+	try := func(ctx context.Context) { _ = s.fleet(patience).Try(ctx, s.name, id) }
+	s.cutWhen(try, s.succeeds("until ls /run/imgbuild/esp/EFI/Linux/*+1.efi || ls /run/systemd/transient/*.timer; do sleep 0.05; done"))
 	if s.await(t, status.StepRoot, status.Done); !s.hasSaid("trial: started") {
 		t.Log("the switch had not reached the disk")
-		s.stage("good")
-		go func() { _ = s.fleet(patience).Try(t.Context(), s.name, id) }()
+		s.requireOldImage()
+		go try(t.Context())
 		s.awaitText(t, "trial: started")
 	}
 	s.cutWhen(func(context.Context) {}, func() bool { return s.hasSaid("ignition: started") })
 	require.Contains(t, s.await(t, status.StepImages, status.Done).Detail, "went back from a new image, since it ended before its verdict")
 	s.requireOldImage()
 
-	s.stage("good")
-	s.run(t, "dd if=/dev/urandom of=/dev/vda4 bs=4k seek=50000 count=1 conv=fsync")
+	s.requireFailure(id, 2*time.Minute, "not good within 2m0s: the boot is at the step", "Started imgbuild-image-trial.service")
+	s.run(t, "dd if=/dev/urandom of=/dev/vda4 bs=4k seek=20000 count=1 conv=fsync")
 	s.requireFailure(id, patience, "dm-verity refuses the root", "root: started")
-	s.requireFailure(s.stage("panics"), patience, "a kernel panic", "")
 	s.requireFailure(s.stage("hangs"), patience, "ended before its verdict: a hang", "root: started")
-	s.requireFailure(s.stage("no-kubelet"), 3*time.Minute, "not good within 3m0s: .*kubelet.service", "kubelet.service: Main process exited")
+	s.requireFailure(s.stage("panics"), patience, "never came as far as its disk: a kernel panic", "")
+}
 
-	s.awaitSuccess(t, "systemctl is-active imgbuild-ready.target && kubectl get configmap kept")
+func TestHealth_FailuresOfTheClusterEndOnTheOldImage(t *testing.T) {
+	s := newSubject(t)
+	s.buildWith("out", "", "")
+	s.Write(t, "m.yaml", shipping("new"))
+	s.buildWith("no-kubelet", "", `{name: kubelet.service, dropins: [{name: off.conf, contents: "[Service]\nExecStart=\nExecStart=/usr/bin/false"}]}`)
+	s.buildWith("unhealthy", "", `{name: check.service, enabled: true, contents: "[Unit]\nBefore=boot-complete.target\n[Service]\nType=oneshot\nExecStart=/usr/bin/false\n[Install]\nRequiredBy=boot-complete.target"}`)
+	s.start(vm.Options{CPUs: clusterCPUs}, status.StepReady)
+	s.run(t, "kubectl create configmap kept")
+
+	for _, c := range []struct{ dir, trial, reason string }{{"unhealthy", "10m", "a health check.* check.service"}, {"no-kubelet", "3m", "kubelet.service"}} {
+		result := s.Exec(t, harness.Binary, "upgrade", c.dir+"/quickstart.raw", "--allow-untested", "--trial", c.trial)
+		require.Regexp(t, "rolled back .*"+c.reason, result.Message(t, 1))
+		require.Contains(t, result.Stderr, "Main process exited")
+		s.requireOldImage()
+		require.Equal(t, "old", s.run(t, "kubectl get configmap kept shipped --output=jsonpath={..data.from}"))
+	}
 
 	t.Log("an addon of an image that the node lacks runs all the same")
 	s.run(t, "systemd-run imgbuild-node stand-ins && kubectl -n kube-system set image daemonset/kube-proxy kube-proxy=localhost/imgbuild/hyperkube:v1.99.0")

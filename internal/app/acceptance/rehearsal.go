@@ -206,11 +206,11 @@ func (r *rehearsal) roll(ctx context.Context, commit bool, work func(rollout.Fle
 	if err != nil {
 		return err
 	}
-	// The cluster is a throwaway, so a plain Pod from the image's manifests may go.
-	fleet, err := cluster.Fleet(nil, operate.Care{Timeout: r.Timeout, Force: true}, r.Trial)
-	if err != nil {
+	if err := cluster.NeedAPI(); err != nil {
 		return err
 	}
+	// The cluster is a throwaway, so a plain Pod from the image's manifests may go.
+	fleet := cluster.Fleet(nil, operate.Care{Timeout: r.Timeout, Force: true}, r.Trial)
 	for _, boot := range r.running() {
 		defer boot.ExpectFailures()()
 	}

@@ -22,15 +22,15 @@ type fleet struct {
 	trial time.Duration
 }
 
-// Fleet is the cluster as a rollout uses it. A new image has the time of trial to prove good on a node. The given nodes'
+// Fleet is the cluster as a rollout uses it, which takes an API server. A new image has the time of trial to prove good on a node. The given nodes'
 // addresses replace the known ones.
-func (c *Cluster) Fleet(given []Node, care Care, trial time.Duration) (rollout.Fleet, error) {
+func (c *Cluster) Fleet(given []Node, care Care, trial time.Duration) rollout.Fleet {
 	for _, node := range given {
 		if i := slices.IndexFunc(c.nodes, func(known Node) bool { return known.Name == node.Name }); i >= 0 {
 			c.nodes[i] = node
 		}
 	}
-	return &fleet{c, care, trial}, c.NeedAPI()
+	return &fleet{c, care, trial}
 }
 
 func (f *fleet) node(name string) *Node {
