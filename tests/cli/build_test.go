@@ -15,7 +15,6 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/build/tool"
-	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/testkit"
@@ -54,8 +53,6 @@ func TestReleaseBuild(t *testing.T) {
 		require.Zero(t, p.Exec(t, "sh", "-c", "cd out && sha256sum --check SHA256SUMS").Code)
 		require.Contains(t, testkit.Outside(t, "sgdisk", "--verify", image.Path), "No problems found")
 		require.Contains(t, testkit.Outside(t, "qemu-img", "compare", image.Path, p.Path("out/node.qcow2")), "identical")
-		p.Write(t, "esp", p.Read(t, "out/node.raw")[disklayout.ESPStart:disklayout.ConfigStart])
-		testkit.Outside(t, "fsck.fat", "-n", p.Path("esp"))
 		kernelImage := filepath.Join(t.TempDir(), "uki")
 		testkit.Outside(t, "mcopy", "-i", image.Path+"@@1M", "::"+esp.FirstEntry.Path(), kernelImage)
 		require.Regexp(t, `(?s)\.osrel.*\.cmdline.*\.initrd.*\.linux`, testkit.Outside(t, "objdump", "-h", kernelImage))

@@ -23,10 +23,19 @@ func Mark(root string) {
 func mark(root string) error {
 	ready, logErr := steps.Current(root+status.LogFile, []status.Step{status.StepReady})
 	config, configErr := override.Read(root)
-	files := host.Observer{Root: root}
-	layer, last, isImageOnTrial := files.ReadLine(paths.AppliedImageFile), files.ReadLine(paths.ReadyImageFile), files.Exists(paths.ImageTrialFile)
-	if err := errors.Join(logErr, configErr, files.Err()); err != nil || ready.State != status.Done || config.IsOnTrial() || isImageOnTrial || layer == last {
+	isImageOnTrial, err := host.Exists(root + paths.ImageTrialFile)
+	if err := errors.Join(logErr, configErr, err); err != nil || ready.State != status.Done || config.IsOnTrial() || isImageOnTrial {
 		return err
+	}
+	return Keep(root)
+}
+
+// Keep takes this boot's layer, ready or not, as the one to come back to.
+func Keep(root string) error {
+	files := host.Observer{Root: root}
+	layer, last := files.ReadLine(paths.AppliedImageFile), files.ReadLine(paths.ReadyImageFile)
+	if files.Err() != nil || layer == last {
+		return files.Err()
 	}
 	if err := host.WriteFile(root+paths.FormerReadyImageFile, []byte(last), 0o644); err != nil {
 		return err

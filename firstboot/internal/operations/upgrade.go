@@ -11,6 +11,7 @@ import (
 	"imgbuild/firstboot/internal/carry"
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/lastready"
 	"imgbuild/firstboot/internal/override"
 	"imgbuild/firstboot/internal/slots"
 	"imgbuild/firstboot/internal/uefi"
@@ -130,6 +131,9 @@ func tryImage(ctx context.Context, r request) error {
 		return errors.Join(t.MayActivate(r.Image), uefi.MayBoot(uefi.VariableDir, t.Other.Certificate))
 	}))
 	if err != nil || r.DryRun {
+		return err
+	}
+	if err := lastready.Keep(""); err != nil {
 		return err
 	}
 	// From here on it goes through, even if the client hangs up: a later restart must not start a trial that nobody watches.
