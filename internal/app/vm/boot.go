@@ -113,7 +113,7 @@ var fatalLines = []struct {
 }{
 	{regexp.MustCompile(`verity: .* is corrupted`), "dm-verity found an altered block in the root"},
 	{regexp.MustCompile(`Kernel panic.*`), "the kernel stopped"},
-	{regexp.MustCompile(`failed to load .*(Access Denied|Security Violation)`), "Secure Boot refused the kernel image"},
+	{regexp.MustCompile(`failed to (load|start) .*(Access Denied|Security Violation)`), "Secure Boot refused the kernel image"},
 	{regexp.MustCompile(`No bootable option.*|UEFI Interactive Shell`), "the firmware found nothing to boot"},
 	{regexp.MustCompile(`You are in emergency mode|Freezing execution`), "systemd gave up"},
 }
