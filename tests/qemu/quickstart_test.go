@@ -16,7 +16,7 @@ import (
 
 // Each further boot takes as long again, so the rollback is left to the group rehearsal, and the power cut to demo.
 func TestANodeBootsTakesAnUpgradeAndPassesItsChecks(t *testing.T) {
-	cmd := buildPair(t, "").Command(t, harness.Binary, "test", quickstartImage, "--from", oldImage)
+	cmd := buildPair(t, "").Command(t, harness.Binary, "test", quickstartImage, "--from", oldImage, "--trial=30m")
 	cmd.Stderr = t.Output()
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
