@@ -3,8 +3,12 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
+
+	"golang.org/x/mod/semver"
 
 	"imgbuild/firstboot/internal/carry"
+	"imgbuild/firstboot/internal/etcd"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/slots"
 	"imgbuild/firstboot/internal/steps"
@@ -30,9 +34,14 @@ func useOtherSlot(ctx context.Context, progress *steps.Progress) error {
 				return err
 			}
 		}
-		if version := t.HeldAt(); version != "" && membership.Role != nodeconf.WorkerRole {
-			progress.Note(status.Note{Kind: status.NoteHeld, Name: version})
-			return holdMinor(ctx, disk, t)
+		if membership.Role != nodeconf.WorkerRole {
+			if err := refuseUnaskedCommit("", t); err != nil {
+				return err
+			}
+			if version := t.HeldAt(); version != "" {
+				progress.Note(status.Note{Kind: status.NoteHeld, Name: version})
+				return holdMinor(ctx, disk, t)
+			}
 		}
 		if !t.Other.IsWhole() {
 			return nil
@@ -43,6 +52,18 @@ func useOtherSlot(ctx context.Context, progress *steps.Progress) error {
 		}
 		return nil
 	})
+}
+
+// refuseUnaskedCommit stops a controller that can no longer be held, and whose API server would so end the way back for all.
+func refuseUnaskedCommit(root string, t *slots.Table) error {
+	if t.Lost == nil {
+		return nil
+	}
+	stored, err := etcd.StoredMinor(root)
+	if err != nil || stored == semver.MajorMinor(t.Running.Kubernetes) {
+		return err
+	}
+	return fmt.Errorf("the other slot cannot be read, and going on without it might commit Kubernetes %s; write the cluster's image to the disk again: %w", t.Running.Kubernetes, t.Lost)
 }
 
 func holdMinor(ctx context.Context, disk slots.Disk, t *slots.Table) error {

@@ -117,6 +117,19 @@ func (m *Member) recordOrigin(kubernetes string) error {
 	return errors.Join(err, guard.Remove(m.Root, setAsideFile))
 }
 
+// StoredMinor is the newest minor, such as v1.36, that has run on the node's data. It is empty if there is no data.
+func StoredMinor(root string) (string, error) {
+	stored, err := host.ReadFile(root + originFile)
+	if stored == nil {
+		return "", err
+	}
+	var found origin
+	if err := json.Unmarshal(stored, &found); err != nil {
+		return "", fmt.Errorf("%s: %w", originFile, err)
+	}
+	return found.Kubernetes, nil
+}
+
 // RecordMinor bars older minors from the data. Call it once this node's API server has answered, since from then on it writes.
 // It does nothing while that emulates the last minor.
 func (m *Member) RecordMinor(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/disklayout"
@@ -73,6 +74,12 @@ func ReadDisk(root, name string) (Disk, error) {
 		})
 	}
 	return disk, sysfs.Err()
+}
+
+// DiskOf returns the kernel's name for the disk that a partition's device is on.
+func DiskOf(partition string) (string, error) {
+	sysfs, err := filepath.EvalSymlinks("/sys/class/block/" + filepath.Base(partition))
+	return filepath.Base(filepath.Dir(sysfs)), err
 }
 
 // UsableEnd leaves the last whole mebibyte to the backup partition table.

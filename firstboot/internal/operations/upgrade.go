@@ -139,11 +139,12 @@ func tryImage(ctx context.Context, r request) error {
 	// From here on it goes through, even if the client hangs up: a later restart must not start a trial that nobody watches.
 	ctx = context.WithoutCancel(ctx)
 	return slots.With(ctx, slots.Write, func(t *slots.Table) error {
+		before := t.Other.Entry
 		if err := t.Activate(r.Image, time.Duration(r.TrialSeconds)*time.Second); err != nil {
 			return err
 		}
 		if err := schedule(ctx, "reboot"); err != nil {
-			return errors.Join(err, t.Disarm())
+			return errors.Join(err, t.Disarm(before))
 		}
 		return nil
 	})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -39,15 +38,17 @@ func Find() (Disk, error) {
 	if err != nil {
 		return Disk{}, err
 	}
-	root, err := filepath.EvalSymlinks("/dev/disk/by-partuuid/" + boot.RootUUID)
-	if errors.Is(err, fs.ErrNotExist) || boot.Live {
+	if boot.Live {
 		return Disk{}, ErrNoDisk
 	}
-	sysfs, sysfsErr := filepath.EvalSymlinks("/sys/class/block/" + filepath.Base(root))
-	if err := errors.Join(err, sysfsErr); err != nil {
+	root, err := filepath.EvalSymlinks("/dev/disk/by-partuuid/" + boot.RootUUID)
+	if err != nil {
+		return Disk{}, fmt.Errorf("find the boot disk: %w", err)
+	}
+	d := Disk{Running: esp.A}
+	if d.Name, err = layout.DiskOf(root); err != nil {
 		return Disk{}, err
 	}
-	d := Disk{Name: filepath.Base(filepath.Dir(sysfs)), Running: esp.A}
 	d.Disk, err = layout.ReadDisk("", d.Name)
 	if d.Root(esp.B) == root {
 		d.Running = esp.B

@@ -130,6 +130,12 @@ func TestAnImageStaysOnlyOnceItIsBlessed(t *testing.T) {
 	require.Nil(t, m.Failure())
 	require.NoFileExists(t, m.Dir+esp.TrialFile)
 
+	before := m.Other.Entry
+	require.NoError(t, m.Activate("first", time.Minute))
+	require.NoError(t, m.Disarm(before))
+	require.Equal(t, "second", m.boot())
+	require.Equal(t, esp.Good, m.Other.State, "a switch that was taken back keeps the way back")
+
 	require.NoError(t, m.Activate("first", time.Minute))
 	require.Equal(t, []string{"first", "second"}, []string{m.boot(), m.boot()}, "going back is a trial too")
 	m.try(third)

@@ -85,13 +85,8 @@ func (t *Table) Activate(imageID string, timeout time.Duration) error {
 	return t.move(&t.Other, esp.Entry{Sequence: t.Running.Sequence + 1, Slot: t.Other.Slot, State: esp.Pending})
 }
 
-// Disarm takes back an Activate whose boot has not come.
-func (t *Table) Disarm() error {
-	if t.Other.State != esp.Pending {
-		return nil
-	}
-	return t.move(&t.Other, t.Other.In(esp.Staged))
-}
+// Disarm takes back an Activate whose boot has not come, given the other slot's entry from before it.
+func (t *Table) Disarm(before esp.Entry) error { return t.move(&t.Other, before) }
 
 // Report records a trial's boot, and why it fails if that is known. It uses the try up, should the firmware not write to disks.
 func (t *Table) Report(report esp.Report) error {

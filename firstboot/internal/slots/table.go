@@ -29,6 +29,8 @@ func (o Occupant) IsWhole() bool { return o.State != "" && o.State != esp.Partia
 type Table struct {
 	Dir            string
 	Running, Other Occupant
+	// Lost is why the other slot counts as partial, though it once proved good.
+	Lost error
 }
 
 // ReadTable reads the ESP at dir.
@@ -42,8 +44,8 @@ func ReadTable(dir string, running esp.Slot) (*Table, error) {
 			}
 		}
 	}
-	if t.Other.IsWhole() && t.describe(&t.Other) != nil {
-		t.Other = Occupant{Entry: t.Other.In(esp.Partial)} // the next image replaces it
+	if t.Other.IsWhole() {
+		t.describeOther()
 	}
 	if !t.Running.IsWhole() {
 		return nil, cmp.Or(files.Err(), errors.New("the ESP has no kernel image for the slot that runs; write an image to the disk again"))
@@ -53,6 +55,18 @@ func ReadTable(dir string, running esp.Slot) (*Table, error) {
 
 func (t *Table) describe(o *Occupant) error {
 	return configfile.Read(t.Dir+o.Slot.File(esp.ImageFile), &o.Image, &o.Version)
+}
+
+// describeOther takes a slot that it cannot read for a partial one, so that the next image can replace it.
+func (t *Table) describeOther() {
+	err := t.describe(&t.Other)
+	if err == nil {
+		return
+	}
+	if t.Other.State == esp.Good {
+		t.Lost = err
+	}
+	t.Other = Occupant{Entry: t.Other.In(esp.Partial)}
 }
 
 // HeldAt is the version that a controller must behave as, since it can still go back to that. It is empty if there is none.

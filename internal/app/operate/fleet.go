@@ -129,7 +129,10 @@ func (f *fleet) Commit(ctx context.Context, controller string) error {
 	if err == nil {
 		err = f.awaitReturn(ctx, node, before, f.care.Timeout)
 	}
-	return cmp.Or(err, f.awaitAPI(ctx))
+	if err != nil {
+		return err
+	}
+	return f.awaitAPI(ctx)
 }
 
 // awaitAPI outlasts the connection that died with a controller.

@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imgbuild/firstboot/internal/slots"
+	"imgbuild/internal/contract/esp"
+	"imgbuild/internal/contract/paths"
+	"imgbuild/internal/testkit"
+)
+
+func TestALostSlotNeverCommitsAMinor(t *testing.T) {
+	const whole = `{"version": 1, "kubernetes": "v1.36.3"}`
+	for _, c := range []struct {
+		other             esp.State
+		described, stored string
+		stops             bool
+	}{
+		{esp.Good, whole, "v1.36", false},
+		{esp.Good, whole[:20], "v1.36", true},
+		{esp.Good, "", "v1.36", true},
+		{esp.Good, "", "", true},
+		{esp.Good, "", "v1.37", false},
+		{esp.Retired, "", "v1.36", false},
+		{esp.Staged, "", "v1.36", false},
+	} {
+		dir := t.TempDir()
+		testkit.Write(t, dir, esp.FirstEntry.In(c.other).Path(), "")
+		testkit.Write(t, dir, esp.Entry{Sequence: 2, Slot: esp.B, State: esp.Good}.Path(), "")
+		testkit.Write(t, dir, esp.B.File(esp.ImageFile), `{"version": 1, "kubernetes": "v1.37.2"}`)
+		if c.described != "" {
+			testkit.Write(t, dir, esp.A.File(esp.ImageFile), c.described)
+		}
+		if c.stored != "" {
+			testkit.Write(t, dir, paths.EtcdDir+"/imgbuild-origin.json", `{"version": 1, "kubernetes": "`+c.stored+`"}`)
+		}
+		table, err := slots.ReadTable(dir, esp.B)
+		require.NoError(t, err)
+		if err := refuseUnaskedCommit(dir, table); c.stops {
+			require.ErrorContains(t, err, "might commit Kubernetes v1.37.2", c)
+		} else {
+			require.NoError(t, err, c)
+		}
+	}
+}
