@@ -35,7 +35,7 @@ func buildRack(t *testing.T, nodeKeys, formats string, revisions ...string) stri
 	p.Succeed(t, "build", "--format", "raw,"+formats)
 	for _, revision := range revisions {
 		p.Write(t, "imgbuild.yaml", spec+"revision: "+revision)
-		p.Succeed(t, "build", "--format", formats, "-o", revision)
+		p.Succeed(t, "build", "--format", "raw,"+formats, "-o", revision)
 	}
 	return p.Dir
 }

@@ -3,11 +3,13 @@
 package qemu
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -140,6 +142,19 @@ func (s *subject) succeeds(command string) func() bool {
 	}
 }
 
+// killAfter kills the command once it has printed a line with the text.
+func (s *subject) killAfter(text string, arguments []string) {
+	cmd := s.Command(s.t, harness.Binary, arguments...)
+	cmd.Stderr = s.t.Output()
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(s.t, errors.Join(err, cmd.Start()))
+	for lines := bufio.NewScanner(stdout); !strings.Contains(lines.Text(), text); {
+		require.True(s.t, lines.Scan(), "the command never said %s", text)
+	}
+	require.NoError(s.t, cmd.Process.Kill())
+	require.EqualError(s.t, cmd.Wait(), "signal: killed")
+}
+
 // No image here runs a kubelet, so the test need not wait for Kubernetes after each failure.
 func TestTrials_FailuresOfTheMachineEndOnTheOldImage(t *testing.T) {
 	s, arguments := newSubject(t), "os: {kernelArguments: [systemd.mask=kubelet.service, %s]}\n"
@@ -188,13 +203,23 @@ func TestHealth_FailuresOfTheClusterEndOnTheOldImage(t *testing.T) {
 	s.start(vm.Options{CPUs: clusterCPUs}, status.StepReady)
 	s.run(t, "kubectl create configmap kept")
 
-	for _, c := range []struct{ dir, trial, reason string }{{"unhealthy", "10m", "a health check.* check.service"}, {"no-kubelet", "3m", "kubelet.service"}} {
-		result := s.Exec(t, harness.Binary, "upgrade", c.dir+"/quickstart.raw", "--allow-untested", "--trial", c.trial)
-		require.Regexp(t, "rolled back .*"+c.reason, result.Message(t, 1))
-		require.Contains(t, result.Stderr, "Main process exited")
+	requireWentBack := func(result harness.Result, reason string) {
+		require.Regexp(t, "rolled back .*"+reason, result.Message(t, 1))
+		require.Contains(t, result.Stdout+result.Stderr, "Main process exited")
 		s.requireOldImage()
 		require.Equal(t, "old", s.run(t, "kubectl get configmap kept shipped --output=jsonpath={..data.from}"))
 	}
+
+	t.Log("the command is killed once it has staged the image, and run again")
+	upgrade := []string{"upgrade", "unhealthy/quickstart.raw", "--allow-untested", "--json", "--trial", (2 * s.await(t, status.StepReady, status.Done).At).String()}
+	s.killAfter(`"event":"staged"`, upgrade)
+	result := s.Exec(t, harness.Binary, upgrade...)
+	requireWentBack(result, "a health check.* check.service")
+	require.NotContains(t, result.Stdout, `"event":"staging"`)
+
+	t.Log("a patch, as for many sites")
+	s.Succeed(t, "patch", quickstartImage, "no-kubelet/quickstart.raw", "-o", "site.patch", "--allow-untested")
+	requireWentBack(s.Exec(t, harness.Binary, "upgrade", "site.patch", "--allow-untested", "--all-contexts", "--trial=2m"), "kubelet.service")
 
 	t.Log("an addon of an image that the node lacks runs all the same")
 	s.run(t, "systemd-run imgbuild-node stand-ins && kubectl -n kube-system set image daemonset/kube-proxy kube-proxy=localhost/imgbuild/hyperkube:v1.99.0")
