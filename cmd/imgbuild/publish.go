@@ -78,8 +78,7 @@ func (a *app) newPublisher(command *cobra.Command, run func(context.Context, *pu
 	flags := command.Flags()
 	flags.BoolVar(&p.options.DryRun, "dry-run", false, "check everything and say what would be made, but make nothing")
 	flags.IntVar(&p.options.Parallel, "parallel", publish.DefaultParallel, "how many blocks to upload at once")
-	flags.StringVar(&p.gate.ReportDir, "report", "", "the folder with the image's test report (default IMAGE.test-report)")
-	flags.BoolVar(&p.gate.AllowUntested, "allow-untested", false, "publish without a passing test report")
+	addGate(command, &p.gate)
 	flags.BoolVar(&p.gate.AllowNodeConfig, "allow-node-config", false, "publish an image with an embedded node config")
 	command.Args = cobra.ExactArgs(1)
 	command.RunE = func(_ *cobra.Command, args []string) error {

@@ -20,7 +20,6 @@ import (
 
 const (
 	otherRoot, otherDevice = "/run/imgbuild/other-root", "other-root"
-	veritySetup            = "/usr/lib/systemd/systemd-veritysetup"
 	// headroom is what a copy must leave free on the state.
 	headroom = 512 << 20
 )
@@ -79,15 +78,13 @@ func drop(ctx context.Context) error {
 // Release undoes what a process that was killed may have left attached.
 func Release(ctx context.Context) {
 	_ = host.OS.Unmount(otherRoot)
-	_ = host.Run(context.WithoutCancel(ctx), veritySetup, "detach", otherDevice)
+	_ = host.DetachVerity(context.WithoutCancel(ctx), otherDevice)
 }
 
 func withOtherRoot(ctx context.Context, disk slots.Disk, t *slots.Table, use func() error) error {
 	Release(ctx)
 	defer Release(ctx)
-	partition := disk.Root(t.Other.Slot)
-	err := errors.Join(host.OS.MkdirAll(otherRoot, 0o700),
-		host.Run(ctx, veritySetup, "attach", otherDevice, partition, partition, t.Other.RootHash, fmt.Sprintf("hash-offset=%d", t.Other.RootSize)))
+	err := errors.Join(host.OS.MkdirAll(otherRoot, 0o700), host.AttachVerity(ctx, otherDevice, disk.Root(t.Other.Slot), t.Other.RootHash, t.Other.RootSize))
 	if err == nil {
 		err = host.OS.Mount("/dev/mapper/"+otherDevice, otherRoot, "erofs", syscall.MS_RDONLY, "")
 	}

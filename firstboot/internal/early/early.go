@@ -12,6 +12,7 @@ import (
 
 	"imgbuild/firstboot/internal/cloud"
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/netboot"
 	"imgbuild/firstboot/internal/nodeserver"
 	"imgbuild/firstboot/internal/override"
@@ -94,8 +95,7 @@ func (m *machine) findRoot(ctx context.Context, progress *steps.Progress) (strin
 	if err != nil {
 		return "", err
 	}
-	sysfs, err := filepath.EvalSymlinks("/sys/class/block/" + filepath.Base(partition))
-	m.disk = filepath.Base(filepath.Dir(sysfs))
+	m.disk, err = layout.DiskOf(partition)
 	return partition, err
 }
 
@@ -104,8 +104,7 @@ func (m *machine) mountRoot(ctx context.Context, progress *steps.Progress) error
 	if err != nil {
 		return err
 	}
-	err = host.Run(ctx, "/usr/lib/systemd/systemd-veritysetup", "attach", filepath.Base(paths.RootDevice),
-		partition, partition, m.boot.RootHash, fmt.Sprintf("hash-offset=%d", m.boot.HashOffset))
+	err = host.AttachVerity(ctx, filepath.Base(paths.RootDevice), partition, m.boot.RootHash, m.boot.HashOffset)
 	if err == nil {
 		err = trial.CheckRoot(ctx)
 	}

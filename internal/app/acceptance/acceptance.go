@@ -61,51 +61,60 @@ type suite struct {
 type check struct {
 	name, claim string
 	run         func(context.Context) error
-	// needed is true where no later check can run after this one fails.
-	needed bool
+	kind        checkKind
 }
 
+type checkKind int
+
+const (
+	ordinary checkKind = iota
+	// needed is one that no later check can do without.
+	needed
+	// move is needed too. It takes many boots, and limits the time of each itself.
+	move
+)
+
 func (s *suite) checksFor(image *images.Inspection) []check {
-	boot := check{"boot", "every node boots, offline, to ready", s.reachReady, true}
-	verified := check{"root-verified", "the whole root reads back under dm-verity", s.rootVerified, true}
+	boot := check{"boot", "every node boots, offline, to ready", s.reachReady, needed}
+	verified := check{"root-verified", "the whole root reads back under dm-verity", s.rootVerified, needed}
 	// Reading the root would slow the boot that is being timed, so it goes first only when it is in doubt.
 	checks := []check{boot, verified}
 	if !image.RootIntact {
 		checks = []check{verified, boot}
 	}
 	if image.SecureBoot != nil {
-		checks = append(checks, check{"secure-boot", "the firmware enforces Secure Boot with the image's certificate alone", s.secureBoot, false})
+		checks = append(checks, check{"secure-boot", "the firmware enforces Secure Boot with the image's certificate alone", s.secureBoot, ordinary})
 	}
 	checks = append(checks,
-		check{"root-read-only", "the root refuses writes", s.rootReadOnly, false},
-		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, false},
-		check{"node-ready", "every node is Ready", s.nodeReady, false},
-		check{"pods-start", "two pods start, and the kubelet serves their logs", s.startProbePods, true},
-		check{"pod-to-pod", "the pods reach each other directly", s.podToPod, false},
-		check{"service", "a pod reaches the other through a Service", s.throughService, false},
-		check{"dns", "a pod reaches the other by DNS name", s.byName, false})
+		check{"root-read-only", "the root refuses writes", s.rootReadOnly, ordinary},
+		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, ordinary},
+		check{"node-ready", "every node is Ready", s.nodeReady, ordinary},
+		check{"pods-start", "two pods start, and the kubelet serves their logs", s.startProbePods, needed},
+		check{"pod-to-pod", "the pods reach each other directly", s.podToPod, ordinary},
+		check{"service", "a pod reaches the other through a Service", s.throughService, ordinary},
+		check{"dns", "a pod reaches the other by DNS name", s.byName, ordinary})
 	if len(s.workers) > 0 {
 		checks = append(checks, s.workerChecks()...)
 	}
 	if s.secrets != nil {
-		checks = append(checks, check{"secrets-unlogged", "no key or token is in a journal, a pod's log or a console", s.secretsUnlogged, false})
+		checks = append(checks, check{"secrets-unlogged", "no key or token is in a journal, a pod's log or a console", s.secretsUnlogged, ordinary})
 	}
 	if enforcesPolicy(image) {
-		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, false})
+		checks = append(checks, check{"network-policy", "a NetworkPolicy allows, and then denies", s.networkPolicy, ordinary})
 	}
 	if image.PodSecurityPolicy {
-		checks = append(checks, check{"policies-first", "the pod security policies were created before the addons", s.policiesFirst, false})
+		checks = append(checks, check{"policies-first", "the pod security policies were created before the addons", s.policiesFirst, ordinary})
 	}
-	checks = append(checks, check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, false})
+	checks = append(checks, check{"pod-security", "an ordinary user's privileged pod is refused, and a plain one runs", s.podSecurity, ordinary})
 	checks = slices.Concat(checks, s.addonChecks(image.Addons), s.workloadChecks(image))
 	checks = append(checks,
-		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, false},
-		check{"health-probes", "every system pod's startup and liveness probes succeed", s.healthProbesPass, false},
-		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, true},
-		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, false},
-		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, false})
+		check{"images-baked", "every baked image is present, and none was pulled or unpacked", s.imagesBaked, ordinary},
+		check{"health-probes", "every system pod's startup and liveness probes succeed", s.healthProbesPass, ordinary},
+		check{"power-cut", "an object written before a power cut is there after it", s.powerCut, needed},
+		check{"ignition-once", "Ignition did not run a second time", s.ignitionRanOnce, ordinary},
+		check{"ready-again", "every node is ready again after the power cut", s.readyAgain, ordinary})
 	if enforcesPolicy(image) {
-		checks = append(checks, check{"policy-again", "after the power cut the pods reach each other, and a NetworkPolicy still denies", s.policyOutlastsPowerCut, false})
+		checks = append(checks, check{"policy-again", "after the power cut the pods reach each other, and a NetworkPolicy still denies", s.policyOutlastsPowerCut, ordinary})
 	}
 	return checks
 }
@@ -160,7 +169,7 @@ func Run(ctx context.Context, image *images.Inspection, options Options, log *pr
 				return nil, ctx.Err()
 			}
 			result.finish(time.Since(start), err)
-			blocked = err != nil && c.needed
+			blocked = err != nil && c.kind != ordinary
 		}
 		report.add(result)
 		options.Checked(result)
@@ -186,7 +195,7 @@ func (s *suite) powerOn(ctx context.Context) error {
 func (s *suite) running() []*vm.Boot { return append([]*vm.Boot{s.Boot}, s.workers...) }
 
 func (s *suite) attempt(ctx context.Context, c check, timeout time.Duration) error {
-	if hasOwnLimits(c) {
+	if c.kind == move {
 		return c.run(ctx)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no success within %s (--timeout)", timeout))

@@ -20,13 +20,13 @@ import (
 
 func (s *suite) addonChecks(addons clusterconf.OptionalAddons) (checks []check) {
 	if addons.LoadBalancer {
-		checks = append(checks, check{"load-balancer", "a LoadBalancer Service answers on every node's address", s.loadBalancer, false})
+		checks = append(checks, check{"load-balancer", "a LoadBalancer Service answers on every node's address", s.loadBalancer, ordinary})
 	}
 	if addons.LocalStorage {
-		checks = append(checks, check{"local-storage", "a claim gets a folder on its pod's node, which goes with the claim", s.localStorage, false})
+		checks = append(checks, check{"local-storage", "a claim gets a folder on its pod's node, which goes with the claim", s.localStorage, ordinary})
 	}
 	if addons.MetricsServer {
-		checks = append(checks, check{"metrics", "the metrics API has every node's usage", s.metrics, false})
+		checks = append(checks, check{"metrics", "the metrics API has every node's usage", s.metrics, ordinary})
 	}
 	return checks
 }

@@ -19,11 +19,11 @@ import (
 	"imgbuild/internal/contract/kube"
 )
 
-// measured times the outages while move runs.
-func (r *rehearsal) measured(move func(context.Context) error) func(context.Context) error {
+// measured times the outages while run does.
+func (r *rehearsal) measured(run func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		api, service := timeOutages(ctx, answersWithin(r.cluster)), timeOutages(ctx, r.steadyServiceAnswers)
-		err := move(ctx)
+		err := run(ctx)
 		if err == nil {
 			err = r.bounded(ctx, func(ctx context.Context) error { return r.eventually(ctx, r.steadyServiceAnswers) })
 		}

@@ -77,26 +77,26 @@ func (r *rehearsal) close() {
 
 func (r *rehearsal) checks() []check {
 	checks := []check{
-		{"boot", "every node boots the old image, offline, to ready", r.reachReady, true},
-		{"store", "an object and a file on each node are stored, and a Service answers", r.store, true},
+		{"boot", "every node boots the old image, offline, to ready", r.reachReady, needed},
+		{"store", "an object and a file on each node are stored, and a Service answers", r.store, needed},
 	}
 	if !r.old.HasSlots {
-		return slices.Concat(checks, []check{{"re-image", "the new image is written over each node's disk, and boots", r.measured(r.reimage), true}}, r.checksOn("new", r.next))
+		return slices.Concat(checks, []check{{"re-image", "the new image is written over each node's disk, and boots", r.measured(r.reimage), move}}, r.checksOn("new", r.next))
 	}
-	checks = slices.Concat(checks, []check{{"upgrade", "the new image passes its trial", r.measured(r.upgrade), true}}, r.checksOn("new", r.next),
-		[]check{{"rollback", "the old image comes back", r.rollBack, true}}, r.checksOn("old", r.old))
+	checks = slices.Concat(checks, []check{{"upgrade", "the new image passes its trial", r.measured(r.upgrade), move}}, r.checksOn("new", r.next),
+		[]check{{"rollback", "the old image comes back", r.rollBack, move}}, r.checksOn("old", r.old))
 	if semver.MajorMinor(r.old.Kubernetes) == semver.MajorMinor(r.next.Kubernetes) {
 		return checks
 	}
 	// Only now do the workers and the new kubelet run.
-	return slices.Concat(checks, []check{{"commit", "the new minor is committed, after which going back is refused", r.commit, true}}, r.checksOn("committed", r.next))
+	return slices.Concat(checks, []check{{"commit", "the new minor is committed, after which going back is refused", r.commit, move}}, r.checksOn("committed", r.next))
 }
 
 // checksOn lists an image's usual checks, less those that need a first boot or a power cut.
 func (r *rehearsal) checksOn(phase string, image *images.Inspection) []check {
 	skipped := []string{"boot", "policies-first", "power-cut", "ignition-once", "ready-again", "policy-again"}
 	usual := slices.DeleteFunc(r.checksFor(image), func(c check) bool { return slices.Contains(skipped, c.name) })
-	checks := slices.Concat([]check{{"data", "what was stored is there", r.storedDataIsThere, false}}, usual)
+	checks := slices.Concat([]check{{"data", "what was stored is there", r.storedDataIsThere, ordinary}}, usual)
 	for i := range checks {
 		checks[i].name = phase + "/" + checks[i].name
 	}
@@ -130,9 +130,4 @@ func (r *rehearsal) storedDataIsThere(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// hasOwnLimits is true of a check that takes many boots, and limits each.
-func hasOwnLimits(c check) bool {
-	return slices.Contains([]string{"re-image", "upgrade", "rollback", "commit"}, c.name)
 }

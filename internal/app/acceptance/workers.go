@@ -22,9 +22,9 @@ import (
 
 func (s *suite) workerChecks() []check {
 	return []check{
-		{"node-port", "a NodePort answers on the node that does not hold the pod", s.nodePort, false},
-		{"identities", "no two nodes share a machine id or an SSH host key", s.identitiesDiffer, false},
-		{"worker-confined", "a worker's credentials create no pod and read no other node's Secret", s.workerConfined, false},
+		{"node-port", "a NodePort answers on the node that does not hold the pod", s.nodePort, ordinary},
+		{"identities", "no two nodes share a machine id or an SSH host key", s.identitiesDiffer, ordinary},
+		{"worker-confined", "a worker's credentials create no pod and read no other node's Secret", s.workerConfined, ordinary},
 	}
 }
 

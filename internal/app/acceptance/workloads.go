@@ -21,9 +21,9 @@ import (
 )
 
 func (s *suite) workloadChecks(image *images.Inspection) []check {
-	checks := []check{{"workloads", "every workload is ready, and every Job has succeeded", s.workloadsReady, false}}
+	checks := []check{{"workloads", "every workload is ready, and every Job has succeeded", s.workloadsReady, ordinary}}
 	if image.HasChecks {
-		checks = append(checks, check{"checks", "the Jobs under the spec's `checks` succeed", s.runChecks, false})
+		checks = append(checks, check{"checks", "the Jobs under the spec's `checks` succeed", s.runChecks, ordinary})
 	}
 	return checks
 }
