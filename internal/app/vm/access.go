@@ -100,6 +100,17 @@ func (b *Boot) login(ctx context.Context) (*ssh.Client, error) {
 
 // Run runs a shell command on the node as root and returns its standard output.
 func (b *Boot) Run(ctx context.Context, command string) (string, error) {
+	// The connection may be from before the node restarted. No command has begun, so a second try is safe.
+	out, err := b.runOnce(ctx, command)
+	if errors.Is(err, errNoSession) && ctx.Err() == nil {
+		return b.runOnce(ctx, command)
+	}
+	return out, err
+}
+
+var errNoSession = errors.New("the connection to the node has ended")
+
+func (b *Boot) runOnce(ctx context.Context, command string) (string, error) {
 	client, err := b.login(ctx)
 	if err != nil {
 		return "", err
@@ -114,7 +125,7 @@ func (b *Boot) Run(ctx context.Context, command string) (string, error) {
 	session, err := client.NewSession()
 	if err != nil {
 		hangUp()
-		return "", err
+		return "", fmt.Errorf("%w: %w", errNoSession, err)
 	}
 	defer session.Close()
 	var stderr bytes.Buffer
