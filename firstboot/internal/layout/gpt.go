@@ -51,19 +51,34 @@ func (g mixedEndianGUID) uuid() uuid.UUID {
 
 // ReadBackupTable reads the GPT at a disk's end, and returns nothing if there is no intact one. An image that is written
 // over the disk's start leaves it as it was.
-func ReadBackupTable(disk io.ReaderAt, diskSize int64) (table []Entry, err error) {
+func ReadBackupTable(disk io.ReaderAt, diskSize int64) ([]Entry, error) {
+	return readTable(disk, diskSize/Sector-1)
+}
+
+// ReadLabels fills in those that the kernel lacks. It knows none of a partition that was added since it read the table.
+func (d Disk) ReadLabels(disk io.ReaderAt) error {
+	table, err := readTable(disk, 1)
+	for i, p := range d.Partitions {
+		if at := slices.IndexFunc(table, func(e Entry) bool { return e.Number == p.Number && e.Start == p.Start }); at >= 0 && p.Label == "" {
+			d.Partitions[i].Label = table[at].Label
+		}
+	}
+	return err
+}
+
+func readTable(disk io.ReaderAt, headerSector int64) (table []Entry, err error) {
 	const crcAt, mostEntries = 16, 1024
 	var header gptHeader
-	last := make([]byte, Sector)
-	if _, err := disk.ReadAt(last, diskSize-Sector); err != nil {
+	sector := make([]byte, Sector)
+	if _, err := disk.ReadAt(sector, headerSector*Sector); err != nil {
 		return nil, fmt.Errorf("read the disk: %w", err)
 	}
-	if _, err := binary.Decode(last, binary.LittleEndian, &header); err != nil {
+	if _, err := binary.Decode(sector, binary.LittleEndian, &header); err != nil {
 		return nil, err
 	}
-	clear(last[crcAt:][:4])
-	if string(header.Signature[:]) != gptSignature || header.CRC != crc32.ChecksumIEEE(last[:min(header.Size, Sector)]) ||
-		header.OwnSector != diskSize/Sector-1 || header.Entries > mostEntries || int(header.EntrySize) != binary.Size(gptEntry{}) {
+	clear(sector[crcAt:][:4])
+	if string(header.Signature[:]) != gptSignature || header.CRC != crc32.ChecksumIEEE(sector[:min(header.Size, Sector)]) ||
+		header.OwnSector != headerSector || header.Entries > mostEntries || int(header.EntrySize) != binary.Size(gptEntry{}) {
 		return nil, nil
 	}
 	entries, data := make([]gptEntry, header.Entries), make([]byte, header.Entries*header.EntrySize)

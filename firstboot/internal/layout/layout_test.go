@@ -75,3 +75,11 @@ func TestUnreadablePartitionIsNotLeftOut(t *testing.T) {
 	_, err = ReadDisk(root, "nvme0n1")
 	require.ErrorIs(t, err, syscall.ELOOP)
 }
+
+func TestAPartitionAddedSinceTheBootHasItsLabel(t *testing.T) {
+	file := nodetest.Disk(t, t.TempDir()+"/disk", 16*Mebibyte)
+	testkit.Outside(t, "sgdisk", "--new=4:2048:4095", "--change-name=4:imgbuild-root", "--new=5:4096:8191", "--change-name=5:moved", file.Name())
+	disk := Disk{Partitions: []Partition{{Extent: Extent{Start: Mebibyte}, Number: 4}, {Extent: Extent{Start: 3 * Mebibyte}, Number: 5}}}
+	require.NoError(t, disk.ReadLabels(file))
+	require.Equal(t, []string{"imgbuild-root", ""}, []string{disk.Partitions[0].Label, disk.Partitions[1].Label})
+}

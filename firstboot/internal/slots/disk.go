@@ -49,11 +49,18 @@ func Find() (Disk, error) {
 	if d.Name, err = layout.DiskOf(root); err != nil {
 		return Disk{}, err
 	}
-	d.Disk, err = layout.ReadDisk("", d.Name)
+	if d.Disk, err = layout.ReadDisk("", d.Name); err != nil {
+		return Disk{}, err
+	}
 	if d.Root(esp.B) == root {
 		d.Running = esp.B
 	}
-	return d, err
+	device, err := host.OS.OpenDisk("/dev/" + d.Name)
+	if err != nil {
+		return Disk{}, err
+	}
+	defer device.Close()
+	return d, d.ReadLabels(device)
 }
 
 func (d Disk) device(number int) string {
