@@ -35,6 +35,7 @@ type pinnedImage struct {
 func (s *Session) Excuse(images []imageref.Ref) {
 	for _, ref := range images {
 		s.lock.Excuse("image/" + ref.String())
+		s.lock.Excuse(s.input("image/" + ref.String()))
 	}
 }
 
@@ -75,7 +76,12 @@ func (s *Session) pinImage(ctx context.Context, image spec.Image) (pinnedImage, 
 		}
 		request = []string{current.String()}
 	}
-	pin, err := s.lock.Pin("image/"+image.Name.String(), request, func() (lock.Pin, error) {
+	// A registry's name stands for one index, but a folder may hold each architecture's image side by side.
+	input := "image/" + image.Name.String()
+	if mirror, _, mirrored := s.spec.Mirrors.Find(image.Name.Repository); local || mirrored && mirror.IsFolder() {
+		input = s.input(input)
+	}
+	pin, err := s.lock.Pin(input, request, func() (lock.Pin, error) {
 		resolved, err := resolve()
 		return lock.Pin{Name: image.Name.Repository, Version: cmp.Or(image.Name.Tag, "-"), Hash: resolved.String()}, err
 	})
@@ -86,10 +92,10 @@ func (s *Session) imageSource(image spec.Image) (source oci.Source, local bool, 
 	mirror, rest, mirrored := s.spec.Mirrors.Find(image.Name.Repository)
 	switch {
 	case image.From != "":
-		source, err = oci.Local(s.spec.Path(image.From), image.Name, true)
+		source, err = oci.Local(s.spec.Path(image.From), image.Name, true, s.spec.Architecture)
 		return source, true, err
 	case mirrored && mirror.IsFolder():
-		source, err = oci.Local(s.spec.Path(mirror.To), image.Name, false)
+		source, err = oci.Local(s.spec.Path(mirror.To), image.Name, false, s.spec.Architecture)
 	case mirrored:
 		source, err = oci.Registry(strings.TrimSuffix(mirror.To, "/")+rest, image.Name)
 	default:
@@ -100,7 +106,7 @@ func (s *Session) imageSource(image spec.Image) (source oci.Source, local bool, 
 
 func (p *Plan) pullImages(ctx context.Context) (images []Image, err error) {
 	for _, pinned := range p.images {
-		image, err := oci.Pull(ctx, p.store, pinned.source, pinned.ref, pinned.digest)
+		image, err := oci.Pull(ctx, p.store, pinned.source, pinned.ref, pinned.digest, p.spec.Architecture)
 		if err != nil {
 			return nil, err
 		}
@@ -118,7 +124,7 @@ func (p *Plan) pullImages(ctx context.Context) (images []Image, err error) {
 // comes from the node's own packages, so that all use one back end and version.
 func netTools(base *fstree.Tree) (*fstree.Tree, error) {
 	layer, err := base.Closure("/usr/sbin/xtables-nft-multi", "/usr/sbin/nft", "/usr/sbin/conntrack", "/usr/bin/kmod",
-		"/usr/sbin/modprobe", fstree.LibraryDir+"/xtables/*", "/etc/protocols", "/lib")
+		"/usr/sbin/modprobe", fstree.LibraryDirs+"/xtables/*", "/etc/protocols", "/lib")
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +145,7 @@ func (p *Plan) assembleImages(ctx context.Context, base *fstree.Tree, programs p
 	if err != nil {
 		return nil, err
 	}
-	if err := addLibraries(programs.kubernetes, base); err != nil {
+	if err := addLibraries(programs.kubernetes, base, p.spec.Architecture); err != nil {
 		return nil, err
 	}
 	names := catalog.BuiltImages(p.spec.Release)
@@ -161,10 +167,10 @@ func (p *Plan) assembleImages(ctx context.Context, base *fstree.Tree, programs p
 		if !compiled || !slices.Contains(p.needed, own.ref) {
 			continue
 		}
-		if err := checkImage(own.ref.String(), own.layers); err != nil {
+		if err := checkImage(own.ref.String(), own.layers, p.spec.Architecture); err != nil {
 			return nil, err
 		}
-		image, err := oci.Assemble(ctx, p.store, own.ref, own.run, own.layers...)
+		image, err := oci.Assemble(ctx, p.store, own.ref, p.spec.Architecture, own.run, own.layers...)
 		if err != nil {
 			return nil, fmt.Errorf("assemble %s: %w", own.ref, err)
 		}

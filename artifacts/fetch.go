@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"path"
 	"slices"
 	"strings"
@@ -21,6 +22,7 @@ import (
 
 // Set is everything that an image is made of.
 type Set struct {
+	Architecture arch.Architecture
 	// Base is Debian as installed.
 	Base   *fstree.Tree
 	Kernel Kernel
@@ -41,7 +43,7 @@ type Set struct {
 
 // Fetch downloads, verifies and compiles whatever the cache lacks.
 func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
-	set := &Set{Tools: p.toolbox(ctx, p.packages.tools), Components: p.components(), BootLoaders: p.bootLoaders, session: p.Session}
+	set := &Set{Architecture: p.spec.Architecture, Tools: toolboxOf(ctx, p.hostDebian, p.packages.tools), Components: p.components(), BootLoaders: p.bootLoaders, session: p.Session}
 	set.Packages = slices.Concat(p.packages.base, p.packages.kernel, p.packages.unpacked, p.packages.runtime, p.packages.firmware)
 	cluster := programs{host: fstree.New(), kubernetes: fstree.New()}
 
@@ -94,8 +96,17 @@ func (p *Plan) Fetch(ctx context.Context) (_ *Set, err error) {
 
 // FetchInputs returns all that a build of any format takes from the network or from a compiler.
 func (p *Plan) FetchInputs(ctx context.Context) ([]cache.Entry, error) {
-	for _, pins := range [][]Pin{p.packages.base, p.packages.unpacked, p.packages.runtime, p.packages.kernel, p.packages.firmware, p.packages.tools, p.packages.loaders} {
+	for _, pins := range [][]Pin{p.packages.base, p.packages.unpacked, p.packages.runtime, p.packages.kernel, p.packages.firmware, p.packages.loaders} {
 		if _, err := p.debian.Fetch(ctx, pins); err != nil {
+			return nil, withHashRemedy(err)
+		}
+	}
+	onHost := slices.Concat(p.packages.tools, p.packages.emulator)
+	if _, err := p.hostDebian.Fetch(ctx, onHost); err != nil {
+		return nil, withHashRemedy(err)
+	}
+	if p.isForeign() {
+		if _, err := p.debian.Fetch(ctx, p.packages.compiler); err != nil {
 			return nil, withHashRemedy(err)
 		}
 	}

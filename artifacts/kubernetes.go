@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -45,13 +46,17 @@ func (p *Plan) pinKubernetes(ctx context.Context) error {
 
 func (p *Plan) pinReleasedProgram(ctx context.Context, name string) error {
 	version := p.spec.Release.Version
-	file, err := p.pinFile(ctx, catalog.KubernetesBinary(version, name), version)
+	file, err := p.pinFile(ctx, p.input("file"), catalog.KubernetesBinary(version, name, p.spec.Architecture), version)
 	p.kubernetes = append(p.kubernetes, pinnedProgram{name, func(ctx context.Context) (cache.Blob, error) { return p.download(ctx, file) }})
 	return err
 }
 
 func (p *Plan) pinLocalProgram(ctx context.Context, name string) error {
-	file, err := filepath.Abs(filepath.Join(p.spec.Path(p.spec.Kubernetes.Binaries), name))
+	dir := p.spec.Path(p.spec.Kubernetes.Binaries)
+	if info, err := os.Stat(filepath.Join(dir, p.spec.Architecture.String())); err == nil && info.IsDir() {
+		dir = filepath.Join(dir, p.spec.Architecture.String())
+	}
+	file, err := filepath.Abs(filepath.Join(dir, name))
 	if err != nil {
 		return err
 	}
@@ -63,8 +68,8 @@ func (p *Plan) pinLocalProgram(ctx context.Context, name string) error {
 		return fault.Inputf("kubernetes.binaries: %v", err)
 	}
 	version := p.spec.Release.Version
-	_, err = p.lock.Pin("file/"+name, []string{version, found.Digest.String()}, func() (lock.Pin, error) {
-		return lock.Pin{Name: name, Version: version, Hash: found.Digest.String()}, checkVersion(ctx, file, version)
+	_, err = p.lock.Pin(p.input("file/"+name), []string{version, found.Digest.String()}, func() (lock.Pin, error) {
+		return lock.Pin{Name: name, Version: version, Hash: found.Digest.String()}, p.checkLocalProgram(ctx, file, found.Size)
 	})
 	p.kubernetes = append(p.kubernetes, pinnedProgram{name, func(context.Context) (cache.Blob, error) {
 		return p.store.Fetch(found.Digest, func() (io.ReadCloser, error) { return os.Open(file) })
@@ -72,12 +77,42 @@ func (p *Plan) pinLocalProgram(ctx context.Context, name string) error {
 	return err
 }
 
-// checkVersion matters because the config is written for the spec's version.
-func checkVersion(ctx context.Context, program, want string) error {
-	if filepath.Base(program) == "kubectl" {
+// checkLocalProgram leaves the version of another architecture's program for when its emulator is pinned.
+func (p *Plan) checkLocalProgram(ctx context.Context, program string, size int64) error {
+	file, err := os.Open(program)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	switch other := fstree.ForeignMachine(io.NewSectionReader(file, 0, size), p.spec.Architecture); {
+	case other != "":
+		return fault.Inputf("kubernetes.binaries: %s is for %s, not for %s; put each architecture's programs in a folder of its name", program, other, p.spec.Architecture)
+	case filepath.Base(program) == "kubectl":
+		return nil
+	case p.isForeign():
+		p.unchecked = append(p.unchecked, program)
 		return nil
 	}
-	said, err := tool.Run(tool.Command(ctx, program, "--version"))
+	return p.checkVersion(tool.Command(ctx, program, "--version"), program)
+}
+
+func (p *Plan) checkForeignVersions(ctx context.Context) error {
+	for _, program := range p.unchecked {
+		cmd, err := p.command(ctx, program, "--version")
+		if err == nil {
+			err = p.checkVersion(cmd, program)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkVersion matters because the config is written for the spec's version.
+func (p *Plan) checkVersion(cmd *exec.Cmd, program string) error {
+	want := p.spec.Release.Version
+	said, err := tool.Run(cmd)
 	if err != nil {
 		return fault.Inputf("kubernetes.binaries: %v", err)
 	}

@@ -3,6 +3,7 @@ package artifacts
 import (
 	"context"
 	"encoding/json"
+	"imgbuild/internal/contract/arch"
 	"path"
 	"strings"
 
@@ -21,8 +22,12 @@ func (b brokenProgram) describe(place string) string {
 	return b.Path + " cannot start " + place + ": it " + strings.Join(b.Problems, ", and ")
 }
 
-func brokenPrograms(root *fstree.Tree, programs []string) (broken []brokenProgram, err error) {
-	linker, err := fstree.NewLinker(root)
+func linkRemedy(a arch.Architecture) string {
+	return "use a build for " + a.Platform() + " that is static or fits Debian 13, or add its libraries under os.packages"
+}
+
+func brokenPrograms(root *fstree.Tree, programs []string, a arch.Architecture) (broken []brokenProgram, err error) {
+	linker, err := fstree.NewLinker(root, a)
 	if err != nil {
 		return nil, err
 	}
@@ -38,10 +43,7 @@ func brokenPrograms(root *fstree.Tree, programs []string) (broken []brokenProgra
 	return broken, nil
 }
 
-const (
-	ignitionPath = "/usr/bin/ignition"
-	linkRemedy   = "use a build for linux/amd64 that is static or fits Debian 13, or add its libraries under os.packages"
-)
+const ignitionPath = "/usr/bin/ignition"
 
 // CheckPrograms fails if a program that the cluster needs lacks its interpreter, a library or a symbol
 // version in the finished root, or is for another machine. The result is cached under the root's fingerprint.
@@ -51,7 +53,7 @@ func (s *Set) CheckPrograms(ctx context.Context, root *fstree.Tree, fingerprint 
 	data, err := s.session.store.DeriveBytes(ctx, []string{"check linking", fingerprint, ignition.Fingerprint()}, func() ([]byte, error) {
 		all := root.Clone()
 		all.Merge(ignition)
-		broken, err := brokenPrograms(all, all.Executables())
+		broken, err := brokenPrograms(all, all.Executables(), s.Architecture)
 		if err != nil {
 			return nil, err
 		}
@@ -67,7 +69,7 @@ func (s *Set) CheckPrograms(ctx context.Context, root *fstree.Tree, fingerprint 
 	var problems fault.Problems
 	for _, program := range broken {
 		if s.isEssential(program.Path) {
-			problems.Addf(fault.Position{}, "%s; %s", program.describe("on the node"), linkRemedy)
+			problems.Addf(fault.Position{}, "%s; %s", program.describe("on the node"), linkRemedy(s.Architecture))
 		} else {
 			s.session.log.Warnf("%s", program.describe("on the node"))
 		}
@@ -83,10 +85,10 @@ func (s *Set) isEssential(program string) bool {
 }
 
 // addLibraries gives a layer the shared libraries that its programs need, from the node's own.
-func addLibraries(layer, base *fstree.Tree) error {
+func addLibraries(layer, base *fstree.Tree, a arch.Architecture) error {
 	root := base.Clone()
 	root.Merge(layer)
-	linker, err := fstree.NewLinker(root)
+	linker, err := fstree.NewLinker(root, a)
 	if err != nil {
 		return err
 	}
@@ -103,18 +105,18 @@ func addLibraries(layer, base *fstree.Tree) error {
 }
 
 // checkImage fails if a program in the top layer of an assembled image would not start in it.
-func checkImage(name string, layers []*fstree.Tree) error {
+func checkImage(name string, layers []*fstree.Tree, a arch.Architecture) error {
 	root := fstree.New()
 	for _, layer := range layers {
 		root.Merge(layer)
 	}
-	broken, err := brokenPrograms(root, layers[len(layers)-1].Executables())
+	broken, err := brokenPrograms(root, layers[len(layers)-1].Executables(), a)
 	if err != nil {
 		return err
 	}
 	var problems fault.Problems
 	for _, program := range broken {
-		problems.Addf(fault.Position{}, "%s; %s", program.describe("in the image "+name), linkRemedy)
+		problems.Addf(fault.Position{}, "%s; %s", program.describe("in the image "+name), linkRemedy(a))
 	}
 	return problems.Err()
 }

@@ -2,7 +2,8 @@ package artifacts
 
 import (
 	"context"
-	"errors"
+	"imgbuild/artifacts/internal/debian"
+	"imgbuild/internal/contract/arch"
 	"slices"
 
 	"imgbuild/artifacts/internal/gobuild"
@@ -25,8 +26,11 @@ var (
 	// runtimePackages are unpacked too. crun has the id-mapped mounts that user namespaces need, which Debian's runc
 	// lacks, and containerd confines containers only if it finds AppArmor's parser.
 	runtimePackages = []string{"apparmor", "crun", "libyajl2"}
-	kernelPackages  = []string{"linux-image-amd64"}
-	loaderPackages  = []string{"ipxe"}
+	// storagePackages are unpacked too. They serve LUKS, the TPM and RAID, which any node config may ask for.
+	storagePackages = []string{
+		"cryptsetup-bin", "libpopt0", "libtss2-esys-3.0.2-0t64", "libtss2-mu-4.0.1-0t64", "libtss2-rc0t64", "libtss2-sys1t64", "libtss2-tcti-device0t64", "mdadm",
+	}
+	loaderPackages = []string{"ipxe"}
 	// firmwarePackages serve the network cards and disk controllers of common servers.
 	firmwarePackages = []string{
 		"firmware-bnx2", "firmware-bnx2x", "firmware-intel-misc", "firmware-linux-free", "firmware-misc-nonfree", "firmware-qlogic", "firmware-realtek",
@@ -35,16 +39,19 @@ var (
 	toolPackages = []string{"erofs-utils", "kmod"}
 )
 
-type packagePins struct{ base, unpacked, runtime, kernel, firmware, tools, compiler, loaders []lock.Pin }
+type packagePins struct{ base, unpacked, runtime, storage, kernel, firmware, tools, emulator, compiler, loaders []lock.Pin }
 
 func (p *Plan) pinPackages(ctx context.Context) (err error) {
 	base := slices.Concat(basePackages, p.spec.OS.Packages)
 	slices.Sort(base)
 	// Only a warning, since a name may be a virtual package's, which is pinned as the package that provides it.
-	for _, name := range p.lock.Unaccounted("debian/base", p.spec.OS.Packages) {
+	for _, name := range p.lock.Unaccounted(p.input("debian/base"), p.spec.OS.Packages) {
 		p.log.Warnf("%s pins no package %s, so the image lacks it unless another provides it; run `imgbuild lock`", p.spec.LockFile(), name)
 	}
-	var firmware []string
+	var firmware, emulator []string
+	if p.isForeign() {
+		emulator = emulatorPackages
+	}
 	if p.spec.IsForMetal() {
 		firmware = firmwarePackages
 	}
@@ -54,42 +61,44 @@ func (p *Plan) pinPackages(ctx context.Context) (err error) {
 		resolve func(context.Context, []string) ([]lock.Pin, error)
 		pins    *[]lock.Pin
 	}{
-		{"base", slices.Compact(base), p.debian.Resolve, &p.packages.base},
-		{"unpacked", unpackedPackages, p.debian.ResolveWithoutDependencies, &p.packages.unpacked},
-		{"runtime", runtimePackages, p.debian.ResolveWithoutDependencies, &p.packages.runtime},
-		{"kernel", kernelPackages, p.debian.ResolveMetapackages, &p.packages.kernel},
-		{"firmware", firmware, p.debian.ResolveWithoutDependencies, &p.packages.firmware},
-		{"netboot", loaderPackages, p.debian.ResolveWithoutDependencies, &p.packages.loaders},
-		{"tools", toolPackages, p.debian.Resolve, &p.packages.tools},
-		{"compiler", gobuild.CompilerPackages, p.debian.Resolve, &p.packages.compiler},
+		{p.input("debian/base"), slices.Compact(base), p.debian.Resolve, &p.packages.base},
+		{p.input("debian/unpacked"), unpackedPackages, p.debian.ResolveWithoutDependencies, &p.packages.unpacked},
+		{p.input("debian/runtime"), runtimePackages, p.debian.ResolveWithoutDependencies, &p.packages.runtime},
+		{p.input("debian/storage"), storagePackages, p.debian.ResolveWithoutDependencies, &p.packages.storage},
+		{p.input("debian/kernel"), []string{"linux-image-" + p.spec.Architecture.String()}, p.debian.ResolveMetapackages, &p.packages.kernel},
+		{p.input("debian/firmware"), firmware, p.debian.ResolveWithoutDependencies, &p.packages.firmware},
+		{p.input("debian/netboot"), loaderPackages, p.debian.ResolveWithoutDependencies, &p.packages.loaders},
+		{inputFor(arch.Native, toolsInput), toolPackages, p.hostDebian.Resolve, &p.packages.tools},
+		{inputFor(arch.Native, emulatorInput), emulator, p.hostDebian.ResolveWithoutDependencies, &p.packages.emulator},
+		{p.input("debian/compiler"), gobuild.CompilerPackages, p.debian.Resolve, &p.packages.compiler},
 	} {
 		if set.request == nil {
 			continue
 		}
-		*set.pins, err = p.lock.Pins("debian/"+set.name, set.request, func() ([]lock.Pin, error) { return set.resolve(ctx, set.request) })
+		*set.pins, err = p.lock.Pins(set.name, set.request, func() ([]lock.Pin, error) { return set.resolve(ctx, set.request) })
 		if err != nil {
 			return err
 		}
 	}
 	// A package that the spec has installed stays whole.
-	p.packages.runtime = slices.DeleteFunc(slices.Clone(p.packages.runtime), func(pin lock.Pin) bool {
+	p.packages.runtime = slices.DeleteFunc(slices.Concat(p.packages.runtime, p.packages.storage), func(pin lock.Pin) bool {
 		return slices.ContainsFunc(p.packages.base, func(installed lock.Pin) bool { return installed.Name == pin.Name })
 	})
 	return nil
 }
 
-func (s *Session) toolbox(ctx context.Context, pins []lock.Pin) *toolbox.Box {
-	return toolbox.New(lock.Key(pins), s.store, func() (*fstree.Tree, error) { return s.debian.Unpack(ctx, pins) })
+func toolboxOf(ctx context.Context, from *debian.Archive, pins []lock.Pin) *toolbox.Box {
+	return toolbox.New(lock.Key(pins), from.Store, func() (*fstree.Tree, error) { return from.Unpack(ctx, pins) })
 }
 
 // Tools pins and returns the build tools alone, for reading images back.
 func (s *Session) Tools(ctx context.Context) (*toolbox.Box, error) {
-	pins, err := s.lock.Pins("debian/tools", toolPackages, func() ([]lock.Pin, error) { return s.debian.Resolve(ctx, toolPackages) })
-	return s.toolbox(ctx, pins), err
+	pins, err := s.lock.Pins(inputFor(arch.Native, toolsInput), toolPackages, func() ([]lock.Pin, error) { return s.hostDebian.Resolve(ctx, toolPackages) })
+	return toolboxOf(ctx, s.hostDebian, pins), err
 }
 
 func (p *Plan) baseOS(ctx context.Context) (*fstree.Tree, error) {
-	base, err := p.debian.Install(ctx, p.packages.base, p.host[tool.Mmdebstrap.Name])
+	base, err := p.debian.Install(ctx, p.packages.base, p.host[tool.Mmdebstrap.Name], p.emulator)
 	if err != nil {
 		return nil, err
 	}
@@ -114,10 +123,10 @@ func trimRuntime(files *fstree.Tree) {
 			files.Remove(name)
 		}
 	}
-	files.RemoveMatching("/etc/init.d/apparmor", fstree.LibraryDir+"/libcrun.a")
+	files.RemoveMatching("/etc/init.d/apparmor", "/etc/logcheck", fstree.LibraryDirs+"/libcrun.a")
 }
 
-// BootLoaders are iPXE, driving the network through the firmware's own driver.
+// BootLoaders are iPXE. BIOS is nil for an architecture that has none.
 type BootLoaders struct{ UEFI, BIOS []byte }
 
 func (p *Plan) bootLoaders(ctx context.Context) (BootLoaders, error) {
@@ -125,7 +134,10 @@ func (p *Plan) bootLoaders(ctx context.Context) (BootLoaders, error) {
 	if err != nil {
 		return BootLoaders{}, withHashRemedy(err)
 	}
-	uefi, uefiErr := files.ReadFile("/usr/lib/ipxe/snponly.efi")
-	bios, biosErr := files.ReadFile("/usr/lib/ipxe/undionly.kpxe")
-	return BootLoaders{uefi, bios}, errors.Join(uefiErr, biosErr)
+	var loaders BootLoaders
+	facts := p.spec.Architecture.Facts()
+	if loaders.UEFI, err = files.ReadFile("/usr/lib/ipxe/" + facts.UEFILoader); err == nil && facts.BIOSLoader != "" {
+		loaders.BIOS, err = files.ReadFile("/usr/lib/ipxe/" + facts.BIOSLoader)
+	}
+	return loaders, err
 }

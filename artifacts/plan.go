@@ -3,6 +3,7 @@ package artifacts
 import (
 	"context"
 	"fmt"
+	"imgbuild/internal/build/toolbox"
 
 	"golang.org/x/sync/errgroup"
 
@@ -25,7 +26,12 @@ type Plan struct {
 	released releasedFiles
 	// kubernetes holds each program by name, unless hyperkube is compiled.
 	kubernetes []pinnedProgram
-	images     []pinnedImage
+	// unchecked are the local programs whose version has yet to be asked.
+	unchecked []string
+	images    []pinnedImage
+
+	compiler *toolbox.Box
+	emulator func() (string, error)
 }
 
 // Pin pins all inputs, given the images that the config names, and writes the
@@ -45,7 +51,14 @@ func (s *Session) Pin(ctx context.Context, needed []imageref.Ref) (*Plan, error)
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	p.compiler, p.emulator = toolboxOf(ctx, s.debian, p.packages.compiler), p.findEmulator(ctx)
+	if err := p.checkForeignVersions(ctx); err != nil {
+		return nil, err
+	}
 	err := s.lock.Finish()
+	if s.lacksArchitecture {
+		s.log.Warnf("%s pins nothing for %s, so builds may differ; run `imgbuild lock --arch %[2]s`", s.spec.LockFile(), s.spec.Architecture)
+	}
 	for _, name := range s.lock.Outdated() {
 		s.log.Warnf("%s differs from what this imgbuild needs in %s, so builds may differ too; run `imgbuild lock`", s.spec.LockFile(), name)
 	}
@@ -88,9 +101,9 @@ func (p *Plan) pinModules(ctx context.Context) (err error) {
 			locked.Version, p.goVersion)
 	}
 	for _, recipe := range p.recipes() {
-		p.modules[recipe.Name], err = p.lock.Pins("go/"+recipe.Name, recipe.Require, func() (pins []lock.Pin, err error) {
+		p.modules[recipe.Name], err = p.lock.Pins(p.input("go/"+recipe.Name), recipe.Require, func() (pins []lock.Pin, err error) {
 			err = p.log.Step("resolve the modules of "+recipe.Name, func() error {
-				pins, err = gobuild.Resolve(ctx, p.store, recipe)
+				pins, err = gobuild.Resolve(ctx, p.store, recipe, p.spec.Architecture)
 				return err
 			})
 			return pins, err

@@ -23,10 +23,10 @@ func (p *Plan) pinRuntime(ctx context.Context) (err error) {
 	if p.spec.Sources != spec.Release {
 		return nil
 	}
-	if p.released.containerd, err = p.pinFile(ctx, catalog.ContainerdArchive(), catalog.Containerd); err != nil {
+	if p.released.containerd, err = p.pinFile(ctx, p.input("file"), catalog.ContainerdArchive(p.spec.Architecture), catalog.Containerd); err != nil {
 		return err
 	}
-	p.released.cni, err = p.pinFile(ctx, catalog.CNIArchive(), catalog.CNIPlugins)
+	p.released.cni, err = p.pinFile(ctx, p.input("file"), catalog.CNIArchive(p.spec.Architecture), catalog.CNIPlugins)
 	return err
 }
 

@@ -4,6 +4,7 @@ package artifacts
 import (
 	"context"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path"
 	"slices"
@@ -31,12 +32,15 @@ const (
 
 // Session works on one spec and its lock.
 type Session struct {
-	spec      *spec.Spec
-	store     *cache.Store
-	log       *progress.Log
-	lock      *lock.File
-	debian    *debian.Archive
-	downloads download.Client
+	spec  *spec.Spec
+	store *cache.Store
+	log   *progress.Log
+	lock  *lock.File
+	// debian has the image's packages, and hostDebian those that run on the build host.
+	debian, hostDebian *debian.Archive
+	downloads          download.Client
+	// lacksArchitecture is true if a frozen lock pins only others.
+	lacksArchitecture bool
 }
 
 // NewSession reads the spec's lock, if it has one.
@@ -45,18 +49,30 @@ func NewSession(s *spec.Spec, mode LockMode, store *cache.Store, log *progress.L
 	if err != nil {
 		return nil, err
 	}
-	// Released locks have an older Ignition, and neither the runtime's packages nor firmware.
-	locked.ExcuseOwn("go/ignition")
-	locked.ExcuseOwn("debian/runtime")
-	locked.ExcuseOwn("debian/firmware")
-	return &Session{
-		spec: s, store: store, log: log, lock: locked,
-		debian: &debian.Archive{
-			Mirrors: debian.Mirrors{Main: s.OS.Mirror, Security: s.OS.SecurityMirror}, Store: store, Log: log,
+	archive := func(a arch.Architecture) *debian.Archive {
+		return &debian.Archive{
+			Architecture: a, Mirrors: debian.Mirrors{Main: s.OS.Mirror, Security: s.OS.SecurityMirror}, Store: store, Log: log,
 			WithFirmware: s.IsForMetal() || slices.ContainsFunc(s.OS.Packages, debian.IsFirmware),
-		},
+		}
+	}
+	session := &Session{
+		spec: s, store: store, log: log, lock: locked, debian: archive(s.Architecture),
 		downloads: download.Client{Mirrors: s.Mirrors, SpecFile: s.File, Store: store},
-	}, nil
+	}
+	if session.hostDebian = session.debian; session.isForeign() {
+		session.hostDebian = archive(arch.Native)
+	}
+	// Released locks have an older Ignition, and lack the other sets of packages. Any lock may be from another kind of host.
+	for _, name := range []string{"go/ignition", "debian/runtime", "debian/firmware", "debian/storage"} {
+		locked.ExcuseOwn(session.input(name))
+	}
+	if pinned := session.Architectures(); len(pinned) > 0 {
+		locked.ExcuseOwn(inputFor(arch.Native, toolsInput))
+		locked.ExcuseOwn(inputFor(arch.Native, emulatorInput))
+		session.lacksArchitecture = !slices.ContainsFunc(pinned, s.Architecture.Is) && locked.ExcuseMissing()
+	}
+	session.KeepArchitectures(session.Architectures())
+	return session, nil
 }
 
 // pinnedFile is a download that has not been fetched yet.
@@ -65,9 +81,10 @@ type pinnedFile struct {
 	digest digest.Digest
 }
 
-func (s *Session) pinFile(ctx context.Context, file catalog.Download, version string) (pinnedFile, error) {
+// pinFile pins a download as the input folder/NAME.
+func (s *Session) pinFile(ctx context.Context, folder string, file catalog.Download, version string) (pinnedFile, error) {
 	name := path.Base(file.URL)
-	pin, err := s.lock.Pin("file/"+name, []string{version}, func() (lock.Pin, error) {
+	pin, err := s.lock.Pin(folder+"/"+name, []string{version}, func() (lock.Pin, error) {
 		resolved, err := s.downloads.Resolve(ctx, file)
 		return lock.Pin{Name: name, Version: version, Hash: resolved.String()}, err
 	})
@@ -80,7 +97,7 @@ func (s *Session) NetworkManifest(ctx context.Context) ([]byte, error) {
 		return nil, nil
 	}
 	version := s.spec.Calico.Version
-	file, err := s.pinFile(ctx, catalog.CalicoManifest(version, s.spec.Network.ManifestName()), version)
+	file, err := s.pinFile(ctx, "file", catalog.CalicoManifest(version, s.spec.Network.ManifestName()), version)
 	if err != nil {
 		return nil, fmt.Errorf("pin Calico's manifest: %w", err)
 	}

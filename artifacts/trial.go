@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -88,7 +87,10 @@ func (p *Plan) try(ctx context.Context, program *fstree.Node, name string, confi
 		}
 		outputs := make([]string, len(runs))
 		for i, arguments := range runs {
-			cmd := exec.CommandContext(ctx, filepath.Join(dir, name), arguments...)
+			cmd, err := p.command(ctx, filepath.Join(dir, name), arguments...)
+			if err != nil {
+				return nil, err
+			}
 			cmd.Dir, cmd.Env = dir, []string{}
 			if out, err := cmd.CombinedOutput(); err != nil {
 				outputs[i] = string(out)

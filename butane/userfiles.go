@@ -33,12 +33,12 @@ func loadUserFiles(s *spec.Spec) (u userFiles) {
 	u.payloads = userconfig.NewPayloads()
 	for i, name := range s.Butane {
 		file, found := userconfig.Load(s.Path(name), s.At(fmt.Sprintf("butane.%d", i)), u.payloads)
-		u.butane, u.butaneProblems = append(u.butane, file), append(u.butaneProblems, found...)
+		u.butane, u.butaneProblems = append(u.butane, file), slices.Concat(u.butaneProblems, found, file.CheckVolumes(s.Disk.Encrypt), file.RefuseKeyFiles())
 		u.fitStaticPods(file)
 	}
 	for _, listed := range s.ProfileButane() {
-		_, found := userconfig.Load(listed.Path, listed.At, userconfig.NewPayloads())
-		u.butaneProblems = append(u.butaneProblems, found...)
+		file, found := userconfig.Load(listed.Path, listed.At, userconfig.NewPayloads())
+		u.butaneProblems = slices.Concat(u.butaneProblems, found, file.CheckVolumes(s.Disk.Encrypt))
 	}
 	flags := s.Kubernetes.APIServer.Flags
 	u.objects = manifests.Load(manifests.Cluster{

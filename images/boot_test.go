@@ -2,6 +2,7 @@ package images
 
 import (
 	"errors"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"strconv"
 	"strings"
@@ -18,9 +19,9 @@ import (
 
 func TestUsersSerialConsoleIsTheOnlyOne(t *testing.T) {
 	for given, port := range map[string]int{"console=ttyS1,115200n8": 1, "console=ttyS0,9600": 0, "console=tty1": 0, "netconsole=ttyS2": 0} {
-		line := strings.Join(withOwnArguments([]string{given}), " ")
+		line := strings.Join(withOwnArguments(arch.AMD64, []string{given}), " ")
 		require.Equal(t, 1, strings.Count(line, " console=ttyS"), line)
-		require.Equal(t, port, cmdline.SerialPort(line), line)
+		require.Equal(t, port, cmdline.SerialPort(line, "ttyS"), line)
 	}
 }
 

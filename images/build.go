@@ -85,15 +85,15 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 
 	d := &Disk{Manifest: describe(s, set, config.Ignition, options.Signer), target: s.Netboot.Target(), bootLoaders: set.BootLoaders}
 	d.Manifest.RootHash = verity.RootHash(root.hashTree)
-	arguments := withOwnArguments(s.OS.KernelArguments)
-	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot, s.Disk.SlotGiB)).Encoded()[:32]
+	arguments := withOwnArguments(s.Architecture, s.OS.KernelArguments)
+	id := digest.FromString(fmt.Sprint(d.Manifest.RootHash, early.archive.Digest, d.Manifest.Config, arguments, d.Manifest.SecureBoot, s.Disk)).Encoded()[:32]
 	d.Manifest.ID = id
-	d.contents = disk.Contents{ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}
-	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size, SlotGiB: s.Disk.SlotGiB}
+	d.contents = disk.Contents{Architecture: s.Architecture, ID: id, RootFile: root.files.Path, HashTree: root.hashTree, Listing: slices.Concat(root.listing, early.listing, configListing)}
+	boot := cmdline.Boot{ImageID: id, RootUUID: disk.RootUUID(id), RootHash: d.Manifest.RootHash, HashOffset: root.files.Size, SlotGiB: s.Disk.SlotGiB, Encryption: d.Manifest.Encryption.Mode}
 	if d.boot, err = gatherBootParts(set, early.archive, config.Ignition, slices.Concat(boot.Arguments(), arguments), options.Signer); err != nil {
 		return nil, err
 	}
-	if d.contents.KernelImage, err = d.boot.kernelImage(strings.Join(d.boot.arguments, " ")); err != nil {
+	if d.contents.KernelImage, err = d.boot.kernelImage(strings.Join(d.boot.arguments, " "), boot.Encryption); err != nil {
 		return nil, err
 	}
 	if d.sbom, err = sbom.Write(s.Name, id, options.Date, set); err != nil {
@@ -105,8 +105,9 @@ func Assemble(ctx context.Context, store *cache.Store, s *spec.Spec, set *artifa
 // describeSlot adds the loader, and what it takes to upgrade from this image or to it.
 func (d *Disk) describeSlot(boot cmdline.Boot) error {
 	image := esp.Image{
-		Version: esp.Version, ID: boot.ImageID, Kubernetes: d.Manifest.Kubernetes, RootUUID: boot.RootUUID, RootHash: boot.RootHash, RootSize: boot.HashOffset,
-		KernelSize: int64(len(d.contents.KernelImage)), KernelHash: esp.HashKernel(d.contents.KernelImage),
+		Version: esp.Version, ID: boot.ImageID, Architecture: d.Manifest.Architecture, Kubernetes: d.Manifest.Kubernetes,
+		RootUUID: boot.RootUUID, RootHash: boot.RootHash, RootSize: boot.HashOffset,
+		KernelSize: int64(len(d.contents.KernelImage)), KernelHash: esp.HashKernel(d.contents.KernelImage), Encryption: d.Manifest.Encryption,
 	}
 	if signed := d.Manifest.SecureBoot; signed != nil {
 		image.Certificate = signed.Certificate

@@ -63,12 +63,12 @@ func requireSound(t *testing.T, name string) {
 func TestDamageAnywhereIsNoticed(t *testing.T) {
 	name := smallDisk(t).Name()
 	requireSound(t, name)
-	const size = disklayout.RootStart + 2<<20
+	size := disklayout.Native.Root + 2<<20
 	for at, want := range map[int64]string{
 		510: "partition table", 512 + 60: "partition table", 1024 + 60: "partition table", 1 << 19: "partition table",
 		size - 1<<19: "partition table", size - 500: "partition table", size - 512: "the end of its disk", checksums.Start: "checksums",
-		disklayout.ESPStart + 3: "ESP", disklayout.ESPStart + 64<<20: "ESP", disklayout.ConfigStart - 1: "ESP",
-		disklayout.RootStart: "root", disklayout.RootStart + 3*verity.BlockSize: "root", disklayout.RootStart + 1<<19: "root",
+		disklayout.ESPStart + 3: "ESP", disklayout.ESPStart + 64<<20: "ESP", disklayout.Native.Config - 1: "ESP",
+		disklayout.Native.Root: "root", disklayout.Native.Root + 3*verity.BlockSize: "root", disklayout.Native.Root + 1<<19: "root",
 	} {
 		damaged(t, name, at, func() {
 			requireEmbedRefuses(t, name, want)
@@ -82,7 +82,7 @@ func TestDamageAnywhereIsNoticed(t *testing.T) {
 	requireSound(t, embedded)
 	partition, err := nodeConfig.Encode()
 	require.NoError(t, err)
-	damaged(t, embedded, disklayout.ConfigStart+int64(bytes.Index(partition, []byte("3.5.0"))), func() {
+	damaged(t, embedded, disklayout.Native.Config+int64(bytes.Index(partition, []byte("3.5.0"))), func() {
 		_, err := Diff(t.Context(), embedded, name)
 		require.ErrorContains(t, err, "its node config does not match")
 	})
@@ -134,5 +134,5 @@ func TestImageWithNoChecksumsIsHeldToItsRootHash(t *testing.T) {
 	name := smallDisk(t).Name()
 	overwrite(t, name, checksums.Start, make([]byte, checksums.End-checksums.Start))
 	requireSound(t, name)
-	damaged(t, name, disklayout.RootStart, func() { requireEmbedRefuses(t, name, rootDamage) })
+	damaged(t, name, disklayout.Native.Root, func() { requireEmbedRefuses(t, name, rootDamage) })
 }

@@ -44,7 +44,8 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 		return nil, err
 	}
 	const backupTable = 1 << 20
-	if err := writeFrom(filepath.Join(dir, disklayout.RootFile), io.NewSectionReader(raw, disklayout.RootStart, size-backupTable-disklayout.RootStart)); err != nil {
+	rootStart := disklayout.Of(d.Manifest.Architecture).Root
+	if err := writeFrom(filepath.Join(dir, disklayout.RootFile), io.NewSectionReader(raw, rootStart, size-backupTable-rootStart)); err != nil {
 		return nil, err
 	}
 	frame, err := os.Create(filepath.Join(dir, disklayout.FrameFile))
@@ -57,7 +58,7 @@ func (d *Disk) writePieces(rawFile, dir string) (arguments []string, err error) 
 	if err != nil {
 		return nil, err
 	}
-	_, err = io.Copy(packer, io.MultiReader(io.NewSectionReader(raw, 0, disklayout.RootStart), io.NewSectionReader(raw, size-backupTable, backupTable)))
+	_, err = io.Copy(packer, io.MultiReader(io.NewSectionReader(raw, 0, rootStart), io.NewSectionReader(raw, size-backupTable, backupTable)))
 	if err = errors.Join(err, packer.Close()); err != nil {
 		return nil, err
 	}
@@ -82,11 +83,14 @@ func (d *Disk) writePXE(ctx context.Context, raw, dir string) error {
 		pxe.KernelFile: d.boot.kernel, pxe.InitramfsFile: d.boot.initramfs, pxe.UEFILoader: loaders.UEFI, pxe.BIOSLoader: loaders.BIOS,
 		pxe.ScriptFile: pxe.StaticScript(slices.Concat(arguments, d.target.Arguments())),
 	} {
+		if data == nil {
+			continue
+		}
 		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
 			return err
 		}
 	}
-	return pxe.Describe(dir, d.Manifest.ID, arguments)
+	return pxe.Describe(dir, d.Manifest.ID, d.Manifest.Architecture, arguments)
 }
 
 func (d *Disk) writeISO(raw, out string) error {
@@ -95,7 +99,7 @@ func (d *Disk) writeISO(raw, out string) error {
 	if err != nil {
 		return err
 	}
-	kernelImage, err := d.boot.kernelImage(strings.Join(slices.Concat(arguments, []string{cmdline.SourceArgument + cmdline.FromISO}, d.target.Arguments()), " "))
+	kernelImage, err := d.boot.kernelImage(strings.Join(slices.Concat(arguments, []string{cmdline.SourceArgument + cmdline.FromISO}, d.target.Arguments()), " "), "")
 	if err != nil {
 		return err
 	}
@@ -103,7 +107,7 @@ func (d *Disk) writeISO(raw, out string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(disk.WriteESP(esp, kernelImage), esp.Close()); err != nil {
+	if err := errors.Join(disk.WriteESP(esp, d.Manifest.Architecture, kernelImage), esp.Close()); err != nil {
 		return err
 	}
 	if err := os.WriteFile(filepath.Join(dir, disklayout.EmbeddedFile), make([]byte, disklayout.ConfigPartitionSize), 0o644); err != nil {

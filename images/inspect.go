@@ -1,10 +1,12 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"path/filepath"
@@ -105,6 +107,9 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if i.Version != manifestVersion {
 		return fmt.Errorf("it has format version %d, and this imgbuild reads %d", i.Version, manifestVersion)
 	}
+	if i.Architecture, err = arch.Parse(i.Architecture.String()); err != nil {
+		return err
+	}
 	configArea := i.partition(disklayout.ConfigPartition)
 	if i.embedded, err = nodeconf.ReadEmbedded(io.NewSectionReader(raw, configArea.Start, configArea.Size)); err != nil {
 		return err
@@ -115,8 +120,8 @@ func (i *Inspection) read(raw *os.File) (err error) {
 	if err != nil {
 		return err
 	}
-	i.HasSlots = kernelPath != disklayout.BootFile
-	kernelImage, err := disk.ReadESP(raw, boot, kernelPath)
+	i.HasSlots = kernelPath != ""
+	kernelImage, err := disk.ReadESP(raw, boot, cmp.Or(kernelPath, i.Architecture.BootFile()))
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func FuzzInspect(f *testing.F) {
 	require.NoError(f, err)
 	var places []int64 // every word of four bytes that is not zero, outside the root's data
 	for at := 0; at < len(whole); at += 4 {
-		if binary.LittleEndian.Uint32(whole[at:]) != 0 && (at <= disklayout.RootStart || at >= disklayout.RootStart+2*verity.BlockSize) {
+		if binary.LittleEndian.Uint32(whole[at:]) != 0 && (int64(at) <= disklayout.Native.Root || int64(at) >= disklayout.Native.Root+2*verity.BlockSize) {
 			places = append(places, int64(at), int64(at+1), int64(at+2), int64(at+3))
 		}
 	}
@@ -94,9 +94,9 @@ func FuzzInspect(f *testing.F) {
 			})
 		}
 		now := make([]byte, 4*verity.BlockSize)
-		_, err := file.ReadAt(now, disklayout.RootStart)
+		_, err := file.ReadAt(now, disklayout.Native.Root)
 		require.NoError(t, err)
-		rootEdited := !bytes.Equal(now, whole[disklayout.RootStart:][:len(now)])
+		rootEdited := !bytes.Equal(now, whole[disklayout.Native.Root:][:len(now)])
 		var image Inspection
 		require.False(t, image.read(file) == nil && image.RootIntact && rootEdited)
 	})

@@ -2,6 +2,8 @@ package images
 
 import (
 	"errors"
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"io"
 	"os"
 	"slices"
@@ -12,12 +14,11 @@ import (
 	"imgbuild/images/internal/uki"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/secureboot"
-	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/esp"
 )
 
 var ownArguments = []string{
-	"console=tty0", "console=ttyS0,115200", "quiet", "systemd.show_status=error",
+	"quiet", "systemd.show_status=error",
 	// The agent reports through the kernel's log, which is otherwise rate-limited.
 	"printk.devkmsg=on",
 	"panic=30",
@@ -25,14 +26,15 @@ var ownArguments = []string{
 	"nvme_core.io_timeout=4294967295",
 }
 
-// withOwnArguments leaves out the default serial console if the user names one: the kernel would print only to the first.
-func withOwnArguments(users []string) []string {
-	isSerial := func(argument string) bool { return strings.HasPrefix(argument, cmdline.SerialConsoleArgument) }
-	own := slices.Clone(ownArguments)
-	if slices.ContainsFunc(users, isSerial) {
-		own = slices.DeleteFunc(own, isSerial)
+// withOwnArguments leaves out a default serial console if the user names one of its kind: the kernel would print only to the first.
+func withOwnArguments(a arch.Architecture, users []string) []string {
+	consoles := []string{"console=tty0"}
+	for _, kind := range a.Facts().SerialPorts {
+		if !slices.ContainsFunc(users, func(argument string) bool { return strings.HasPrefix(argument, "console="+kind) }) {
+			consoles = append(consoles, "console="+kind+"0,115200")
+		}
 	}
-	return append(own, users...)
+	return slices.Concat(consoles, ownArguments, users)
 }
 
 // bootParts are the parts of the unified kernel image. The pxe format serves them as separate files.
@@ -44,8 +46,9 @@ type bootParts struct {
 }
 
 func gatherBootParts(set *artifacts.Set, earlyArchive cache.Blob, config []byte, arguments []string, signer *secureboot.Signer) (bootParts, error) {
-	stub, stubErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
-	loader, loaderErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/systemd-bootx64.efi")
+	efi := set.Architecture.Facts().EFI
+	stub, stubErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/linux" + efi + ".efi.stub")
+	loader, loaderErr := set.Base.ReadFile("/usr/lib/systemd/boot/efi/systemd-boot" + efi + ".efi")
 	kernel, kernelErr := set.Kernel.Image.ReadAll()
 	configArchive, configErr := initramfs.ConfigArchive(config)
 	file, fileErr := os.Open(earlyArchive.Path)
@@ -59,13 +62,25 @@ func gatherBootParts(set *artifacts.Set, earlyArchive cache.Blob, config []byte,
 	return bootParts{loader, stub, kernel, early, set.Kernel.Release, arguments, signer}, err
 }
 
-func (b bootParts) kernelImage(commandLine string) ([]byte, error) {
-	image, err := uki.Assemble(b.stub,
-		uki.Section{Name: uki.OSRelease, Data: []byte(esp.OSRelease)},
-		uki.Section{Name: uki.CommandLine, Data: []byte(commandLine)},
-		uki.Section{Name: uki.KernelName, Data: []byte(b.kernelRelease)},
-		uki.Section{Name: uki.Initramfs, Data: b.initramfs},
-		uki.Section{Name: uki.Kernel, Data: b.kernel})
+// kernelImage signs a policy for the TPM too, if the image is to unlock a state under one.
+func (b bootParts) kernelImage(commandLine string, unlocks encryption.Mode) ([]byte, error) {
+	sections := []uki.Section{
+		{Name: uki.OSRelease, Data: []byte(esp.OSRelease)},
+		{Name: uki.CommandLine, Data: []byte(commandLine)},
+		{Name: uki.KernelName, Data: []byte(b.kernelRelease)},
+		{Name: uki.Initramfs, Data: b.initramfs},
+		{Name: uki.Kernel, Data: b.kernel},
+	}
+	if unlocks == encryption.Signed {
+		sections = slices.Insert(sections, 0, uki.Section{Name: uki.PolicyKey, Data: b.signer.PublicKey()})
+		pcr, measureErr := uki.Measure(b.stub, sections...)
+		signature, err := b.signer.SignPolicy(pcr)
+		if err := errors.Join(measureErr, err); err != nil {
+			return nil, err
+		}
+		sections = slices.Insert(sections, 0, uki.Section{Name: uki.PolicySignature, Data: signature})
+	}
+	image, err := uki.Assemble(b.stub, sections...)
 	if err != nil {
 		return nil, err
 	}

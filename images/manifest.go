@@ -1,6 +1,8 @@
 package images
 
 import (
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -21,10 +23,12 @@ type Manifest struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
 	// ID is the same for every format of one build.
-	ID         string        `json:"id"`
-	Sources    spec.Sources  `json:"sources"`
-	Kubernetes string        `json:"kubernetes"`
-	Network    spec.Provider `json:"network"`
+	ID string `json:"id"`
+	// Architecture is empty in the manifest of an amd64 image from before there were two.
+	Architecture arch.Architecture `json:"architecture,omitempty"`
+	Sources      spec.Sources      `json:"sources"`
+	Kubernetes   string            `json:"kubernetes"`
+	Network      spec.Provider     `json:"network"`
 	// Encapsulation is set for the calico provider.
 	Encapsulation     spec.Encapsulation `json:"encapsulation,omitempty"`
 	Domain            string             `json:"domain"`
@@ -47,6 +51,7 @@ type Manifest struct {
 	Images     []BakedImage          `json:"images"`
 	Packages   []artifacts.Component `json:"packages"`
 	SecureBoot *SecureBoot           `json:"secureBoot,omitempty"`
+	Encryption encryption.Policy     `json:"encryption,omitzero"`
 	// Files and SBOM are set only in manifest.json: an image cannot hold its own digest.
 	Files []File `json:"files,omitempty"`
 	SBOM  *File  `json:"sbom,omitempty"`
@@ -103,7 +108,7 @@ type File struct {
 
 func describe(s *spec.Spec, set *artifacts.Set, config []byte, signer *secureboot.Signer) Manifest {
 	m := Manifest{
-		Version: manifestVersion, Name: s.Name, Sources: s.Sources, Kubernetes: s.Release.Version,
+		Version: manifestVersion, Name: s.Name, Architecture: s.Architecture, Sources: s.Sources, Kubernetes: s.Release.Version,
 		Network: s.Network.Provider, Domain: s.Kubernetes.DNS.Domain, Kernel: set.Kernel.Release,
 		PodSecurityPolicy: s.Release.HasPodSecurityPolicy(), MultiNode: s.IsMultiNode(), EtcdDisk: s.Etcd.Disk, SlotGiB: s.Disk.SlotGiB,
 		Config: digest.FromBytes(config), Sandbox: s.SystemImages().Pause, Components: set.Components,
@@ -114,6 +119,11 @@ func describe(s *spec.Spec, set *artifacts.Set, config []byte, signer *secureboo
 	}
 	if signer != nil {
 		m.SecureBoot = &SecureBoot{signer.Certificate.Subject.String(), signer.Certificate.Raw}
+	}
+	if s.Disk.Encrypt {
+		if m.Encryption.Mode = encryption.Unsigned; signer != nil {
+			m.Encryption = encryption.Policy{Mode: encryption.Signed, Signer: signer.Fingerprint()}
+		}
 	}
 	if s.Network.Provider == spec.Calico {
 		m.Encapsulation = s.Network.Encapsulation

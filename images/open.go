@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"io/fs"
 	"os"
@@ -88,7 +89,8 @@ func (f *imageFile) readLayout() (err error) {
 			return err
 		}
 		config, root := findPartition(f.partitions, disklayout.ConfigPartition), f.root()
-		if config.Name != disk.ConfigName || config.Start != disklayout.ConfigStart || root.Size == 0 {
+		isInPlace := slices.ContainsFunc(arch.All, func(a arch.Architecture) bool { return config.Start == disklayout.Of(a).Config })
+		if config.Name != disk.ConfigName || !isInPlace || root.Size == 0 {
 			return errors.New("it lacks a root, or a place for a node config")
 		}
 		f.configAt, wholeSize = config.Start, disk.End(root)

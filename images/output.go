@@ -175,7 +175,7 @@ func (d *Disk) convert(ctx context.Context, raw, dir string, format Format) (nam
 	case ISO:
 		err = d.writeISO(raw, out)
 	case PXE:
-		for _, name := range pxe.Files {
+		for _, name := range pxe.FilesFor(d.Manifest.Architecture) {
 			names = append(names, filepath.Join(pxe.Dir, name))
 		}
 		return names, d.writePXE(ctx, raw, filepath.Join(dir, pxe.Dir))

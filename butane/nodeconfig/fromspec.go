@@ -36,7 +36,7 @@ func forMachine(s *spec.Spec, keys *secrets.Secrets, n spec.Node) (*Config, erro
 	n.Profile = s.ProfileOf(n)
 	config, err := Cluster{
 		Endpoint: s.Cluster.Endpoint.String(), Controllers: s.Controllers(), PodsOnControllers: s.Cluster.PodsOnControllers, Secrets: keys,
-		SharedAddress: s.Cluster.SharedAddress,
+		SharedAddress: s.Cluster.SharedAddress, Encrypted: s.Disk.Encrypt,
 	}.ForNode(n)
 	if err != nil {
 		return nil, err

@@ -27,12 +27,17 @@ type Cluster struct {
 	Secrets           *secrets.Secrets
 	// SharedAddress, if set, is held by one controller at a time.
 	SharedAddress netip.Addr
+	// Encrypted gives each node a recovery key.
+	Encrypted bool
 }
 
 // ForNode returns the config that makes a machine the node n of the cluster, without n's Butane files. If n has no name,
 // any number of workers can share it.
 func (c Cluster) ForNode(n spec.Node) (*Config, error) {
 	membership, err := c.membershipOf(n)
+	if err == nil && c.Encrypted {
+		membership.RecoveryKey, err = c.Secrets.RecoveryKey(n.Name, n.Pool)
+	}
 	if err != nil {
 		return nil, err
 	}

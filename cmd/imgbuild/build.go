@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/arch"
 	"path/filepath"
 	"text/tabwriter"
 
@@ -12,7 +14,7 @@ import (
 )
 
 func (a *app) buildCommand() *cobra.Command {
-	var dir string
+	var dir, architecture string
 	var formatNames []string
 	command := &cobra.Command{
 		Use: "build", Short: "Build the image, and the lock if there is none", Args: cobra.NoArgs,
@@ -22,7 +24,13 @@ func (a *app) buildCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			manifest, err := pipeline.Build(command.Context(), a.specFile, dir, formats, a.log)
+			var target arch.Architecture
+			if command.Flags().Changed("arch") {
+				if target, err = arch.Parse(architecture); err != nil {
+					return fault.Inputf("--arch: %v", err)
+				}
+			}
+			manifest, err := pipeline.Build(command.Context(), a.specFile, dir, target, formats, a.log)
 			if err != nil {
 				return err
 			}
@@ -34,6 +42,7 @@ func (a *app) buildCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringVarP(&dir, "output", "o", "out", "the folder to write to")
+	command.Flags().StringVar(&architecture, "arch", "", "amd64 or arm64, in place of the spec's architecture")
 	command.Flags().StringSliceVar(&formatNames, "format", []string{string(images.Raw)}, "any of raw, qcow2, vhd, pxe and iso")
 	return command
 }
@@ -59,7 +68,7 @@ func (a *app) printInspection(image *images.Inspection) {
 	table := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintf(table, "name\t%s (%s, id %s)\ndigest\t%s\n", image.Name, image.Format, image.ID, image.Digest)
-	fmt.Fprintf(table, "sources\t%s\nnetwork\t%s\nkernel\t%s\n", image.Sources, image.Network, image.Kernel)
+	fmt.Fprintf(table, "architecture\t%s\nsources\t%s\nnetwork\t%s\nkernel\t%s\n", image.Architecture, image.Sources, image.Network, image.Kernel)
 	for _, component := range image.Components {
 		fmt.Fprintf(table, "%s\t%s\n", component.Name, component.Version)
 	}
@@ -69,6 +78,9 @@ func (a *app) printInspection(image *images.Inspection) {
 	}
 	if image.SecureBoot != nil {
 		fmt.Fprintf(table, "signed by\t%s\n", image.SecureBoot.Subject)
+	}
+	if image.Encryption.Mode != "" {
+		fmt.Fprintln(table, "state\tencrypted, so it needs a TPM")
 	}
 	for _, p := range image.Partitions {
 		fmt.Fprintf(table, "partition %d\t%s, %d MiB\n", p.Number, p.Name, p.Size>>20)

@@ -74,10 +74,10 @@ func (a *app) lockCluster(flags *clusterFlags) (s *spec.Spec, keys *secrets.Secr
 
 func (a *app) secretsCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "secrets", Short: "Make or rotate a cluster's keys, or replace its join token", Args: cobra.NoArgs,
+		Use: "secrets", Short: "Make or rotate a cluster's keys, replace its join token, or print a recovery key", Args: cobra.NoArgs,
 		Example: "  imgbuild secrets init", RunE: showHelp,
 	}
-	command.AddCommand(a.secretsInitCommand(), a.replaceTokenCommand(), a.rotateCommand())
+	command.AddCommand(a.secretsInitCommand(), a.replaceTokenCommand(), a.rotateCommand(), a.derivedRecoveryKeyCommand())
 	return command
 }
 

@@ -25,7 +25,7 @@ func (a *app) nodeCommand() *cobra.Command {
 		Example: "  imgbuild node status --kubeconfig admin.kubeconfig",
 	}
 	access.addTo(command)
-	command.AddCommand(a.statusCommand(&access), a.logsCommand(&access), a.containersCommand(&access), a.imagesCommand(&access))
+	command.AddCommand(a.statusCommand(&access), a.logsCommand(&access), a.containersCommand(&access), a.imagesCommand(&access), a.nodeRecoveryKeyCommand(&access))
 	command.AddCommand(a.changeCommands(&access)...)
 	return command
 }

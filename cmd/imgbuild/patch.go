@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -70,6 +71,10 @@ func (a *app) writePatch(ctx context.Context, out io.Writer, oldFile, newFile st
 	image := source.Header().To
 	if image.ID == base.ImageID {
 		return fault.Inputf("%s and %s are the same image", oldFile, newFile)
+	}
+	var old images.Manifest
+	if json.Unmarshal(base.Manifest, &old) == nil && !old.Architecture.Is(image.Architecture) {
+		return fault.Inputf("%s is for %s, and %s for %s", oldFile, old.Architecture, newFile, image.Architecture)
 	}
 	patch, err := source.Patch(base)
 	if err != nil {

@@ -27,8 +27,9 @@ type serveFlags struct {
 func (a *app) serveCommand() *cobra.Command {
 	var f serveFlags
 	command := &cobra.Command{
-		Use: "serve [DIR]", Short: "Boot the spec's machines over the network, until Ctrl-C", Args: cobra.MaximumNArgs(1),
-		Example: "  imgbuild build --format pxe && sudo imgbuild serve --interface eth1\n  imgbuild serve --listen 192.0.2.5:8080   # HTTP alone",
+		Use: "serve [DIR...]", Short: "Boot the spec's machines over the network, until Ctrl-C",
+		Example: "  imgbuild build --format pxe && sudo imgbuild serve --interface eth1\n  imgbuild serve --listen 192.0.2.5:8080   # HTTP alone\n" +
+			"  sudo imgbuild serve --interface eth1 out out-arm64",
 		RunE: func(command *cobra.Command, args []string) error {
 			f.StateFile = cmp.Or(f.StateFile, filepath.Join(filepath.Dir(a.specFile), "serve-state.json"))
 			if f.status {
@@ -42,7 +43,10 @@ func (a *app) serveCommand() *cobra.Command {
 			if (f.link == "") == (f.listen == "") || f.port == 0 {
 				return fault.Inputf("give either --interface, to answer ProxyDHCP, TFTP and HTTP on it, or --listen, for HTTP alone")
 			}
-			return a.serve(command, cmp.Or(append(args, "out")...), f)
+			if len(args) == 0 {
+				args = []string{"out"}
+			}
+			return a.serve(command, args, f)
 		},
 	}
 	f.addSecrets(command)
@@ -58,20 +62,26 @@ func (a *app) serveCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) serve(command *cobra.Command, dir string, f serveFlags) (err error) {
+func (a *app) serve(command *cobra.Command, dirs []string, f serveFlags) (err error) {
 	if f.Spec, f.Secrets, err = a.loadCluster(&f.clusterFlags); err != nil {
 		return err
 	}
 	if err := outfile.Check(f.StateFile, a.inputs(f.dir, f.Merge...)...); err != nil {
 		return err
 	}
-	if f.Files, err = netboot.OpenFiles(dir); err != nil {
-		return err
+	var all []*netboot.Files
+	for _, dir := range dirs {
+		files, err := netboot.OpenFiles(dir)
+		if err != nil {
+			return err
+		}
+		defer files.Close()
+		for _, warning := range files.Warnings {
+			a.log.Warnf("%s", warning)
+		}
+		all = append(all, files)
 	}
-	for _, warning := range f.Files.Warnings {
-		a.log.Warnf("%s", warning)
-	}
-	defer f.Files.Close()
+	f.Files, f.OtherFiles = all[0], all[1:]
 	f.Log, f.Changed = a.log, a.printMachine
 	server, err := netboot.NewServer(f.Options)
 	if err != nil {

@@ -139,19 +139,26 @@ func (a *app) upgradeCommand() *cobra.Command {
 	var flags rolloutFlags
 	var gate publish.Gate
 	command := &cobra.Command{
-		Use: "upgrade IMAGE|PATCH", Short: "Move a running cluster to a new image, which each node takes back if it fails", Args: cobra.ExactArgs(1),
-		Example: "  imgbuild upgrade out/node.raw --dry-run\n  imgbuild upgrade site.patch --all-contexts --wave 10",
+		Use: "upgrade IMAGE|PATCH...", Short: "Move a running cluster to a new image, which each node takes back if it fails", Args: cobra.MinimumNArgs(1),
+		Example: "  imgbuild upgrade out/node.raw --dry-run\n  imgbuild upgrade site.patch --all-contexts --wave 10\n  imgbuild upgrade out/node.raw out-arm64/node.raw",
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := flags.check(); err != nil {
 				return err
 			}
-			source, err := rollout.Open(command.Context(), args[0], gate)
-			if err != nil {
-				return err
+			if len(args) > 1 && gate.ReportDir != "" {
+				return fault.Inputf("--report is for one image; keep each image's report beside it")
 			}
-			defer source.Close()
+			var sources []rollout.Source
+			for _, file := range args {
+				source, err := rollout.Open(command.Context(), file, gate)
+				if err != nil {
+					return err
+				}
+				defer source.Close()
+				sources = append(sources, source)
+			}
 			return a.roll(command.Context(), &flags, func(ctx context.Context, fleet rollout.Fleet, options rollout.Options) error {
-				return rollout.Upgrade(ctx, fleet, source, options)
+				return rollout.Upgrade(ctx, fleet, sources[0], options, sources[1:]...)
 			})
 		},
 	}

@@ -2,6 +2,7 @@ package netboot
 
 import (
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"slices"
 	"strings"
 
@@ -11,10 +12,11 @@ import (
 	"imgbuild/internal/contract/cmdline"
 )
 
-// identity is the MAC address and UUID that a machine claims.
+// identity is what a machine claims to be.
 type identity struct {
 	mac  spec.MAC
 	uuid uuid.UUID
+	arch arch.Architecture
 }
 
 // placeholderUUIDs are left in the firmware of many machines, and so tell none apart.
@@ -32,9 +34,16 @@ func (s *Server) admit(who identity) (*record, cmdline.Target) {
 	}
 	pool, target := s.Spec.Netboot.DefaultPool, s.Spec.Netboot.Target()
 	name := pool + "-" + strings.ReplaceAll(string(who.mac), ":", "")
-	if i >= 0 {
+	files, objection := s.filesFor(who.arch), ""
+	switch {
+	case files == nil:
+		objection = fmt.Sprintf("is an %s machine, for which no folder was given", who.arch)
+	case i >= 0:
 		name, pool, target = s.Spec.Nodes[i].Name, "", s.Spec.Nodes[i].Target()
-	} else if objection := s.objectToUnlisted(who, name); objection != "" {
+	default:
+		objection = s.objectToUnlisted(who, name)
+	}
+	if objection != "" {
 		if !s.unknownMACs[who.mac] && len(s.unknownMACs) < maxMachines {
 			s.unknownMACs[who.mac] = true
 			s.Log.Printf("%s (uuid %s) %s, and gets nothing", who.mac, who.uuid, objection)
@@ -48,7 +57,7 @@ func (s *Server) admit(who identity) (*record, cmdline.Target) {
 	if who.hasOwnUUID() && !(spec.UUID{UUID: r.UUID}).Matches(who.uuid) {
 		r.UUID = who.uuid // it is saved with the next change
 	}
-	if r.Pool = pool; !target.Live && r.Installed == s.Files.ImageID {
+	if r.Pool = pool; !target.Live && r.Installed == files.ImageID {
 		return nil, target
 	}
 	return r, target

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 
@@ -53,10 +54,11 @@ func (p proxyDHCP) answer(packet []byte, from *net.UDPAddr, expected dhcpv4.Mess
 	// A machine that starts to boot has no address yet. Whatever has one is a relay, or can only go on with a boot.
 	opens := expected == dhcpv4.MessageTypeDiscover && (from.IP.IsUnspecified() || from.Port == dhcpv4.ServerPort && !request.GatewayIPAddr.IsUnspecified())
 	class, _, _ := strings.Cut(request.ClassIdentifier(), ":")
-	file := p.fileFor(request)
-	if class != "PXEClient" && class != "HTTPClient" || file == "" || !p.offer(identify(request), opens) {
+	who, isKnown := identify(request)
+	if class != "PXEClient" && class != "HTTPClient" || !isKnown || !p.offer(who, opens) {
 		return nil
 	}
+	file := p.fileFor(request, p.filesFor(who.arch))
 	kind := dhcpv4.MessageTypeOffer
 	if expected == dhcpv4.MessageTypeRequest {
 		kind = dhcpv4.MessageTypeAck
@@ -80,24 +82,28 @@ func (p proxyDHCP) answer(packet []byte, from *net.UDPAddr, expected dhcpv4.Mess
 	return reply
 }
 
-func identify(request *dhcpv4.DHCPv4) identity {
-	who := identity{mac: spec.MAC(request.ClientHWAddr.String())}
+// identify is false for a machine of an architecture that no image runs on.
+func identify(request *dhcpv4.DHCPv4) (who identity, isKnown bool) {
+	who.mac = spec.MAC(request.ClientHWAddr.String())
+	if kinds := request.ClientArch(); len(kinds) > 0 {
+		who.arch, isKnown = architectureOfFirmware(kinds[0])
+	}
 	if id, isUUID := bytes.CutPrefix(request.GetOneOption(dhcpv4.OptionClientMachineIdentifier), []byte{0}); isUUID && len(id) == len(who.uuid) {
 		who.uuid = uuid.UUID(id)
 	}
-	return who
+	return who, isKnown
 }
 
-// fileFor returns the file to boot, or "" for an architecture that the image does not run on.
-func (p proxyDHCP) fileFor(request *dhcpv4.DHCPv4) string {
-	architectures, base := request.ClientArch(), "http://"+p.http.String()
-	if len(architectures) == 0 {
-		return ""
-	}
-	const byBIOS, byUEFI, byUEFIPerRFC, byHTTP = 0, 7, 9, 16
-	loader := map[iana.Arch]string{byBIOS: BIOSLoader, byUEFI: UEFILoader, byUEFIPerRFC: UEFILoader, byHTTP: base + filesPath + "/" + UEFILoader}[architectures[0]]
-	if loader != "" && isCapableIPXE(request) {
+// fileFor returns the file to boot.
+func (p proxyDHCP) fileFor(request *dhcpv4.DHCPv4, files *Files) string {
+	base, loader := "http://"+p.http.String(), path.Join(p.folderOf(files), UEFILoader)
+	switch kind := request.ClientArch()[0]; {
+	case isCapableIPXE(request):
 		return base + "/" + ScriptFile
+	case kind == iana.INTEL_X86PC:
+		return path.Join(p.folderOf(files), BIOSLoader)
+	case uint16(kind) == files.Architecture.Facts().HTTPType:
+		return base + filesPath + "/" + loader
 	}
 	return loader
 }

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"imgbuild/images/internal/checksums"
 	"imgbuild/images/internal/pxe"
@@ -33,10 +35,13 @@ func OpenFiles(dir string) (*Files, error) {
 		return nil, fault.Inputf("%v; run `imgbuild build --format pxe`", err)
 	}
 	f := &Files{open: map[string]*os.File{}}
-	if err := json.Unmarshal(data, &f.Description); err != nil || f.Version != FormatVersion {
+	if err := json.Unmarshal(data, &f.Description); err != nil || f.Version != FormatVersion || !slices.ContainsFunc(arch.All, f.Architecture.Is) {
 		return nil, fault.Inputf("%s in %s is damaged, or of a newer imgbuild", DescriptionFile, dir)
 	}
 	for _, name := range []string{KernelFile, InitramfsFile, UEFILoader, BIOSLoader, disklayout.RootFile, disklayout.FrameFile} {
+		if !slices.Contains(pxe.FilesFor(f.Architecture), name) {
+			continue
+		}
 		if f.open[name], err = os.Open(filepath.Join(dir, name)); err != nil {
 			delete(f.open, name)
 			return nil, errors.Join(fault.Inputf("%v; build it again", err), f.Close())

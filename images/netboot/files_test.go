@@ -1,6 +1,7 @@
 package netboot
 
 import (
+	"imgbuild/internal/contract/arch"
 	"strings"
 	"testing"
 
@@ -29,7 +30,7 @@ func TestFolderThatIsDamagedOrLeftBehind(t *testing.T) {
 			for _, name := range pxe.Files {
 				testkit.Write(t, out, "pxe/"+name, "contents")
 			}
-			require.NoError(t, pxe.Describe(out+"/pxe", "first", nil))
+			require.NoError(t, pxe.Describe(out+"/pxe", "first", arch.AMD64, nil))
 			if c.older {
 				testkit.Write(t, out, "pxe/"+DescriptionFile, `{"version": 1, "imageID": "first"}`)
 			}

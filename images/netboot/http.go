@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,14 +25,14 @@ const (
 	reportPath  = "/report"
 )
 
-// entryScript sends the machine's MAC address and UUID. If the server refuses it, the firmware tries its next boot device.
-const entryScript = "#!ipxe\nchain " + machinePath + "?mac=${netX/mac:hexhyp}&uuid=${uuid} || exit 1\n"
+// entryScript sends the machine's MAC address, UUID and architecture. If the server refuses it, the firmware tries its next boot device.
+const entryScript = "#!ipxe\nchain " + machinePath + "?mac=${netX/mac:hexhyp}&uuid=${uuid}&arch=${buildarch} || exit 1\n"
 
 // Handler serves the boot files, iPXE scripts and node configs, and takes the machines' reports.
 func (s *Server) Handler() http.Handler {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /"+ScriptFile, func(w http.ResponseWriter, _ *http.Request) { writePrivate(w, []byte(entryScript)) })
-	routes.HandleFunc("GET "+filesPath+"/{name}", s.serveFile)
+	routes.HandleFunc("GET "+filesPath+"/{name...}", s.serveFile)
 	routes.HandleFunc("GET "+machinePath, s.serveScript)
 	routes.HandleFunc("GET "+configPath, s.serveConfig)
 	routes.HandleFunc("GET "+networkPath, s.serveNetwork)
@@ -58,14 +59,14 @@ func (s *Server) refuse(w http.ResponseWriter, err error) {
 }
 
 func (s *Server) serveFile(w http.ResponseWriter, r *http.Request) {
-	file, err := s.Files.reopen(r.PathValue("name"))
+	file, err := s.open(r.PathValue("name"))
 	if err != nil {
 		http.NotFound(w, r)
 		return
 	}
 	defer file.Close()
 	w.Header().Set("Content-Type", "application/octet-stream")
-	if r.PathValue("name") == UEFILoader {
+	if path.Base(r.PathValue("name")) == UEFILoader {
 		w.Header().Set("Content-Type", "application/efi")
 	}
 	http.ServeContent(w, r, "", time.Time{}, file)
@@ -84,14 +85,19 @@ func (s *Server) serveScript(w http.ResponseWriter, r *http.Request) {
 	if id, err := uuid.Parse(r.URL.Query().Get("uuid")); err == nil {
 		who.uuid = id
 	}
-	base := "http://" + r.Host
+	var isKnown bool
+	if who.arch, isKnown = s.architectureOfIPXE(r.URL.Query().Get("arch")); !isKnown {
+		http.NotFound(w, r)
+		return
+	}
+	base, files := "http://"+r.Host, s.filesFor(who.arch)
 	switch arguments, networkURL, err := s.start(who, base); {
 	case err != nil:
 		s.refuse(w, err)
 	case arguments == nil:
 		http.NotFound(w, r)
 	default:
-		writePrivate(w, pxe.Script("", base+filesPath, networkURL, slices.Concat(s.Files.Arguments, arguments)))
+		writePrivate(w, pxe.Script("", base+path.Join(filesPath, s.folderOf(files)), networkURL, slices.Concat(files.Arguments, arguments)))
 	}
 }
 

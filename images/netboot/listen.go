@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"path"
 	"strings"
 	"syscall"
 	"time"
@@ -131,13 +132,13 @@ func (s *Server) serveTFTP(ctx context.Context, conn net.PacketConn) error {
 	return nil
 }
 
-// sendLoader serves the two iPXE binaries over TFTP, and no other file.
+// sendLoader serves iPXE over TFTP, and no other file.
 func (s *Server) sendLoader(name string, transfer io.ReaderFrom) error {
 	// Some BIOSes append DHCP's end option, 0xff, to the file name.
-	if name = strings.TrimSuffix(strings.TrimPrefix(name, "/"), "\xff"); name != UEFILoader && name != BIOSLoader {
+	if name = strings.TrimSuffix(strings.TrimPrefix(name, "/"), "\xff"); path.Base(name) != UEFILoader && path.Base(name) != BIOSLoader {
 		return fs.ErrNotExist
 	}
-	file, err := s.Files.reopen(name)
+	file, err := s.open(name)
 	if err != nil {
 		return err
 	}

@@ -34,6 +34,8 @@ type Options struct {
 	Spec    *spec.Spec
 	Secrets *secrets.Secrets
 	Files   *Files
+	// OtherFiles are those of the other architectures.
+	OtherFiles []*Files
 	// Merge lists Butane or Ignition files to merge into every node config.
 	Merge     []string
 	StateFile string
@@ -72,6 +74,9 @@ func NewServer(options Options) (_ *Server, err error) {
 }
 
 func (s *Server) load() (err error) {
+	if err := s.checkArchitectures(); err != nil {
+		return err
+	}
 	if s.state, err = readState(s.StateFile); err != nil {
 		return err
 	}
@@ -159,7 +164,7 @@ func (s *Server) start(who identity, base string) (arguments []string, networkUR
 		return nil, "", nil
 	}
 	token, heldBack, report := rand.Text(), s.holdsBack(r), status.Report{Stage: status.Loading}
-	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.Files.ImageID, Expires: time.Now().Add(bootTTL), KeepsConfig: heldBack && !target.Live}
+	r.Boot = boot{TokenHash: hashOf(token), ImageID: s.filesFor(who.arch).ImageID, Expires: time.Now().Add(bootTTL), KeepsConfig: heldBack && !target.Live}
 	config := cmdline.ConfigArgument + base + configPath + "?token=" + token
 	if r.Boot.KeepsConfig {
 		config = cmdline.KeepConfigArgument

@@ -21,7 +21,7 @@ func TestNetworkBootFilesAndISO(t *testing.T) {
 	frame, err := zstd.DecodeTo(nil, []byte(p.Read(t, "out/pxe/"+disklayout.FrameFile)))
 	require.NoError(t, err)
 	root := p.Read(t, "out/pxe/"+disklayout.RootFile)
-	require.True(t, string(frame[:disklayout.RootStart])+root+string(frame[disklayout.RootStart:]) == p.Read(t, "out/demo.raw"), "the pieces make the disk")
+	require.True(t, string(frame[:disklayout.Native.Root])+root+string(frame[disklayout.Native.Root:]) == p.Read(t, "out/demo.raw"), "the pieces make the disk")
 	require.Regexp(t, `^#!ipxe\n(?s).*kernel \$\{base\}/vmlinuz .*roothash=\w{64} .*imgbuild.disk.min=100 `, p.Read(t, "out/pxe/boot.ipxe"))
 
 	onDisc := func(disc, name string) string { return testkit.Outside(t, "isoinfo", "-i", p.Path(disc), "-x", name) }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"imgbuild/internal/contract/arch"
 	"os"
 	"strings"
 	"testing"
@@ -12,7 +13,6 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/config/catalog"
-	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
@@ -94,7 +94,7 @@ func TestSignedKernelImages(t *testing.T) {
 	p.Succeed(t, "build", "--format", "raw,iso")
 	require.Regexp(t, "signed by +CN=own", p.Succeed(t, "inspect", "out/demo.raw"))
 	p.Write(t, "esp", testkit.Outside(t, "isoinfo", "-i", p.Path("out/demo.iso"), "-x", "/ESP.IMG;1"))
-	for _, signed := range [][2]string{{"out/demo.raw@@1M", esp.FirstEntry.Path()}, {"out/demo.raw@@1M", disklayout.BootFile}, {"esp", disklayout.BootFile}} {
+	for _, signed := range [][2]string{{"out/demo.raw@@1M", esp.FirstEntry.Path()}, {"out/demo.raw@@1M", arch.AMD64.BootFile()}, {"esp", arch.AMD64.BootFile()}} {
 		testkit.Outside(t, "mcopy", "-n", "-i", p.Path(signed[0]), "::"+signed[1], p.Path("uki"))
 		require.Contains(t, testkit.Outside(t, "sbverify", "--cert", p.Path("own.crt"), p.Path("uki")), "Signature verification OK")
 		require.NotZero(t, p.Exec(t, "sbverify", "--cert", "other.crt", "uki").Code)

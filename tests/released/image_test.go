@@ -45,7 +45,7 @@ func configPartition(t *testing.T, disk string) nodeconf.Embedded {
 	file, err := os.Open(disk)
 	require.NoError(t, err)
 	defer file.Close()
-	embedded, err := nodeconf.ReadEmbedded(io.NewSectionReader(file, disklayout.ConfigStart, disklayout.ConfigPartitionSize))
+	embedded, err := nodeconf.ReadEmbedded(io.NewSectionReader(file, disklayout.Native.Config, disklayout.ConfigPartitionSize))
 	require.NoError(t, err)
 	return embedded
 }

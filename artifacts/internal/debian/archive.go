@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -34,9 +35,10 @@ func CheckKeyring() error {
 
 // Archive reaches Debian through the host's apt, with private package lists and cache.
 type Archive struct {
-	Mirrors Mirrors
-	Store   *cache.Store
-	Log     *progress.Log
+	Architecture arch.Architecture
+	Mirrors      Mirrors
+	Store        *cache.Store
+	Log          *progress.Log
 	// WithFirmware reads non-free-firmware too. A private mirror may well lack it.
 	WithFirmware bool
 
@@ -114,7 +116,7 @@ func (a *Archive) readIndex(ctx context.Context) error {
 		components += " non-free-firmware"
 	}
 	for _, source := range [][2]string{{mirrors.Main, ""}, {mirrors.Main, "-updates"}, {mirrors.Security, "-security"}} {
-		sources += fmt.Sprintf("deb [arch=amd64 signed-by=%s] %s %s%s %s\n", keyring, source[0], catalog.DebianSuite, source[1], components)
+		sources += fmt.Sprintf("deb [arch=%s signed-by=%s] %s %s%s %s\n", a.Architecture, keyring, source[0], catalog.DebianSuite, source[1], components)
 	}
 	err = errors.Join(
 		os.MkdirAll(in("lists/partial"), 0o755), os.MkdirAll(in("archives/partial"), 0o755), os.Mkdir(in("none"), 0o755),
@@ -127,14 +129,14 @@ func (a *Archive) readIndex(ctx context.Context) error {
 		"Dir::Etc::Preferences=" + in("status"), "Dir::Etc::PreferencesParts=" + in("none"),
 		"Dir::State=" + dir, "Dir::State::Lists=" + in("lists"), "Dir::State::status=" + in("status"),
 		"Dir::Cache=" + dir, "Dir::Cache::pkgcache=pkgcache.bin", "Dir::Cache::srcpkgcache=",
-		"APT::Architecture=amd64", "APT::Default-Release=", "APT::Install-Recommends=false", "APT::Install-Suggests=false",
+		"APT::Architecture=" + a.Architecture.String(), "APT::Default-Release=", "APT::Install-Recommends=false", "APT::Install-Suggests=false",
 		"APT::Sandbox::User=root", "Debug::NoLocking=true", "Acquire::Retries=3", "Acquire::Languages=none",
 		"Acquire::GzipIndexes=false", "Acquire::ForceHash=SHA256",
 	} {
 		a.options = append(a.options, "-o", option)
 	}
-	// Turn off the host's apt hooks and extra indexes, which are meant for the host's own package lists.
-	const unhook = "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n" +
+	// Turn off the host's apt hooks, architectures and extra indexes, which are meant for the host's own package lists.
+	const unhook = "#clear APT::Architectures;\n#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n" +
 		"#clear APT::Update::Pre-Invoke;\nAcquire::IndexTargets::deb::DEP-11::DefaultEnabled false;\n"
 	if err := os.WriteFile(in("apt.conf"), []byte(unhook), 0o644); err != nil {
 		return err

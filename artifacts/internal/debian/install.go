@@ -3,6 +3,7 @@ package debian
 import (
 	"context"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,7 +15,7 @@ import (
 )
 
 var installOptions = []string{
-	"--mode=unshare", "--variant=custom", "--format=tar", "--architectures=amd64",
+	"--mode=unshare", "--variant=custom", "--format=tar",
 	"--skip=output/dev", "--skip=check/signed-by", `--aptopt=Acquire::Languages "none"`,
 	// Written as path-exclude=..., these make mmdebstrap start a Python filter for each package, which doubles its time.
 	"--dpkgopt=path-exclude /usr/share/man/*", "--dpkgopt=path-exclude /usr/share/info/*",
@@ -25,12 +26,12 @@ var installOptions = []string{
 }
 
 // Install returns a root with exactly the pinned packages, their scripts run.
-// It needs a user namespace but no privilege, and reaches no mirror itself.
-func (a *Archive) Install(ctx context.Context, pins []lock.Pin, mmdebstrapVersion string) (*fstree.Tree, error) {
+// It needs a user namespace but no privilege, and reaches no mirror itself. emulator is for another architecture's scripts.
+func (a *Archive) Install(ctx context.Context, pins []lock.Pin, mmdebstrapVersion string, emulator func() (string, error)) (*fstree.Tree, error) {
 	blob, err := a.Store.Derive(ctx, cache.Step{
 		Title:  fmt.Sprintf("install %d Debian packages", len(pins)),
 		Inputs: append([]string{"install packages", lock.Key(pins), mmdebstrapVersion, fstree.Epoch.String()}, installOptions...),
-		Make:   func(out string) error { return a.bootstrap(ctx, pins, out) },
+		Make:   func(out string) error { return a.bootstrap(ctx, pins, emulator, out) },
 	})
 	if err != nil {
 		return nil, err
@@ -38,7 +39,7 @@ func (a *Archive) Install(ctx context.Context, pins []lock.Pin, mmdebstrapVersio
 	return fstree.FromTar(blob)
 }
 
-func (a *Archive) bootstrap(ctx context.Context, pins []lock.Pin, out string) error {
+func (a *Archive) bootstrap(ctx context.Context, pins []lock.Pin, emulator func() (string, error), out string) error {
 	packages, err := a.Fetch(ctx, pins)
 	if err != nil {
 		return err
@@ -61,12 +62,23 @@ func (a *Archive) bootstrap(ctx context.Context, pins []lock.Pin, out string) er
 		return err
 	}
 	defer result.Close()
-	args := append([]string{"--include=" + strings.Join(names, ",")}, installOptions...)
+	args := append([]string{"--include=" + strings.Join(names, ","), "--architectures=" + a.Architecture.String()}, installOptions...)
+	isForeign := !a.Architecture.Is(arch.Native)
+	if isForeign {
+		options, err := stageEmulator(a.Architecture, emulator, work)
+		if err != nil {
+			return err
+		}
+		args = append(args, options...)
+	}
 	cmd := tool.Mmdebstrap.Command(ctx, append(args, "", "-", "deb [trusted=yes] copy://"+work+" ./")...)
 	cmd.Dir, cmd.Stdout = work, result
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR=" + os.TempDir(), "TZ=UTC",
 		fmt.Sprintf("SOURCE_DATE_EPOCH=%d", fstree.Epoch.Unix()),
+	}
+	if isForeign && os.Geteuid() == 0 {
+		confineRoot(cmd)
 	}
 	if _, err := tool.Run(cmd); err != nil {
 		return fmt.Errorf("%w\n`imgbuild doctor` checks what mmdebstrap needs", err)

@@ -10,10 +10,10 @@ import (
 	"imgbuild/internal/build/tool"
 )
 
-// Unpack returns the packages' files without running their scripts.
-func (a *Archive) Unpack(ctx context.Context, pins []lock.Pin) (*fstree.Tree, error) {
+// Unpack returns the packages' files without running their scripts, or only the files that are named.
+func (a *Archive) Unpack(ctx context.Context, pins []lock.Pin, only ...string) (*fstree.Tree, error) {
 	blob, err := a.Store.Derive(ctx, cache.Step{
-		Inputs: []string{"unpack packages", lock.Key(pins)},
+		Inputs: append([]string{"unpack packages", lock.Key(pins)}, only...),
 		Make: func(out string) error {
 			packages, err := a.Fetch(ctx, pins)
 			if err != nil {
@@ -30,6 +30,11 @@ func (a *Archive) Unpack(ctx context.Context, pins []lock.Pin) (*fstree.Tree, er
 					return err
 				}
 				tree.Merge(files)
+			}
+			if only != nil {
+				if tree, err = tree.Closure(only...); err != nil {
+					return err
+				}
 			}
 			return tree.SaveTar(out)
 		},

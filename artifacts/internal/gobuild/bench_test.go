@@ -22,7 +22,7 @@ func BenchmarkFirstBuild(b *testing.B) {
 	require.Empty(b, problems)
 	fromNothing := func(name string, args ...string) {
 		caches := b.TempDir()
-		m, err := Hyperkube(quickstart.Release).layOut(b.Context(), filepath.Join(caches, "module"))
+		m, err := Hyperkube(quickstart.Release).layOut(b.Context(), filepath.Join(caches, "module"), quickstart.Architecture)
 		require.NoError(b, err)
 		cmd := exec.CommandContext(b.Context(), args[0], args[1:]...)
 		m.env = append(m.env, "GOCACHE="+caches+"/go", "GOMODCACHE="+caches+"/modules", "IMGBUILD_CACHE="+caches+"/imgbuild")

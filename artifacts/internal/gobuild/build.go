@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,21 +25,23 @@ var compileFlags = []string{"-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf
 type Builder struct {
 	Store *cache.Store
 	// GoVersion is what Toolchain returned.
-	GoVersion string
-	// Compiler holds gcc and the image's C libraries.
+	GoVersion    string
+	Architecture arch.Architecture
+	// Compiler holds gcc and the C libraries, both of the image's architecture. Emulator runs it, unless that is empty.
 	Compiler *toolbox.Box
+	Emulator func() (string, error)
 
 	// compiling lets one recipe compile at a time, so that it has every core and reuses the others' packages.
 	compiling sync.Mutex
 }
 
-func inModule[T string | []lock.Pin](ctx context.Context, store *cache.Store, r Recipe, use func(*module) (T, error)) (result T, err error) {
+func inModule[T string | []lock.Pin](ctx context.Context, store *cache.Store, r Recipe, a arch.Architecture, use func(*module) (T, error)) (result T, err error) {
 	dir, err := store.TempDir()
 	if err != nil {
 		return result, err
 	}
 	defer os.RemoveAll(dir)
-	m, err := r.layOut(ctx, dir)
+	m, err := r.layOut(ctx, dir, a)
 	if err != nil {
 		return result, err
 	}
@@ -47,7 +50,7 @@ func inModule[T string | []lock.Pin](ctx context.Context, store *cache.Store, r 
 
 // Toolchain returns the version that the go command will compile recipes with.
 func Toolchain(ctx context.Context, store *cache.Store) (string, error) {
-	return inModule(ctx, store, Recipe{Name: "probe", Require: []string{}}, func(m *module) (string, error) {
+	return inModule(ctx, store, Recipe{Name: "probe", Require: []string{}}, arch.Native, func(m *module) (string, error) {
 		out, err := m.goCommand(ctx, "list", "-f", "{{context.Compiler}}", "unsafe")
 		if err == nil {
 			out, err = m.goCommand(ctx, "env", "GOVERSION")
@@ -60,8 +63,8 @@ func Toolchain(ctx context.Context, store *cache.Store) (string, error) {
 }
 
 // Resolve pins every module that the recipe links.
-func Resolve(ctx context.Context, store *cache.Store, r Recipe) ([]lock.Pin, error) {
-	return inModule(ctx, store, r, func(m *module) ([]lock.Pin, error) { return m.linkedModules(ctx) })
+func Resolve(ctx context.Context, store *cache.Store, r Recipe, a arch.Architecture) ([]lock.Pin, error) {
+	return inModule(ctx, store, r, a, func(m *module) ([]lock.Pin, error) { return m.linkedModules(ctx) })
 }
 
 // Build returns a tree with each program at its root.
@@ -77,7 +80,11 @@ func (b *Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree
 	args := slices.Concat(compileFlags, []string{linkFlags}, r.Packages)
 	inputs := append([]string{"go build", b.GoVersion, sources.Fingerprint(), lock.Key(pins)}, args...)
 	if r.Cgo {
-		inputs = append(inputs, b.Compiler.ID, compilerWrapper)
+		inputs = append(inputs, b.Compiler.ID, compilerWrapper(b.Architecture))
+	}
+	// Not for amd64, whose keys are in exported caches.
+	if !b.Architecture.Is(arch.AMD64) {
+		inputs = append(inputs, b.Architecture.String())
 	}
 	blob, err := b.Store.Derive(ctx, cache.Step{
 		Title: "compile " + r.Name, Inputs: inputs, Compiles: true,
@@ -91,7 +98,7 @@ func (b *Builder) Build(ctx context.Context, r Recipe, pins []lock.Pin) (*fstree
 
 func (b *Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args []string, out string) error {
 	scratch := filepath.Dir(out)
-	m, err := r.layOut(ctx, filepath.Join(scratch, "module"))
+	m, err := r.layOut(ctx, filepath.Join(scratch, "module"), b.Architecture)
 	if err != nil {
 		return err
 	}
@@ -101,7 +108,7 @@ func (b *Builder) compile(ctx context.Context, r Recipe, pins []lock.Pin, args [
 	// The compiler and the linker are Go programs too, and spend a fifth of their time collecting garbage.
 	m.env = append(m.env, "GOTMPDIR="+scratch, "GOGC="+cmp.Or(os.Getenv("GOGC"), "400"), "GOMEMLIMIT="+cmp.Or(os.Getenv("GOMEMLIMIT"), "2GiB"))
 	if r.Cgo {
-		env, err := useCompiler(b.Compiler)
+		env, err := b.useCompiler()
 		if err != nil {
 			return err
 		}

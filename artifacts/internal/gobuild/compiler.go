@@ -1,12 +1,12 @@
 package gobuild
 
 import (
+	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
-
-	"imgbuild/internal/build/fstree"
-	"imgbuild/internal/build/toolbox"
+	"strings"
 )
 
 // CompilerPackages make a C compiler whose headers and libraries are the image's.
@@ -14,18 +14,24 @@ var CompilerPackages = []string{"gcc-14", "libc6-dev", "libblkid-dev"}
 
 // compilerWrapper starts one of gcc's programs under the toolbox's loader. gcc
 // runs its helpers by name, so each needs a wrapper, and -B makes it find them.
-const compilerWrapper = `#!/bin/sh
-root=$IMGBUILD_SYSROOT libs=$IMGBUILD_SYSROOT` + fstree.LibraryDir + `
-exec "$libs/ld-linux-x86-64.so.2" --library-path "$libs" "$root%s" %s "$@"
+func compilerWrapper(a arch.Architecture) string {
+	return `#!/bin/sh
+root=$IMGBUILD_SYSROOT libs=$IMGBUILD_SYSROOT` + a.LibraryDir() + `
+exec "$libs/` + filepath.Base(a.Facts().Loader) + `" --library-path "$libs" "$root%s" %s "$@"
 `
+}
 
-// useCompiler returns the environment in which cgo uses the box's gcc.
-func useCompiler(box *toolbox.Box) ([]string, error) {
-	root, err := box.Dir()
-	if err != nil {
+// useCompiler returns the environment in which cgo uses the pinned gcc.
+func (b *Builder) useCompiler() ([]string, error) {
+	root, rootErr := b.Compiler.Dir()
+	emulator, err := b.Emulator()
+	if err = errors.Join(rootErr, err); err != nil {
 		return nil, err
 	}
-	const helpers = "/usr/libexec/gcc/x86_64-linux-gnu/14/"
+	helpers, wrapper := "/usr/libexec/gcc/"+b.Architecture.Triplet()+"/14/", compilerWrapper(b.Architecture)
+	if emulator != "" {
+		wrapper = strings.Replace(wrapper, "exec ", `exec "$IMGBUILD_EMULATOR" `, 1)
+	}
 	wrappers := filepath.Join(root, "wrappers")
 	if err := os.MkdirAll(wrappers, 0o755); err != nil {
 		return nil, err
@@ -37,12 +43,12 @@ func useCompiler(box *toolbox.Box) ([]string, error) {
 		{"as", "/usr/bin/as", ""},
 		{"ld", "/usr/bin/ld", ""},
 	} {
-		if err := os.WriteFile(filepath.Join(wrappers, w.name), fmt.Appendf(nil, compilerWrapper, w.program, w.flags), 0o755); err != nil {
+		if err := os.WriteFile(filepath.Join(wrappers, w.name), fmt.Appendf(nil, wrapper, w.program, w.flags), 0o755); err != nil {
 			return nil, err
 		}
 	}
 	return []string{
-		"IMGBUILD_SYSROOT=" + root, "PATH=" + wrappers + ":" + os.Getenv("PATH"), "CC=gcc",
+		"IMGBUILD_SYSROOT=" + root, "IMGBUILD_EMULATOR=" + emulator, "PATH=" + wrappers + ":" + os.Getenv("PATH"), "CC=gcc",
 		"CGO_CFLAGS=-O2", "CGO_CPPFLAGS=-O2", "CGO_LDFLAGS=-O2",
 	}, nil
 }

@@ -3,6 +3,7 @@
 package gobuild
 
 import (
+	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -20,7 +21,7 @@ func TestProgramsPassTheLinter(t *testing.T) {
 	kubernetes, err := catalog.FindKubernetes(catalog.DefaultKubernetes)
 	require.NoError(t, err)
 	for _, recipe := range []Recipe{Runtime(), Hyperkube(kubernetes)} {
-		m, err := recipe.layOut(t.Context(), t.TempDir())
+		m, err := recipe.layOut(t.Context(), t.TempDir(), arch.Native)
 		require.NoError(t, err)
 		_, err = m.linkedModules(t.Context())
 		require.NoError(t, err)

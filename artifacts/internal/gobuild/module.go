@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"slices"
@@ -48,8 +49,8 @@ func (r Recipe) sources() (*fstree.Tree, error) {
 	return tree, nil
 }
 
-func (r Recipe) layOut(ctx context.Context, dir string) (*module, error) {
-	m := &module{Recipe: r, dir: dir, env: environment(r.Cgo)}
+func (r Recipe) layOut(ctx context.Context, dir string, a arch.Architecture) (*module, error) {
+	m := &module{Recipe: r, dir: dir, env: environment(a, r.Cgo)}
 	sources, err := r.sources()
 	if err != nil {
 		return nil, err
@@ -72,13 +73,13 @@ func (r Recipe) layOut(ctx context.Context, dir string) (*module, error) {
 }
 
 // environment keeps the user's proxy and cache settings and fixes all that shapes a binary.
-func environment(cgo bool) []string {
+func environment(a arch.Architecture, cgo bool) []string {
 	enabled := "0"
 	if cgo {
 		enabled = "1"
 	}
 	// An empty value would fall back to the user's go env file.
-	return append(os.Environ(), "GOOS=linux", "GOARCH=amd64", "GOAMD64=v1", "GOFIPS140=off", "GOWORK=off",
+	return append(os.Environ(), "GOOS=linux", "GOARCH="+a.String(), a.Facts().GoLevel, "GOFIPS140=off", "GOWORK=off",
 		"GO111MODULE=on", "GOEXPERIMENT=", "GOFLAGS=-mod=mod", "CGO_ENABLED="+enabled)
 }
 

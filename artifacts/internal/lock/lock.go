@@ -87,20 +87,30 @@ type File struct {
 	excused, outdated []string
 	// own are the inputs whose requests come from imgbuild alone.
 	own []string
+	// earlier is what the file holds, also where it is being written anew.
+	earlier map[string]input
+	// isOthers is true of an input that only a build for another architecture, or on one, may need.
+	isOthers func(name string) bool
+	// isPartial is true if any input may be missing.
+	isPartial bool
 }
 
 // Open reads the lock at path, if there is one.
 func Open(path string, mode Mode) (*File, error) {
-	f := &File{path: path, used: map[string]input{}, host: map[string]string{}}
+	f := &File{path: path, used: map[string]input{}, earlier: map[string]input{}, host: map[string]string{}, isOthers: func(string) bool { return false }}
 	data, err := os.ReadFile(path)
+	var stored document
+	parseErr := yaml.Unmarshal(data, &stored)
+	if parseErr == nil {
+		maps.Copy(f.earlier, stored.Inputs)
+	}
 	if mode == Update || errors.Is(err, fs.ErrNotExist) {
 		return f, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	var stored document
-	err = yaml.Unmarshal(data, &stored)
+	err = parseErr
 	if stored.Version > formatVersion {
 		return nil, fault.Inputf("%s has format version %d, and this imgbuild reads %d; upgrade imgbuild", path, stored.Version, formatVersion)
 	}
@@ -132,7 +142,7 @@ func (f *File) Pins(name string, request []string, resolve func() ([]Pin, error)
 	}
 	if !found || !in.isWhole() || !slices.Equal(in.Request, request) {
 		switch {
-		case !f.frozen || (!found || slices.Contains(f.own, name)) && f.isExcused(name):
+		case !f.frozen || !found && f.isPartial || (!found || slices.Contains(f.own, name)) && f.isExcused(name):
 		case !found:
 			return nil, f.stale("it does not pin " + name)
 		default:
@@ -161,6 +171,18 @@ func (f *File) ExcuseOwn(name string) {
 	f.Excuse(name)
 	f.own = append(f.own, name)
 }
+
+// ExcuseMissing is Excuse for every input that the lock lacks. It reports whether that matters, as it does for a frozen lock.
+func (f *File) ExcuseMissing() bool {
+	f.isPartial = f.frozen
+	return f.isPartial
+}
+
+// Has reports whether the file holds the input.
+func (f *File) Has(name string) bool { return len(f.earlier[name].Pins) > 0 }
+
+// Leave has Finish keep the inputs that fit as they are, unless they were requested.
+func (f *File) Leave(fits func(name string) bool) { f.isOthers = fits }
 
 func (f *File) isExcused(name string) bool {
 	f.mu.Lock()
@@ -240,16 +262,19 @@ func (f *File) stale(why string) error {
 func (f *File) Finish() error {
 	if f.frozen {
 		for _, name := range slices.Sorted(maps.Keys(f.stored)) {
-			if _, needed := f.used[name]; !needed && !f.isExcused(name) {
+			if _, needed := f.used[name]; !needed && !f.isOthers(name) && !f.isExcused(name) {
 				return f.stale("the spec no longer needs " + name)
 			}
 		}
 		return nil
 	}
+	inputs := maps.Clone(f.earlier)
+	maps.DeleteFunc(inputs, func(name string, in input) bool { return !f.isOthers(name) || len(in.Pins) == 0 })
+	maps.Copy(inputs, f.used)
 	text := bytes.NewBufferString(heading)
 	encoder := yaml.NewEncoder(text)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(document{formatVersion, f.host, f.used}); err != nil {
+	if err := encoder.Encode(document{formatVersion, f.host, inputs}); err != nil {
 		return err
 	}
 	return outfile.WriteOwn(f.path, text.Bytes(), outfile.Public)

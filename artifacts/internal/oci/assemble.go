@@ -3,6 +3,7 @@ package oci
 import (
 	"context"
 	"encoding/json"
+	"imgbuild/internal/contract/arch"
 	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -15,11 +16,11 @@ import (
 
 // Assemble makes an image with one layer for each tree. Layers stay
 // uncompressed, since they are converted and never sent anywhere.
-func Assemble(ctx context.Context, store *cache.Store, ref imageref.Ref, run v1.Config, trees ...*fstree.Tree) (Image, error) {
+func Assemble(ctx context.Context, store *cache.Store, ref imageref.Ref, a arch.Architecture, run v1.Config, trees ...*fstree.Tree) (Image, error) {
 	image := Image{Ref: ref}
 	run.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin"}
 	config := v1.ConfigFile{
-		OS: "linux", Architecture: "amd64", Created: v1.Time{Time: fstree.Epoch},
+		OS: "linux", Architecture: a.String(), Created: v1.Time{Time: fstree.Epoch},
 		Config: run, RootFS: v1.RootFS{Type: "layers"},
 	}
 	listing := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1}

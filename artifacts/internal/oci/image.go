@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"slices"
@@ -19,7 +20,7 @@ import (
 	"imgbuild/internal/build/imageref"
 )
 
-// Image is a container image for Linux on amd64 whose parts are all in the cache.
+// Image is a container image whose parts for one architecture are all in the cache.
 type Image struct {
 	Ref imageref.Ref
 	// Root describes the top-level index or manifest that Ref resolves to.
@@ -75,8 +76,8 @@ func (m manifest) kind() types.MediaType {
 
 // Pull copies the image with the pinned digest into the cache. With every part
 // there already, it does not touch the source.
-func Pull(ctx context.Context, store *cache.Store, source Source, ref imageref.Ref, pinned digest.Digest) (Image, error) {
-	p := puller{store: store, source: source, image: Image{Ref: ref}}
+func Pull(ctx context.Context, store *cache.Store, source Source, ref imageref.Ref, pinned digest.Digest, a arch.Architecture) (Image, error) {
+	p := puller{store: store, source: source, arch: a, image: Image{Ref: ref}}
 	err := p.pull(ctx, pinned)
 	for i := 0; err == nil && i < len(p.variants); i++ {
 		err = p.pullVariant(ctx, p.variants[i])
@@ -90,6 +91,7 @@ func Pull(ctx context.Context, store *cache.Store, source Source, ref imageref.R
 type puller struct {
 	store  *cache.Store
 	source Source
+	arch   arch.Architecture
 	image  Image
 	// variants are the index's other entries for this platform, or for any.
 	variants []digest.Digest
@@ -107,11 +109,11 @@ func (p *puller) pull(ctx context.Context, next digest.Digest) error {
 		if !current.kind().IsIndex() {
 			return p.pullLayers(ctx, current)
 		}
-		if next, err = choosePlatform(current.Manifests); err != nil {
+		if next, err = choosePlatform(current.Manifests, p.arch); err != nil {
 			return err
 		}
 		for _, child := range current.Manifests {
-			if toDigest(child.Digest) != next && (child.Platform == nil || isOwnPlatform(child.Platform)) {
+			if toDigest(child.Digest) != next && (child.Platform == nil || fits(child.Platform, p.arch)) {
 				p.variants = append(p.variants, toDigest(child.Digest))
 			}
 		}
@@ -132,13 +134,13 @@ func (p *puller) pullVariant(ctx context.Context, variant digest.Digest) error {
 		}
 	}
 	if !slices.EqualFunc(config.RootFS.DiffIDs, p.image.Layers, func(id v1.Hash, layer Layer) bool { return toDigest(id) == layer.DiffID }) {
-		return fault.Inputf("its index has several entries that fit linux/amd64 and differ, such as %s; name the one to bake by its digest", variant)
+		return fault.Inputf("its index has several entries that fit %s and differ, such as %s; name the one to bake by its digest", p.arch.Platform(), variant)
 	}
 	return nil
 }
 
-func isOwnPlatform(p *v1.Platform) bool {
-	return p.OS == "linux" && p.Architecture == "amd64" && (p.Variant == "" || p.Variant == "v1")
+func fits(p *v1.Platform, a arch.Architecture) bool {
+	return p.OS == "linux" && p.Architecture == a.String() && (p.Variant == "" || p.Variant == a.Facts().Variant)
 }
 
 func readMetadata[T manifest | v1.ConfigFile](ctx context.Context, p *puller, want digest.Digest,
@@ -158,8 +160,8 @@ func readMetadata[T manifest | v1.ConfigFile](ctx context.Context, p *puller, wa
 	return parsed, blob, nil
 }
 
-// choosePlatform picks as containerd will on the node: the first plain amd64, else one with no platform.
-func choosePlatform(manifests []v1.Descriptor) (digest.Digest, error) {
+// choosePlatform picks as containerd will on the node: the first plain one that fits, else one with no platform.
+func choosePlatform(manifests []v1.Descriptor, a arch.Architecture) (digest.Digest, error) {
 	var offered []string
 	var unlabelled digest.Digest
 	for _, m := range manifests {
@@ -167,20 +169,20 @@ func choosePlatform(manifests []v1.Descriptor) (digest.Digest, error) {
 		case p == nil && unlabelled == "":
 			unlabelled = toDigest(m.Digest)
 		case p == nil || p.OS == "unknown": // an attestation
-		case isOwnPlatform(p):
+		case fits(p, a):
 			return toDigest(m.Digest), nil
 		default:
 			offered = append(offered, p.String())
 		}
 	}
 	if unlabelled == "" {
-		return "", wrongPlatform(offered...)
+		return "", wrongPlatform(a, offered...)
 	}
 	return unlabelled, nil
 }
 
-func wrongPlatform(offered ...string) error {
-	return fault.Inputf("has no linux/amd64 variant, only: %s", strings.Join(offered, ", "))
+func wrongPlatform(a arch.Architecture, offered ...string) error {
+	return fault.Inputf("has no %s variant, only: %s", a.Platform(), strings.Join(offered, ", "))
 }
 
 func (p *puller) pullLayers(ctx context.Context, m manifest) error {
@@ -191,8 +193,8 @@ func (p *puller) pullLayers(ctx context.Context, m manifest) error {
 	if err != nil {
 		return err
 	}
-	if config.OS != "linux" || config.Architecture != "amd64" {
-		return wrongPlatform(config.OS + "/" + config.Architecture)
+	if config.OS != "linux" || config.Architecture != p.arch.String() {
+		return wrongPlatform(p.arch, config.OS+"/"+config.Architecture)
 	}
 	if len(config.RootFS.DiffIDs) != len(m.Layers) {
 		return fmt.Errorf("its manifest lists %d layers and its config %d", len(m.Layers), len(config.RootFS.DiffIDs))

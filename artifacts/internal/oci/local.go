@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"path/filepath"
@@ -30,18 +31,18 @@ const (
 
 // Local reads ref from an OCI layout, a tar file of one, or a `docker save` file. With anyName, a source that holds a single image is
 // accepted whatever it calls that image.
-func Local(path string, ref imageref.Ref, anyName bool) (Source, error) {
+func Local(path string, ref imageref.Ref, anyName bool, a arch.Architecture) (Source, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
 	if info.IsDir() {
-		return ociLayout{path, func(name string) (io.ReadCloser, error) { return os.Open(filepath.Join(path, name)) }, ref, anyName}, nil
+		return ociLayout{path, func(name string) (io.ReadCloser, error) { return os.Open(filepath.Join(path, name)) }, ref, anyName, a}, nil
 	}
 	inArchive := func(name string) (io.ReadCloser, error) { return openInTar(path, name) }
 	// Newer versions of `docker save` write both formats.
 	if !exists(inArchive, "manifest.json") && exists(inArchive, "oci-layout") {
-		return ociLayout{path, inArchive, ref, anyName}, nil
+		return ociLayout{path, inArchive, ref, anyName, a}, nil
 	}
 	return dockerArchive{sync.OnceValues(func() (v1.Image, error) { return openDockerArchive(path, ref, anyName) })}, nil
 }
@@ -85,6 +86,7 @@ type ociLayout struct {
 	open    func(name string) (io.ReadCloser, error)
 	ref     imageref.Ref
 	anyName bool
+	arch    arch.Architecture
 }
 
 func (l ociLayout) Resolve(context.Context) (digest.Digest, error) {
@@ -116,7 +118,7 @@ func (l ociLayout) Resolve(context.Context) (digest.Digest, error) {
 		return toDigest(fitting[0].Digest), nil
 	}
 	// One name may stand for several platforms, side by side.
-	return choosePlatform(fitting)
+	return choosePlatform(fitting, l.arch)
 }
 
 func (l ociLayout) Manifest(ctx context.Context, d digest.Digest) (io.ReadCloser, error) {

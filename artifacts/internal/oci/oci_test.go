@@ -3,6 +3,7 @@ package oci_test
 import (
 	"bytes"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"net/http"
 	"path/filepath"
@@ -36,7 +37,7 @@ func pull(t *testing.T, store *cache.Store, source oci.Source) (oci.Image, error
 	if err != nil {
 		return oci.Image{}, err
 	}
-	return oci.Pull(t.Context(), store, source, app, pinned)
+	return oci.Pull(t.Context(), store, source, app, pinned, arch.AMD64)
 }
 
 func pullFrom(t *testing.T, registry *testkit.Registry) (oci.Image, error) {
@@ -48,7 +49,7 @@ func pullFrom(t *testing.T, registry *testkit.Registry) (oci.Image, error) {
 
 func pullLocal(t *testing.T, path string, anyName bool) (oci.Image, error) {
 	t.Helper()
-	source, err := oci.Local(path, app, anyName)
+	source, err := oci.Local(path, app, anyName, arch.AMD64)
 	require.NoError(t, err)
 	return pull(t, testkit.Store(t, t.TempDir()), source)
 }
@@ -69,7 +70,7 @@ func TestIndexKeepsItsDigestAndNeedsNoRegistryOnceCached(t *testing.T) {
 	require.Equal(t, digest.FromBytes(testkit.Tar(t, testkit.File("own", "appamd64"))), image.Layers[1].DiffID)
 
 	registry.Close()
-	again, err := oci.Pull(t.Context(), store, source, app, image.Digest())
+	again, err := oci.Pull(t.Context(), store, source, app, image.Digest(), arch.AMD64)
 	require.NoError(t, err)
 	require.True(t, image.Fetched && !again.Fetched)
 	again.Fetched = true

@@ -18,8 +18,6 @@ var unsupportedSections = []struct{ key, why string }{
 	{"boot_device", "the boot disk's layout is fixed"},
 	{"grub", "this OS boots without GRUB"},
 	{"kernel_arguments", "the kernel's command line is part of the image, so set os.kernelArguments in the spec"},
-	{"storage.luks", "the initramfs cannot unlock encrypted volumes"},
-	{"storage.raid", "the initramfs cannot assemble RAID arrays"},
 	{"ignition.config", "list the other file under `butane` in the spec instead"},
 	{"ignition.proxy", onlyInNodeConfig},
 	{"ignition.security", onlyInNodeConfig},
@@ -61,6 +59,16 @@ func (f File) refusedEntries() (problems fault.Problems) {
 	}
 	for _, disk := range storage.Disks {
 		f.refuseBootDisk(&problems, disk.Device)
+	}
+	for _, array := range storage.Raid {
+		for _, device := range array.Devices {
+			f.refuseBootDisk(&problems, string(device))
+		}
+	}
+	for _, volume := range storage.Luks {
+		if volume.Device != nil {
+			f.refuseBootDisk(&problems, *volume.Device)
+		}
 	}
 	for _, filesystem := range storage.Filesystems {
 		f.refuseBootDisk(&problems, filesystem.Device)

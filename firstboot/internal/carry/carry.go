@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"io/fs"
 	"os"
@@ -31,7 +32,7 @@ func archiveFile(t *slots.Table) string {
 
 // Import tells containerd of an archive's images. It finds each layer in its layer caches, and mounts it from there.
 func Import(ctx context.Context, archive string) error {
-	return host.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform=linux/amd64",
+	return host.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform="+arch.Native.Platform(),
 		"--label=io.cri-containerd.pinned=pinned", archive)
 }
 

@@ -36,9 +36,12 @@ type machine struct {
 	// liveRoot is the root's file, on a machine that has no boot disk.
 	liveRoot string
 	embedded nodeconf.Embedded
-	override override.Override
-	platform platforms.Platform
-	launch   cloud.Launch
+	// encrypted is nil unless the state is. Only then is what the config partition holds refused, or erased.
+	encrypted                  *encryptedState
+	refusedEmbedded, mustErase bool
+	override                   override.Override
+	platform                   platforms.Platform
+	launch                     cloud.Launch
 }
 
 // Run leaves the node's file systems at /sysroot, ready to be switched to.

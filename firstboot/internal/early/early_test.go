@@ -266,7 +266,8 @@ func TestStateOfANewerFormatIsRefused(t *testing.T) {
 
 // With the real sgdisk. partx, which needs a block device, and resize2fs do nothing.
 func TestStatePartitionIsMadeGrownAndFoundAgain(t *testing.T) {
-	const start, rootSize = disklayout.RootStart + 4<<30, 1 << 30
+	const rootSize = 1 << 30
+	start := disklayout.Native.Root + 4<<30
 	m, programs := newMachine(t), t.TempDir()
 	disk, partx := nodetest.Disk(t, m.root+"/dev/vda", 0), testkit.Find(t, "partx")
 	require.NoError(t, errors.Join(os.Symlink(testkit.Find(t, "true"), programs+"/partx"), os.Symlink(testkit.Find(t, "true"), programs+"/resize2fs")))
@@ -284,7 +285,7 @@ func TestStatePartitionIsMadeGrownAndFoundAgain(t *testing.T) {
 		return fmt.Sprintf("5 %d %d imgbuild-state\n", start/layout.Sector, diskSize-start-layout.Mebibyte)
 	}
 	addState := func() {
-		plan, err := m.planState(layout.Disk{Size: size, Partitions: []layout.Partition{{Number: 3, Extent: layout.Extent{Start: disklayout.RootStart, Size: rootSize}}}})
+		plan, err := m.planState(layout.Disk{Size: size, Partitions: []layout.Partition{{Number: 3, Extent: layout.Extent{Start: disklayout.Native.Root, Size: rootSize}}}})
 		require.NoError(t, err)
 		require.NoError(t, guard.AddState(t.Context(), disk.Name(), plan))
 		m.addPartition(t, disklayout.StatePartition, plan.Start, plan.Size)
@@ -336,7 +337,7 @@ func TestEmbeddedPlatformOverridesTheDetectedOne(t *testing.T) {
 
 	partition, err := nodeconf.Embedded{Platform: platforms.AWS}.Encode()
 	require.NoError(t, err)
-	m.addPartition(t, disklayout.ConfigPartition, disklayout.ConfigStart, disklayout.ConfigPartitionSize)
+	m.addPartition(t, disklayout.ConfigPartition, disklayout.Native.Config, disklayout.ConfigPartitionSize)
 	testkit.Write(t, m.root, "/dev/vda2", string(partition))
 	m.launch.SSHKeys = []string{"one", "two"}
 	require.NoError(t, errors.Join(m.readEmbedded(), m.setPlatform(), m.writeLaunch()))

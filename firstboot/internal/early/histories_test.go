@@ -26,12 +26,13 @@ import (
 )
 
 const (
-	gibibyte   = 1 << 30
-	stateStart = disklayout.RootStart + 4*gibibyte
+	gibibyte = 1 << 30
 	// The state's own names for files.
 	fillerFile = "lib/filler"
 	editFile   = "edited-by-hand"
 )
+
+var stateStart = disklayout.Native.Root + 4*gibibyte
 
 type image struct {
 	id       string

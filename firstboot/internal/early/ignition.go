@@ -62,6 +62,9 @@ func (m *machine) runIgnition(ctx context.Context, progress *steps.Progress, pla
 		}
 		own.Passwd = ignition.Merge(own, pinned).Passwd
 	}
+	if err := m.adaptVolumes(ctx, progress, past, &base, &own); err != nil {
+		return err
+	}
 	for file, config := range map[string]*types.Config{paths.BaseConfig: &base, fetchedConfig: &own} {
 		if err := adaptToDisks(ctx, progress, past, config); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"imgbuild/firstboot/internal/nodeconfig"
 	"io"
 	"io/fs"
 	"reflect"
@@ -140,12 +141,16 @@ func (m *machine) fetchNodeConfig(ctx context.Context, progress *steps.Progress,
 	if err != nil {
 		return config, err
 	}
+	isTaken := isEmpty(config) || m.trust().takes(nodeconfig.MembershipIn(config).RecoveryKey)
 	if m.embedded.Config != nil {
 		embedded, err := fetchInline(ctx, progress, m.embedded.Config)
 		if err != nil {
 			return config, err
 		}
 		config = ignition.Merge(embedded, config)
+	}
+	if !isTaken {
+		return keepSavedConfig(progress, config)
 	}
 	if !isEmpty(config) {
 		return config, nil

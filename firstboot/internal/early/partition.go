@@ -116,7 +116,12 @@ func (m *machine) growState(ctx context.Context, progress *steps.Progress) error
 	if err != nil {
 		return err
 	}
-	size, err := guard.GrowState(ctx, m.device(), disk, limit)
+	size, err := guard.GrowState(ctx, m.device(), disk, limit, func(state layout.Partition) error {
+		if m.encrypted != nil {
+			return m.encrypted.fill(ctx)
+		}
+		return host.Run(ctx, "resize2fs", state.Device)
+	})
 	if err != nil {
 		return err
 	}

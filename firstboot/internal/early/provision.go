@@ -42,7 +42,7 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	}
 	if !plan.run {
 		progress.Note(status.Note{Kind: status.NoteAlreadyApplied})
-		return nil
+		return m.settleEnrolment(ctx, progress)
 	}
 	if err := m.runIgnition(ctx, progress, plan); err != nil {
 		return err
@@ -54,12 +54,15 @@ func (m *machine) provision(ctx context.Context, progress *steps.Progress) error
 	if err := errors.Join(m.writeIdentity(), m.writeLaunch()); err != nil {
 		return err
 	}
-	return host.WriteMarker(m.root+appliedFile, layer)
+	if err := host.WriteMarker(m.root+appliedFile, layer); err != nil {
+		return err
+	}
+	return m.settleEnrolment(ctx, progress)
 }
 
 // prepareIgnition does all that comes before the layer is mounted.
 func (m *machine) prepareIgnition() (plan ignitionPlan, err error) {
-	if err := m.readEmbedded(); err != nil {
+	if err := m.takeEmbedded(); err != nil {
 		return plan, err
 	}
 	if err := errors.Join(m.setPlatform(), m.rememberServer()); err != nil {

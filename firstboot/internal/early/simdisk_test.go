@@ -136,7 +136,7 @@ func (d *simDisk) writeTable(table []layout.Entry, step func(string) error) erro
 
 // writeImage does as dd with a raw image.
 func (d *simDisk) writeImage(rootSize int64) {
-	root := layout.Extent{Start: disklayout.RootStart, Size: rootSize}
+	root := layout.Extent{Start: disklayout.Native.Root, Size: rootSize}
 	d.destroy(layout.Extent{Size: root.End() + layout.Mebibyte})
 	maps.DeleteFunc(d.sectors, func(number int64, _ [layout.Sector]byte) bool {
 		return number*layout.Sector < root.End()+layout.Mebibyte

@@ -26,22 +26,33 @@ func (m *machine) mountStateDisk(ctx context.Context, progress *steps.Progress) 
 	if err != nil {
 		return err
 	}
+	if m.boot.Encryption != "" {
+		return m.mountEncryptedState(ctx, progress, state.Device)
+	}
 	if err := checkOrFormat(ctx, progress, state.Device); err != nil {
 		return err
 	}
-	return mount(state.Device, stateMount, "ext4", syscall.MS_NOATIME, "")
+	return mountStateFrom(state.Device)
+}
+
+func mountStateFrom(device string) error {
+	return mount(device, stateMount, "ext4", syscall.MS_NOATIME, "")
 }
 
 func checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
 	done, err := guard.Volume{Device: device, Label: disklayout.StateLabel, IsPartition: true}.Prepare(ctx)
+	if err == nil && done != status.NoteKept {
+		progress.Note(status.Note{Kind: done})
+	}
+	return describeState(device, err)
+}
+
+func describeState(device string, err error) error {
 	if other, refused := errors.AsType[*guard.OtherDataError](err); refused {
 		return fmt.Errorf("the place for the state, %s, holds other data (%s); it was left untouched: wipe the disk to use it", device, other.What)
 	}
 	if err != nil {
 		return fmt.Errorf("the state, %s: %w", device, err)
-	}
-	if done != status.NoteKept {
-		progress.Note(status.Note{Kind: done})
 	}
 	return nil
 }

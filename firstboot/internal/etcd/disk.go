@@ -1,9 +1,12 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/firstboot/internal/luks"
+	"imgbuild/internal/contract/encryption"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -78,10 +81,18 @@ func (m *Member) MountDisk(ctx context.Context, progress *steps.Progress) error 
 	if mounted, err = m.isMounted(); err != nil {
 		return err
 	}
+	enrolment, err := luks.ReadEnrolment(m.Root)
+	if err != nil {
+		return err
+	}
+	outside := device
+	if enrolment.Key != "" {
+		device = luks.Volume{Name: encryption.EtcdName}.Inside()
+	}
 	if mounted {
 		return checkMountedFrom(device)
 	}
-	if err := m.checkOrFormat(ctx, progress, device); err != nil {
+	if err := m.checkOrFormat(ctx, progress, outside, enrolment); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	if err := errors.Join(guard.Remove(m.Root, formattingFile), host.WriteMarker(m.Root+dataDiskFile, name)); err != nil {
@@ -101,12 +112,43 @@ func checkMountedFrom(device string) error {
 	return fmt.Errorf("something other than %s is mounted on %s", device, paths.EtcdDir)
 }
 
-func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string) error {
+func (m *Member) checkOrFormat(ctx context.Context, progress *steps.Progress, device string, enrolment luks.Enrolment) error {
 	volume := guard.Volume{Device: device, Label: disklayout.EtcdLabel, UUID: m.diskUUID(), Marker: m.Root + formattingFile, Name: m.EtcdDisk()}
-	done, err := volume.Prepare(ctx)
+	prepare := volume.Prepare
+	if enrolment.Key != "" {
+		prepare = func(ctx context.Context) (status.NoteKind, error) { return prepareEncrypted(ctx, volume, enrolment) }
+	}
+	done, err := prepare(ctx)
 	if _, refused := errors.AsType[*guard.OtherDataError](err); refused {
 		return fmt.Errorf("%w and was left untouched; name another disk, or fill this one with zeros", err)
 	}
 	progress.Note(status.Note{Kind: done})
 	return err
+}
+
+// prepareEncrypted opens the disk with the state's recovery key. That proves it the node's own, and outlasts a lost state.
+func prepareEncrypted(ctx context.Context, place guard.Volume, enrolment luks.Enrolment) (status.NoteKind, error) {
+	volume := luks.Volume{Device: place.Device, Name: encryption.EtcdName}
+	isBlank, err := place.IsBlank(ctx)
+	if err = cmp.Or(err, volume.Close(ctx)); err != nil {
+		return "", err
+	}
+	if isBlank {
+		if err := place.Encrypt(ctx, enrolment.Key, func() (string, error) { return volume.Inside(), volume.Open(ctx, enrolment.Key) }); err != nil {
+			return "", err
+		}
+		return status.NoteFormatted, volume.Finish(ctx)
+	}
+	if err = volume.Open(ctx, enrolment.Key); errors.Is(err, luks.ErrWrongKey) {
+		if err = volume.Rekey(ctx, enrolment); err == nil {
+			err = volume.Open(ctx, enrolment.Key)
+		}
+	}
+	if errors.Is(err, luks.ErrWrongKey) {
+		return "", &guard.OtherDataError{What: "etcd's, encrypted with another node's key"}
+	}
+	if err != nil {
+		return "", err
+	}
+	return guard.Volume{Device: volume.Inside(), Label: place.Label, UUID: place.UUID, IsPartition: true, WasUsed: true}.Prepare(ctx)
 }

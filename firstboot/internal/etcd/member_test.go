@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
+	"imgbuild/firstboot/internal/luks"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -130,7 +131,9 @@ func TestDiskIsFormattedOnceAndOnlyForItsCluster(t *testing.T) {
 	device := nodetest.Disk(t, m.Root+"/dev/sdb", 16<<20).Name()
 	m.Settings.EtcdDisk, other.Settings.EtcdDisk = device, device
 	prepare := func(m *Member) ([]string, error) {
-		return nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return m.checkOrFormat(ctx, p, device) })
+		return nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error {
+			return m.checkOrFormat(ctx, p, device, luks.Enrolment{})
+		})
 	}
 	for _, want := range []string{"formatted", "kept"} {
 		notes, err := prepare(m)
@@ -153,7 +156,9 @@ func TestDiskWithALostSuperblockIsNeverFormatted(t *testing.T) {
 	prepare := func(m *Member, zeroed int) string {
 		_, err := disk.WriteAt(make([]byte, zeroed), 0)
 		require.NoError(t, err)
-		return fmt.Sprint(nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error { return m.checkOrFormat(ctx, p, disk.Name()) }))
+		return fmt.Sprint(nodetest.Run(t, func(ctx context.Context, p *steps.Progress) error {
+			return m.checkOrFormat(ctx, p, disk.Name(), luks.Enrolment{})
+		}))
 	}
 	require.Contains(t, prepare(other, 4096), "damaged, from a cluster with other secrets")
 	require.Equal(t, "[superblock restored from a backup] <nil>", prepare(m, 4096))

@@ -36,6 +36,9 @@ func (h History) Adapt(config *types.Config) {
 	for i := range storage.Filesystems {
 		storage.Filesystems[i].WipeFilesystem = nil
 	}
+	for i := range storage.Luks {
+		storage.Luks[i].WipeVolume = nil
+	}
 	for i := range storage.Disks {
 		storage.Disks[i].WipeTable = nil
 		for j := range storage.Disks[i].Partitions {

@@ -28,8 +28,8 @@ func AddState(ctx context.Context, device string, plan layout.Plan) error {
 }
 
 // GrowState gives the mounted state the rest of the disk, and returns its size. It does not if another partition
-// follows, or if limit is set because one did.
-func GrowState(ctx context.Context, device string, disk layout.Disk, limit int64) (int64, error) {
+// follows, or if limit is set because one did. fill grows what is in the partition.
+func GrowState(ctx context.Context, device string, disk layout.Disk, limit int64, fill func(layout.Partition) error) (int64, error) {
 	state, _ := disk.Partition(disklayout.StatePartition) // it is mounted
 	if _, followed := disk.After(state); !followed && limit == 0 && state.End() < layout.UsableEnd(disk.Size) {
 		state.Size = layout.UsableEnd(disk.Size) - state.Start
@@ -39,7 +39,7 @@ func GrowState(ctx context.Context, device string, disk layout.Disk, limit int64
 		}
 	}
 	// Every boot, since power may have failed between growing the partition and this.
-	return state.Size, host.Run(ctx, "resize2fs", state.Device)
+	return state.Size, fill(state)
 }
 
 func newEntry(number int, place layout.Extent, label string) []string {

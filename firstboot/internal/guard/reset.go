@@ -8,9 +8,9 @@ import (
 	"imgbuild/internal/contract/paths"
 )
 
-// outlastsReset is how a node finds back to its cluster, and what protects the rest of its disk.
+// outlastsReset is how a node finds back to its cluster, and what protects and opens the rest of its disks.
 var outlastsReset = []string{
-	paths.SavedConfigFile, paths.OverrideFile, paths.KeyringFile, paths.NetbootServerFile,
+	paths.SavedConfigFile, paths.OverrideFile, paths.KeyringFile, paths.NetbootServerFile, paths.EnrolmentFile, paths.VolumeKeysDir,
 	paths.StateVersionFile, paths.StateEndFile, paths.ResetFile, "/var/lost+found", paths.EtcdDir + "/lost+found",
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"path"
 	"slices"
 	"strconv"
@@ -63,7 +64,7 @@ func SlotPlace(disk layout.Disk, slot esp.Slot) (layout.Extent, error) {
 	if !found {
 		return layout.Extent{}, errors.New("the boot disk has no state partition")
 	}
-	place := layout.Extent{Start: disklayout.RootStart, Size: (state.Start - disklayout.RootStart) / 2}
+	place := layout.Extent{Start: disklayout.Native.Root, Size: (state.Start - disklayout.Native.Root) / 2}
 	if slot == esp.B {
 		place.Start += place.Size
 	}
@@ -87,10 +88,9 @@ func PrepareSlot(ctx context.Context, device string, disk layout.Disk, running e
 	if image.PartitionSize() > place.Size {
 		return fmt.Errorf("the root takes %d MiB, and a slot has %d", image.PartitionSize()/layout.Mebibyte, place.Size/layout.Mebibyte)
 	}
-	const rootType = "8304"
 	number := running.Other().Partition()
 	args := append(newEntry(number, layout.Extent{Start: place.Start, Size: image.PartitionSize()}, disklayout.RootLabel),
-		fmt.Sprintf("--typecode=%d:%s", number, rootType), fmt.Sprintf("--partition-guid=%d:%s", number, image.RootUUID))
+		fmt.Sprintf("--typecode=%d:%s", number, arch.Native.Facts().RootType), fmt.Sprintf("--partition-guid=%d:%s", number, image.RootUUID))
 	if _, exists := disk.Partition(number); exists {
 		args = slices.Insert(args, 0, "--delete="+strconv.Itoa(number))
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 func TestASlotNeverCoversAnotherPartition(t *testing.T) {
-	const slot, second = 2 << 30, disklayout.RootStart + 2<<30
+	const slot = 2 << 30
+	second := disklayout.Native.Root + 2<<30
 	partition := func(number int, label string, start int64) layout.Partition {
 		return layout.Partition{Extent: layout.Extent{Start: start, Size: 1 << 20}, Number: number, Label: label}
 	}
@@ -24,7 +25,7 @@ func TestASlotNeverCoversAnotherPartition(t *testing.T) {
 		"one in its place":     {partition(6, "data", second+slot/2), false},
 		"one with its number":  {partition(4, "data", second+2*slot), false},
 	} {
-		disk := layout.Disk{Partitions: []layout.Partition{partition(3, disklayout.RootLabel, disklayout.RootStart), partition(5, disklayout.StateLabel, second+slot), c.more}}
+		disk := layout.Disk{Partitions: []layout.Partition{partition(3, disklayout.RootLabel, disklayout.Native.Root), partition(5, disklayout.StateLabel, second+slot), c.more}}
 		place, err := SlotPlace(disk, esp.B)
 		if !c.fits {
 			require.ErrorContains(t, err, "(data)", name)

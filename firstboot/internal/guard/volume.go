@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 
 	"github.com/google/uuid"
 
@@ -18,6 +19,8 @@ type Volume struct {
 	IsPartition bool
 	// Marker, if set, is a file that holds Name while the volume is formatted, should power fail meanwhile.
 	Marker, Name string
+	// WasUsed is true of the inside of a finished LUKS volume, which is noise and never blank.
+	WasUsed bool
 }
 
 // OtherDataError refuses a volume that holds something else.
@@ -28,6 +31,7 @@ func (e *OtherDataError) Error() string { return "it holds other data (" + e.Wha
 // volumeFacts is what a volume holds. If filesystem is its own, nothing else is looked at.
 type volumeFacts struct {
 	filesystem host.Ext4
+	encrypted  host.LUKS
 	// signatures and contents are those of package host.
 	signatures, contents string
 	// backup is a backup superblock with the volume's label.
@@ -47,6 +51,8 @@ func (v Volume) plan(f volumeFacts) (status.NoteKind, error) {
 		return status.NoteKept, nil
 	case f.filesystem.Label == v.Label:
 		return "", &OtherDataError{"etcd's, from a cluster with other secrets"}
+	case f.encrypted.Label == v.Label && f.encrypted.Subsystem != host.Unfinished:
+		return "", ErrEncrypted
 	case f.signatures != "":
 		return "", &OtherDataError{f.signatures}
 	case f.formatInterrupted:
@@ -56,6 +62,8 @@ func (v Volume) plan(f volumeFacts) (status.NoteKind, error) {
 		return "", &OtherDataError{"etcd's, damaged, from a cluster with other secrets"}
 	case f.contents != "":
 		return "", &OtherDataError{f.contents}
+	case v.WasUsed:
+		return "", errors.New("it opens, but holds no file system, and was left untouched")
 	}
 	return status.NoteFormatted, nil
 }
@@ -67,6 +75,9 @@ func (v Volume) observe(ctx context.Context) (f volumeFacts, err error) {
 	}
 	defer disk.Close()
 	if f.filesystem, err = host.ReadExt4(disk, 0); err != nil || v.owns(f.filesystem) {
+		return f, err
+	}
+	if f.encrypted, err = host.ReadLUKS(disk, 0); err != nil {
 		return f, err
 	}
 	if v.Marker != "" {
@@ -113,14 +124,19 @@ func (v Volume) Prepare(ctx context.Context) (status.NoteKind, error) {
 
 // format does not discard, so that a file system whose first block was lost can still be rescued.
 func (v Volume) format(ctx context.Context) error {
-	if v.Marker != "" {
-		if err := host.WriteMarker(v.Marker, v.Name); err != nil {
-			return err
-		}
+	if err := v.mark(); err != nil {
+		return err
 	}
 	args := []string{"-q", "-F", "-m", "1", "-E", "nodiscard,lazy_journal_init", "-L", v.Label}
 	if v.UUID != uuid.Nil {
 		args = append(args, "-U", v.UUID.String())
 	}
 	return host.Run(ctx, "mkfs.ext4", append(args, v.Device)...)
+}
+
+func (v Volume) mark() error {
+	if v.Marker == "" {
+		return nil
+	}
+	return host.WriteMarker(v.Marker, v.Name)
 }

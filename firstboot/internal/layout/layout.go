@@ -3,6 +3,7 @@ package layout
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -93,12 +94,13 @@ func StateStarts(diskSize, rootStart int64) (starts []int64) {
 	return starts
 }
 
-// FindStates lists the state file systems at StateStarts. If there is none, it lists those that have lost their superblock.
+// FindStates lists the states at StateStarts. If there is none, it lists those that have lost their superblock.
 func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []Extent, err error) {
 	var damaged []Extent
 	for _, start := range StateStarts(diskSize, rootStart) {
-		primary, err := host.ReadExt4(disk, start)
-		if err != nil {
+		primary, primaryErr := host.ReadExt4(disk, start)
+		encrypted, err := host.ReadLUKS(disk, start)
+		if err := cmp.Or(primaryErr, err); err != nil {
 			return nil, err
 		}
 		backup, err := host.FindExt4Backup(io.NewSectionReader(disk, start, UsableEnd(diskSize)-start), disklayout.StateLabel)
@@ -107,6 +109,8 @@ func FindStates(disk io.ReaderAt, diskSize, rootStart int64) (found []Extent, er
 			return nil, err
 		case primary.Label == disklayout.StateLabel:
 			found = append(found, Extent{start, primary.Size})
+		case encrypted.Label == disklayout.StateLabel && encrypted.Size() > 0:
+			found = append(found, Extent{start, encrypted.Size()})
 		case backup.Found():
 			damaged = append(damaged, Extent{start, backup.Size})
 		}

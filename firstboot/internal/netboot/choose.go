@@ -121,7 +121,7 @@ func (m *machine) findTarget(ctx context.Context, role nodeconf.Role) (t target,
 	if t, err = m.observeTarget(ctx, chosen); err != nil {
 		return t, plan, fmt.Errorf("%s: %w", chosen, err)
 	}
-	if m.KeepConfig && t.embedded.Config == nil {
+	if m.KeepConfig && t.embedded.Config == nil && !t.embedded.Moved {
 		return t, plan, fmt.Errorf("%s has no node config, and the server holds a controller's back; run `imgbuild serve --release NAME`, and boot again", chosen)
 	}
 	t.install.To = role
@@ -146,12 +146,13 @@ func (m *machine) observeTarget(ctx context.Context, chosen disk) (target, error
 	}
 	defer device.Close()
 	// udev gives no label either when its probe has failed.
-	filesystem, err := host.ReadExt4(device, 0)
-	if err != nil {
+	filesystem, filesystemErr := host.ReadExt4(device, 0)
+	encrypted, err := host.ReadLUKS(device, 0)
+	if err := cmp.Or(filesystemErr, err); err != nil {
 		return t, err
 	}
 	t.install = guard.Install{
-		HoldsEtcd: t.holdsEtcd || filesystem.Label == disklayout.EtcdLabel,
+		HoldsEtcd: t.holdsEtcd || filesystem.Label == disklayout.EtcdLabel || encrypted.Label == disklayout.EtcdLabel,
 		// A disc has no server to ask through, and only a person puts a node config on it.
 		Wipe: m.Install.Wipe, NewRole: m.NewRole || m.Source == cmdline.FromISO,
 	}
@@ -164,7 +165,7 @@ func (m *machine) observeTarget(ctx context.Context, chosen disk) (target, error
 	if t.embedded, err = readInstalledConfig(device); err != nil {
 		return t, err
 	}
-	t.install.From = roleIn(t.embedded.Config)
+	t.install.From = roleIn(t.embedded)
 	installed := slots.Disk{Disk: table, Name: t.name}
 	if t.isUpgraded = installed.HasSecondSlot(); t.isUpgraded && !m.NewRole {
 		t.hasMovedOn, err = m.hasHeldImage(ctx, device, installed)
@@ -192,7 +193,7 @@ func (m *machine) holdsImage(device io.ReaderAt, size int64) (bool, error) {
 	if exists, err := hasESP(device); !exists {
 		return false, err
 	}
-	return m.isRoot(io.NewSectionReader(device, disklayout.RootStart, size))
+	return m.isRoot(io.NewSectionReader(device, disklayout.Native.Root, size))
 }
 
 // isRoot checks data against the root hash. Data that is cut short does not match, and is no error.

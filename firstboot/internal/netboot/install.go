@@ -31,7 +31,7 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 	if !isUEFI {
 		return false, errors.New("an installed disk boots only under UEFI; switch the firmware to that, or run the node live")
 	}
-	t, plan, err := m.findTarget(ctx, roleIn(embedded.Config))
+	t, plan, err := m.findTarget(ctx, roleIn(embedded))
 	if err != nil {
 		return false, err
 	}
@@ -40,7 +40,7 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 			return false, err
 		}
 		// Again, since a slow disk controller may have shown another disk meanwhile.
-		if t, _, err = m.findTarget(ctx, roleIn(embedded.Config)); err != nil {
+		if t, _, err = m.findTarget(ctx, roleIn(embedded)); err != nil {
 			return false, err
 		}
 		if err := m.report(ctx, status.Installing, t.String()); err != nil {
@@ -66,12 +66,14 @@ func (m *machine) install(ctx context.Context, embedded nodeconf.Embedded) (rest
 	if err := uefi.AddBootEntry(m.root+uefi.VariableDir, m.Source != cmdline.FromISO); err != nil {
 		m.progress.Note(status.Note{Kind: status.NoteNoBootEntry, Name: err.Error()})
 	}
-	if plan == startDisk {
+	// A TPM unlocks the state only for the kernel image on the disk.
+	needsOwnLoader := plan == startDisk || plan == writeConfigOnly && m.Encryption != ""
+	if needsOwnLoader {
 		if err := uefi.BootDiskNext(m.root + uefi.VariableDir); err != nil {
-			return false, fmt.Errorf("%s has been upgraded since this image, and was left so; the firmware must start it, and takes no order to: %w", t.disk, err)
+			return false, fmt.Errorf("%s has been upgraded or is encrypted, and was left so; the firmware must start it, and takes no order to: %w", t.disk, err)
 		}
 	}
-	return plan != writeConfigOnly, m.report(ctx, status.Installed, t.String())
+	return needsOwnLoader || plan == writeWholeImage, m.report(ctx, status.Installed, t.String())
 }
 
 func (m *machine) fetchImage(ctx context.Context) error {
@@ -80,7 +82,7 @@ func (m *machine) fetchImage(ctx context.Context) error {
 	}
 	return m.fetchVerified(ctx, disklayout.FrameFile, func(frame *os.File) (bool, error) {
 		hash := sha256.New()
-		_, err := io.Copy(hash, io.NewSectionReader(frame, 0, disklayout.RootStart))
+		_, err := io.Copy(hash, io.NewSectionReader(frame, 0, disklayout.Native.Root))
 		return fmt.Sprintf("%x", hash.Sum(nil)) == m.FrameHash, err
 	})
 }
@@ -110,7 +112,7 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, emb
 		return err
 	}
 	defer frame.Close()
-	place := layout.Extent{Start: disklayout.RootStart, Size: (info.Size() + mebibyte - 1) / mebibyte * mebibyte}
+	place := layout.Extent{Start: disklayout.Native.Root, Size: (info.Size() + mebibyte - 1) / mebibyte * mebibyte}
 	facts, err := m.observeForErase(t, device, place)
 	if err != nil {
 		return err
@@ -133,7 +135,7 @@ func (m *machine) writeImage(ctx context.Context, t target, device *os.File, emb
 		func() error { return writeAt(device, 0, bytes.NewReader(table)) },
 		func() error { return writeEmbedded(device, t.embedded, embedded) },
 		func() error {
-			return writeAt(device, disklayout.ESPStart+mebibyte, io.LimitReader(frame, disklayout.ConfigStart-disklayout.ESPStart-mebibyte))
+			return writeAt(device, disklayout.ESPStart+mebibyte, io.LimitReader(frame, disklayout.Native.Config-disklayout.ESPStart-mebibyte))
 		},
 		func() error {
 			_, err := io.CopyN(io.Discard, frame, disklayout.ConfigPartitionSize)

@@ -63,8 +63,8 @@ func TestPlanInstall(t *testing.T) {
 }
 
 func TestPlanErase(t *testing.T) {
-	states := []layout.Extent{{Start: disklayout.RootStart + 4<<30, Size: 2 << 30}}
-	small, large := layout.Extent{Start: disklayout.RootStart, Size: 1 << 30}, layout.Extent{Start: disklayout.RootStart, Size: 5 << 30}
+	states := []layout.Extent{{Start: disklayout.Native.Root + 4<<30, Size: 2 << 30}}
+	small, large := layout.Extent{Start: disklayout.Native.Root, Size: 1 << 30}, layout.Extent{Start: disklayout.Native.Root, Size: 5 << 30}
 	for name, c := range map[string]struct {
 		facts eraseFacts
 		want  erasePlan
@@ -86,10 +86,10 @@ func TestPlanErase(t *testing.T) {
 }
 
 func TestForeignDiskIsClearedOfAnyOldState(t *testing.T) {
-	const state = disklayout.RootStart + 4<<30
+	state := disklayout.Native.Root + 4<<30
 	m, device := newMachine(t)
 	testkit.Outside(t, "mkfs.ext4", "-q", "-F", "-L", disklayout.StateLabel, "-E", fmt.Sprintf("offset=%d,nodiscard,lazy_journal_init", state), device.Name(), "2G")
-	root := layout.Extent{Start: disklayout.RootStart, Size: 1 << 30}
+	root := layout.Extent{Start: disklayout.Native.Root, Size: 1 << 30}
 	facts, err := m.observeForErase(target{disk: disk{size: diskSize}}, device, root)
 	require.NoError(t, err)
 	require.Equal(t, []layout.Extent{{Start: state, Size: 2 << 30}}, facts.states)
@@ -167,10 +167,10 @@ func serveImage(t *testing.T, m *machine) (dir string) {
 	tree, hash, err := verity.Tree(bytes.NewReader(root), int64(len(root)))
 	require.NoError(t, err)
 	testkit.Write(t, dir, disklayout.RootFile, string(root)+string(tree))
-	frame := make([]byte, disklayout.RootStart+mebibyte)
+	frame := make([]byte, disklayout.Native.Root+mebibyte)
 	copy(frame, "table")
 	copy(frame[disklayout.ESPStart+510:], "\x55\xaa")
-	copy(frame[disklayout.RootStart:], "backup")
+	copy(frame[disklayout.Native.Root:], "backup")
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest))
 	require.NoError(t, err)
 	testkit.Write(t, dir, disklayout.FrameFile, string(encoder.EncodeAll(frame, nil)))
@@ -202,7 +202,7 @@ func TestInstalledImageIsRecognisedAndKeepsItsNodeConfig(t *testing.T) {
 		return found
 	}
 	require.NoError(t, m.writeImage(t.Context(), observe(writeWholeImage), device, nodeconf.Embedded{Config: []byte(config)}))
-	for offset, want := range map[int64]string{0: "table", disklayout.RootStart: "root", disklayout.RootStart + mebibyte: "backup"} {
+	for offset, want := range map[int64]string{0: "table", disklayout.Native.Root: "root", disklayout.Native.Root + mebibyte: "backup"} {
 		found := make([]byte, len(want))
 		_, err := device.ReadAt(found, offset)
 		require.NoError(t, err)
@@ -214,10 +214,10 @@ func TestInstalledImageIsRecognisedAndKeepsItsNodeConfig(t *testing.T) {
 		testkit.Write(t, m.root+"/sys/block/sda/sda3", name, text)
 	}
 	observe(writeConfigOnly)
-	require.NoError(t, eraseAt(device, disklayout.RootStart))
+	require.NoError(t, eraseAt(device, disklayout.Native.Root))
 	require.NoError(t, m.writeImage(t.Context(), observe(writeWholeImage), device, nodeconf.Embedded{Server: netip.MustParseAddrPort("192.0.2.1:8080")}))
 	require.Equal(t, nodeconf.ControllerRole, observe(writeConfigOnly).install.From)
-	kept, err := nodeconf.ReadEmbedded(io.NewSectionReader(device, disklayout.ConfigStart, mebibyte))
+	kept, err := nodeconf.ReadEmbedded(io.NewSectionReader(device, disklayout.Native.Config, mebibyte))
 	require.NoError(t, err)
 	require.Equal(t, []string{config, "192.0.2.1:8080"}, []string{string(kept.Config), kept.Server.String()})
 

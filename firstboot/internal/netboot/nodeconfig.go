@@ -7,16 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"imgbuild/firstboot/internal/nodeconfig"
 	"io"
 	"os"
-
-	ignition "github.com/coreos/ignition/v2/config/v3_7_experimental"
-	"github.com/vincent-petithory/dataurl"
 
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"
-	"imgbuild/internal/contract/paths"
 )
 
 func (m *machine) readEmbedded(ctx context.Context) (embedded nodeconf.Embedded, err error) {
@@ -44,7 +41,7 @@ func (m *machine) readEmbedded(ctx context.Context) (embedded nodeconf.Embedded,
 // readInstalledConfig reads apart from parsing, so that a read error is not taken for a torn config, which counts as none.
 func readInstalledConfig(device io.ReaderAt) (nodeconf.Embedded, error) {
 	partition := make([]byte, disklayout.ConfigPartitionSize)
-	if _, err := device.ReadAt(partition, disklayout.ConfigStart); err != nil {
+	if _, err := device.ReadAt(partition, disklayout.Native.Config); err != nil {
 		return nodeconf.Embedded{}, fmt.Errorf("read the node config: %w", err)
 	}
 	embedded, _ := nodeconf.ReadEmbedded(bytes.NewReader(partition))
@@ -55,29 +52,19 @@ func readInstalledConfig(device io.ReaderAt) (nodeconf.Embedded, error) {
 func writeEmbedded(device *os.File, onDisk, brought nodeconf.Embedded) (err error) {
 	wanted := brought
 	if brought.Config == nil {
-		wanted.Platform, wanted.Config = onDisk.Platform, onDisk.Config
+		wanted.Platform, wanted.Config, wanted.Moved, wanted.Role = onDisk.Platform, onDisk.Config, onDisk.Moved, onDisk.Role
 	}
 	wanted.Server = cmp.Or(brought.Server, onDisk.Server)
 	partition := make([]byte, disklayout.ConfigPartitionSize)
-	if wanted.Config != nil || wanted.Platform != "" || wanted.Server.IsValid() {
+	if wanted.Config != nil || wanted.Moved || wanted.Platform != "" || wanted.Server.IsValid() {
 		if partition, err = wanted.Encode(); err != nil {
 			return err
 		}
 	}
-	return writeAt(device, disklayout.ConfigStart, bytes.NewReader(partition))
+	return writeAt(device, disklayout.Native.Config, bytes.NewReader(partition))
 }
 
-// roleIn is empty unless a node config itself holds a membership, as those of `imgbuild config` and `serve` do.
-func roleIn(config []byte) nodeconf.Role {
-	var membership struct{ Role nodeconf.Role }
-	parsed, _, _ := ignition.ParseCompatibleVersion(config) // Ignition reports a bad one, later
-	for _, file := range parsed.Storage.Files {
-		if file.Path != paths.MembershipFile || file.Contents.Source == nil {
-			continue
-		}
-		if decoded, err := dataurl.DecodeString(*file.Contents.Source); err == nil && json.Unmarshal(decoded.Data, &membership) == nil {
-			return membership.Role
-		}
-	}
-	return ""
+// roleIn is empty if the config names none.
+func roleIn(embedded nodeconf.Embedded) nodeconf.Role {
+	return cmp.Or(nodeconfig.MembershipInText(embedded.Config).Role, embedded.Role)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"slices"
 	"strings"
@@ -70,11 +71,11 @@ func importImages(ctx context.Context, r request) ([]nodeapi.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctr := exec.CommandContext(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform=linux/amd64", "-")
+	ctr := exec.CommandContext(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=erofs", "--platform="+arch.Native.Platform(), "-")
 	var complaint strings.Builder
 	ctr.Stdin, ctr.Stderr, ctr.WaitDelay = r.Body, &complaint, time.Second
 	if err := ctr.Run(); err != nil {
-		return nil, fmt.Errorf("containerd takes an archive from `docker save`, or an OCI layout as a tar file, for linux/amd64: %s", cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
+		return nil, fmt.Errorf("containerd takes an archive from `docker save`, or an OCI layout as a tar file, for %s: %s", arch.Native.Platform(), cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
 	}
 	// The kubelet's view follows containerd's by a moment. It never changes if the node had the images already.
 	for until := time.Now().Add(5 * time.Second); ; time.Sleep(200 * time.Millisecond) {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"imgbuild/firstboot/internal/luks"
+	"imgbuild/internal/contract/encryption"
 	"os"
 
 	"imgbuild/firstboot/internal/cluster"
@@ -40,8 +42,9 @@ func Serve(ctx context.Context) error {
 			defer lastready.Mark("")
 			return override.Confirm("")
 		}),
-		nodeapi.SetKeys:     action(setKeys),
-		nodeapi.RefreshKeys: action(func(ctx context.Context, _ request) error { return cluster.RefreshKeys(ctx) }),
+		nodeapi.SetKeys:        action(setKeys),
+		nodeapi.RefreshKeys:    action(func(ctx context.Context, _ request) error { return cluster.RefreshKeys(ctx) }),
+		nodeapi.GetRecoveryKey: nodeserver.JSON(getRecoveryKey),
 
 		nodeapi.GetSlots:      nodeserver.JSON(getSlots),
 		nodeapi.GetBase:       nodeserver.JSON(getBase),
@@ -85,4 +88,12 @@ func setKeys(_ context.Context, r request) error {
 		return err
 	}
 	return credentials.TakeKeyring(me, keyring)
+}
+
+func getRecoveryKey(context.Context, request) (encryption.RecoveryKey, error) {
+	enrolment, err := luks.ReadEnrolment("")
+	if err == nil && enrolment.Key == "" {
+		err = errors.New("the node's state is not encrypted")
+	}
+	return enrolment.Key, err
 }

@@ -3,6 +3,7 @@ package operations
 import (
 	"context"
 	"errors"
+	"imgbuild/internal/contract/arch"
 	"io/fs"
 	"os"
 	"path"
@@ -45,7 +46,7 @@ func getStatus(ctx context.Context, _ request) (s nodeapi.Status, _ error) {
 	boot, _ := cmdline.Read() // it has no image's id outside an image
 	var files host.Observer
 	s.Name, s.Role, s.Pool, s.Controllers = strings.ToLower(name), membership.Role, membership.Pool, membership.Controllers
-	s.Image, s.ImageID, s.Kubernetes = settings.Name, boot.ImageID, settings.Addons.Kubernetes
+	s.Image, s.ImageID, s.Kubernetes, s.Architecture = settings.Name, boot.ImageID, settings.Addons.Kubernetes, arch.Native
 	s.Kernel, s.BootID = files.ReadLine("/proc/sys/kernel/osrelease"), files.ReadLine(host.BootIDFile)
 	s.OnTrial, s.TakenBack = given.IsOnTrial(), given.TakenBack
 	s.ImageOnTrial, s.FailedImage, s.HeldAt = files.Exists(paths.ImageTrialFile), files.ReadLine(paths.FailedImageFile), files.ReadLine(paths.HeldAtFile)

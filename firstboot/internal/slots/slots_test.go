@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -162,6 +164,10 @@ func TestADamagedTransferIsNeverBooted(t *testing.T) {
 	require.NoError(t, m.Bless())
 	require.ErrorContains(t, m.stage(whole), "runs that image already")
 	require.ErrorContains(t, m.stage(newMachine(t, newImage(t, "other", "")).patchTo(newImage(t, "third", ""))), "is for the image other")
+	foreign, encrypting := newImage(t, "third", ""), newImage(t, "third", "")
+	foreign.Architecture, encrypting.Encryption.Mode = arch.ARM64, encryption.Unsigned
+	require.ErrorContains(t, m.stage(m.patchTo(foreign)), "the image is for arm64, and the node is amd64")
+	require.ErrorContains(t, m.stage(m.patchTo(encrypting)), "the node's state is plain")
 	require.Equal(t, esp.Good, m.Other.State, "a refusal keeps the way back")
 }
 

@@ -40,10 +40,12 @@ func (t *Table) MayStage(patch delta.Header) error {
 		return errOnTrial
 	case patch.To.ID == t.Running.ID:
 		return errors.New("the node runs that image already")
+	case !patch.To.Architecture.Is(t.Running.Architecture):
+		return fmt.Errorf("the image is for %s, and the node is %s", patch.To.Architecture, t.Running.Architecture)
 	case patch.From != t.Running.ID:
 		return fmt.Errorf("the patch is for the image %s, and the node runs %s", patch.From, t.Running.ID)
 	}
-	return nil
+	return patch.To.Encryption.MayFollow(t.Running.Encryption)
 }
 
 // Roots gives Stage the two slots' roots.

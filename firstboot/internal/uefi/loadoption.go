@@ -3,6 +3,7 @@ package uefi
 import (
 	"bytes"
 	"encoding/binary"
+	"imgbuild/internal/contract/arch"
 	"slices"
 	"strings"
 	"unicode/utf16"
@@ -51,10 +52,10 @@ func ownOption() []byte {
 	slices.Reverse(guid[4:6])
 	slices.Reverse(guid[6:8])
 	partition := le.AppendUint32(nil, disklayout.ESPPartition)
-	partition = le.AppendUint64(le.AppendUint64(partition, disklayout.ESPStart/sector), (disklayout.ConfigStart-disklayout.ESPStart)/sector)
+	partition = le.AppendUint64(le.AppendUint64(partition, disklayout.ESPStart/sector), uint64(arch.Native.Facts().ESPSize)/sector)
 	path := slices.Concat(
 		node(hardDrive, slices.Concat(partition, guid[:], []byte{inGPT, byGUID})),
-		node(filePath, ucs2(strings.ReplaceAll(disklayout.BootFile, "/", `\`))), node(endOfPath, nil))
+		node(filePath, ucs2(strings.ReplaceAll(arch.Native.BootFile(), "/", `\`))), node(endOfPath, nil))
 	return slices.Concat(le.AppendUint16(le.AppendUint32(nil, active), uint16(len(path))), ucs2(description), path)
 }
 

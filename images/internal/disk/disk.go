@@ -4,6 +4,7 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"path"
@@ -35,11 +36,11 @@ const ConfigName = "imgbuild-config"
 const (
 	sector   = 512
 	mebibyte = 1 << 20
-	espSize  = disklayout.ConfigStart - disklayout.ESPStart
 )
 
 // Contents is what goes on a disk.
 type Contents struct {
+	Architecture arch.Architecture
 	// ID seeds every identifier on the disk but the ESP's.
 	ID                  string
 	Loader, KernelImage []byte
@@ -59,7 +60,8 @@ func RootUUID(id string) string { return deriveUUID(id, "imgbuild-root") }
 
 // Write writes the disk into an empty file, as a sparse file.
 func Write(out *os.File, c Contents) error {
-	if 2*len(c.KernelImage)+len(c.Manifest)+len(c.Listing) > espSize-4*mebibyte {
+	starts, espSize := disklayout.Of(c.Architecture), c.Architecture.Facts().ESPSize
+	if int64(2*len(c.KernelImage)+len(c.Manifest)+len(c.Listing)) > espSize-4*mebibyte {
 		return fmt.Errorf("the kernel image takes %d MiB, and the ESP must hold two in %d MiB; embed smaller files in the config",
 			len(c.KernelImage)/mebibyte, espSize/mebibyte)
 	}
@@ -68,10 +70,10 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	defer root.Close()
-	if _, err := out.Seek(disklayout.RootStart, io.SeekStart); err != nil {
+	if _, err := out.Seek(starts.Root, io.SeekStart); err != nil {
 		return err
 	}
-	rootSize, err := copyAndWriteBack(out, root)
+	rootSize, err := copyAndWriteBack(out, root, starts.Root)
 	if err != nil {
 		return err
 	}
@@ -79,12 +81,12 @@ func Write(out *os.File, c Contents) error {
 		return err
 	}
 	rootSize = (rootSize + int64(len(c.HashTree)) + mebibyte - 1) / mebibyte * mebibyte
-	size := End(Partition{Start: disklayout.RootStart, Size: rootSize})
+	size := End(Partition{Start: starts.Root, Size: rootSize})
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
 	err = writeFAT(out, disklayout.ESPStart, espSize,
-		espFile{disklayout.BootFile, c.Loader}, espFile{esp.LoaderConfigFile, []byte(esp.LoaderConfig)}, espFile{esp.FirstEntry.Path(), c.KernelImage},
+		espFile{c.Architecture.BootFile(), c.Loader}, espFile{esp.LoaderConfigFile, []byte(esp.LoaderConfig)}, espFile{esp.FirstEntry.Path(), c.KernelImage},
 		espFile{esp.A.File(esp.ImageFile), c.Image}, espFile{esp.A.File(esp.ManifestFile), c.Manifest}, espFile{esp.A.File(esp.ListingFile), c.Listing})
 	if err != nil {
 		return fmt.Errorf("write the ESP: %w", err)
@@ -100,27 +102,27 @@ func Write(out *os.File, c Contents) error {
 		LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true, GUID: deriveUUID(c.ID, "disk"),
 		Partitions: []*gpt.Partition{
 			partition(disklayout.ESPPartition, "imgbuild-esp", disklayout.ESPUUID, gpt.EFISystemPartition, disklayout.ESPStart, espSize),
-			partition(disklayout.ConfigPartition, ConfigName, deriveUUID(c.ID, ConfigName), gpt.LinuxFilesystem, disklayout.ConfigStart, disklayout.ConfigPartitionSize),
-			partition(disklayout.RootPartition, disklayout.RootLabel, RootUUID(c.ID), gpt.LinuxRootX86_64, disklayout.RootStart, rootSize),
+			partition(disklayout.ConfigPartition, ConfigName, deriveUUID(c.ID, ConfigName), gpt.LinuxFilesystem, starts.Config, disklayout.ConfigPartitionSize),
+			partition(disklayout.RootPartition, disklayout.RootLabel, RootUUID(c.ID), gpt.Type(c.Architecture.Facts().RootType), starts.Root, rootSize),
 		},
 	}
 	// The wrapper hides the file's Sync method, which go-diskfs would call and wait for. The caller syncs later.
 	if err := table.Write(struct{ backend.WritableFile }{out}, size); err != nil {
 		return err
 	}
-	rootEnd := disklayout.RootStart + rootSize
+	rootEnd := starts.Root + rootSize
 	return checksums.Write(out,
 		checksums.Part{Name: TablePart, Spans: []checksums.Span{{End: checksums.Start}, {Start: checksums.End, End: disklayout.ESPStart}, {Start: rootEnd, End: size}}},
-		checksums.Part{Name: ESPPart, Spans: []checksums.Span{{Start: disklayout.ESPStart, End: disklayout.ConfigStart}}},
-		checksums.Part{Name: RootPart, Spans: []checksums.Span{{Start: disklayout.ConfigStart + disklayout.ConfigPartitionSize, End: rootEnd}}})
+		checksums.Part{Name: ESPPart, Spans: []checksums.Span{{Start: disklayout.ESPStart, End: starts.Config}}},
+		checksums.Part{Name: RootPart, Spans: []checksums.Span{{Start: starts.Root, End: rootEnd}}})
 }
 
 // copyAndWriteBack starts writeback as it copies, so that the final sync has little left to do.
-func copyAndWriteBack(out, from *os.File) (size int64, err error) {
+func copyAndWriteBack(out, from *os.File, start int64) (size int64, err error) {
 	const chunk = 16 * mebibyte
 	for {
 		copied, err := io.CopyN(out, from, chunk)
-		_ = unix.SyncFileRange(int(out.Fd()), disklayout.RootStart+size, copied, unix.SYNC_FILE_RANGE_WRITE) // only an optimisation
+		_ = unix.SyncFileRange(int(out.Fd()), start+size, copied, unix.SYNC_FILE_RANGE_WRITE) // only an optimisation
 		if size += copied; errors.Is(err, io.EOF) {
 			return size, nil
 		} else if err != nil {
@@ -130,14 +132,14 @@ func copyAndWriteBack(out, from *os.File) (size int64, err error) {
 }
 
 // WriteESP writes into an empty file an EFI system partition that holds only the kernel image.
-func WriteESP(out *os.File, kernelImage []byte) error {
+func WriteESP(out *os.File, a arch.Architecture, kernelImage []byte) error {
 	// Enough for the 65,525 clusters of FAT32. At some other sizes, go-diskfs makes the FAT two entries short.
 	const unit = 65 * mebibyte
 	size := int64((len(kernelImage)+4*mebibyte)/unit+1) * unit
 	if err := out.Truncate(size); err != nil {
 		return err
 	}
-	return writeFAT(out, 0, size, espFile{disklayout.BootFile, kernelImage})
+	return writeFAT(out, 0, size, espFile{a.BootFile(), kernelImage})
 }
 
 type espFile struct {

@@ -13,7 +13,6 @@ import (
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"github.com/diskfs/go-diskfs/partition/gpt"
 
-	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/esp"
 )
 
@@ -71,7 +70,7 @@ func openESP(disk *os.File, place Partition) (*fat32.FileSystem, error) {
 	return fat32.Read(file.New(disk, true), place.Size, place.Start, sector)
 }
 
-// FindKernelImage returns the path of the first slot's. That is disklayout.BootFile on a disk with no loader.
+// FindKernelImage returns the path of the first slot's. That is empty on a disk with no loader.
 func FindKernelImage(disk *os.File, place Partition) (_ string, err error) {
 	defer recoverAsError("the ESP", &err)
 	files, err := openESP(disk, place)
@@ -84,7 +83,7 @@ func FindKernelImage(disk *os.File, place Partition) (_ string, err error) {
 			return entry.Path(), nil
 		}
 	}
-	return disklayout.BootFile, nil
+	return "", nil
 }
 
 // ReadESP reads a file from the EFI system partition.
@@ -100,23 +99,24 @@ func ReadESP(disk *os.File, place Partition, name string) (_ []byte, err error) 
 	}
 	defer source.Close()
 	// In large reads, since each one walks the file's chain of clusters.
-	data := bytes.NewBuffer(make([]byte, 0, espSize/2))
-	_, err = data.ReadFrom(io.LimitReader(source, espSize))
+	data := bytes.NewBuffer(make([]byte, 0, 64*mebibyte))
+	_, err = data.ReadFrom(io.LimitReader(source, place.Size))
 	return data.Bytes(), err
 }
 
 // checkFAT refuses the two kinds of damage that make go-diskfs run out of memory: a huge FAT, and a cluster chain that loops.
-func checkFAT(fat io.ReaderAt) error {
+func checkFAT(fat *io.SectionReader) error {
+	const largestTable = 8 * mebibyte
 	boot := make([]byte, sector)
 	if _, err := fat.ReadAt(boot, 0); err != nil {
 		return err
 	}
 	sectorSize, reserved, tableSectors := binary.LittleEndian.Uint16(boot[11:]), binary.LittleEndian.Uint16(boot[14:]), binary.LittleEndian.Uint32(boot[36:])
-	if sectorSize != sector || tableSectors > espSize/sector/16 {
+	if sectorSize != sector || tableSectors > largestTable/sector {
 		return fmt.Errorf("its table has %d sectors of %d bytes", tableSectors, sectorSize)
 	}
 	next := make([]uint32, tableSectors*sector/4)
-	if err := binary.Read(io.NewSectionReader(fat, int64(reserved)*sector, espSize), binary.LittleEndian, next); err != nil {
+	if err := binary.Read(io.NewSectionReader(fat, int64(reserved)*sector, fat.Size()), binary.LittleEndian, next); err != nil {
 		return err
 	}
 	const firstCluster = 2

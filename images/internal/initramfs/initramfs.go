@@ -26,7 +26,7 @@ var wanted = []string{
 	"/usr/lib/systemd/systemd-udevd", "/usr/lib/systemd/systemd-veritysetup", "/usr/bin/systemctl", "/usr/bin/udevadm",
 	"/usr/sbin/modprobe", "/usr/sbin/dmsetup", "/usr/lib/udev/ata_id", "/usr/lib/udev/scsi_id",
 	// systemd loads these by name, so no ELF header lists them.
-	fstree.LibraryDir + "/libkmod.so.2", fstree.LibraryDir + "/libcryptsetup.so.12",
+	fstree.LibraryDirs + "/libkmod.so.2", fstree.LibraryDirs + "/libcryptsetup.so.12",
 
 	units + "systemd-journald.service", units + "systemd-journald.socket", units + "systemd-journald-dev-log.socket",
 	units + "systemd-udevd*", units + "systemd-udev-trigger.service", units + "initrd-switch-root.*",
@@ -43,6 +43,10 @@ var wanted = []string{
 	// It keeps the bonding driver from making a bond0 of its own.
 	"/usr/lib/modprobe.d/systemd.conf",
 	"/etc/passwd", "/etc/group", "/etc/ssl/certs/ca-certificates.crt", "/usr/lib/os-release",
+
+	// LUKS, the TPM and RAID. These libraries too are loaded by name.
+	"/usr/sbin/cryptsetup", "/usr/bin/systemd-cryptsetup", "/usr/bin/systemd-cryptenroll", fstree.LibraryDirs + "/libtss2-*.so.?", fstree.LibraryDirs + "/libgcc_s.so.1",
+	"/usr/sbin/mdadm", "/usr/lib/udev/rules.d/63-md-raid-arrays.rules",
 
 	// What the agent and Ignition run.
 	"/usr/bin/cp", "/usr/bin/mount", "/usr/bin/umount", "/usr/bin/partx", "/usr/sbin/sgdisk", "/usr/sbin/wipefs",
@@ -62,7 +66,7 @@ func Assemble(root *fstree.Tree, set *artifacts.Set, more Drivers) (*fstree.Tree
 	if err != nil {
 		return nil, err
 	}
-	if err := addModules(tree, root, set.Kernel, more); err != nil {
+	if err := addModules(tree, root, set.Kernel, set.Architecture, more); err != nil {
 		return nil, err
 	}
 	for _, dir := range []string{"/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/sysroot"} {

@@ -3,6 +3,7 @@ package initramfs
 import (
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"path"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ import (
 var drivers = []string{
 	// File systems, and crc32c, which they load only at mount time.
 	"erofs", "loop", "dm_verity", "ext4", "overlay", "xfs", "vfat", "nls_cp437", "nls_ascii", "crc32c_generic", "crc32c_intel",
+	// LUKS and RAID.
+	"dm_crypt", "xts", "ecb", "aesni_intel", "aes_ce_blk", "raid0", "raid1", "raid10", "raid456",
 	// systemd loads these at its start, and complains without them.
 	"ip_tables", "autofs4",
 	// For an install: the node's own links, and the firmware's boot entries.
@@ -48,7 +51,7 @@ type Drivers struct {
 }
 
 // addModules copies the drivers, what they depend on, the root's firmware for them, and modprobe's indexes.
-func addModules(tree, root *fstree.Tree, kernel artifacts.Kernel, more Drivers) error {
+func addModules(tree, root *fstree.Tree, kernel artifacts.Kernel, a arch.Architecture, more Drivers) error {
 	dir := kernel.ModuleDir()
 	needs, err := readDependencies(kernel)
 	if err != nil {
@@ -65,7 +68,7 @@ func addModules(tree, root *fstree.Tree, kernel artifacts.Kernel, more Drivers) 
 		switch {
 		case !known && slices.Contains(more.Named, driver):
 			return fault.Inputf("os.modules.initramfs: the image has no module %s; if its folder is left out, list that under os.modules.keep", driver)
-		case !known:
+		case !known && !slices.Contains(a.Facts().MissingDrivers, driver):
 			return fmt.Errorf("the kernel %s lacks the module %s", kernel.Release, driver)
 		}
 		for _, file := range files {

@@ -17,12 +17,12 @@ var files embed.FS
 
 // removed lists what a node never uses: the package manager, its files, and documentation.
 var removed = []string{
-	"/usr/bin/apt*", "/usr/lib/apt", fstree.LibraryDir + "/libapt-*", "/etc/apt", "/var/lib/apt", "/usr/lib/systemd/system/apt-*",
+	"/usr/bin/apt*", "/usr/lib/apt", fstree.LibraryDirs + "/libapt-*", "/etc/apt", "/var/lib/apt", "/usr/lib/systemd/system/apt-*",
 	"/usr/bin/dpkg*", "/usr/sbin/dpkg*", "/usr/lib*/dpkg", "/usr/share/dpkg", "/etc/dpkg", "/var/lib/dpkg", "/usr/lib/systemd/system/dpkg-*",
 	"/usr/bin/debconf*", "/usr/share/debconf", "/var/lib/ucf", "/var/lib/systemd/deb-systemd-*", "/var/cache/*", "/var/log/*",
 	"/etc/systemd/system/*.wants/apt-*", "/etc/systemd/system/*.wants/dpkg-*", "/etc/cron.*/*",
 	"/usr/share/man", "/usr/share/info", "/usr/share/locale", "/usr/share/lintian", "/usr/share/bug", "/usr/share/zsh",
-	fstree.LibraryDir + "/gconv", "/usr/lib/udev/hwdb.d", "/usr/lib/systemd/boot", "/usr/sbin/xfs_scrub*", "/usr/lib/systemd/system/xfs_scrub*",
+	fstree.LibraryDirs + "/gconv", "/usr/lib/udev/hwdb.d", "/usr/lib/systemd/boot", "/usr/sbin/xfs_scrub*", "/usr/lib/systemd/system/xfs_scrub*",
 	// These would replace the symbolic links into /var with folders.
 	"/usr/lib/tmpfiles.d/home.conf", "/usr/lib/tmpfiles.d/provision.conf",
 	// Keep only the nftables back end of iptables.

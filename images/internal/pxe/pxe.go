@@ -4,8 +4,10 @@ package pxe
 import (
 	"encoding/json"
 	"errors"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"imgbuild/images/internal/checksums"
 	"imgbuild/internal/contract/disklayout"
@@ -25,6 +27,11 @@ const (
 // Files lists every file in the folder.
 var Files = []string{ScriptFile, disklayout.FrameFile, InitramfsFile, UEFILoader, DescriptionFile, disklayout.RootFile, BIOSLoader, KernelFile}
 
+// FilesFor is Files, less the loader for a BIOS where the architecture has none.
+func FilesFor(a arch.Architecture) []string {
+	return slices.DeleteFunc(slices.Clone(Files), func(name string) bool { return name == BIOSLoader && a.Facts().BIOSLoader == "" })
+}
+
 // FormatVersion is the version of Description.
 const FormatVersion = 1
 
@@ -32,6 +39,8 @@ const FormatVersion = 1
 type Description struct {
 	Version int    `json:"version"`
 	ImageID string `json:"imageID"`
+	// Architecture is empty in older builds, which are for amd64.
+	Architecture arch.Architecture `json:"architecture,omitempty"`
 	// Arguments is the kernel command line, without the files' location and the choice of install or live boot.
 	Arguments []string `json:"arguments"`
 	// Checksums holds the CRC-32C of each file of the image, by name. Older builds have none.
@@ -42,8 +51,8 @@ type Description struct {
 var ImageFiles = []string{KernelFile, InitramfsFile, disklayout.RootFile, disklayout.FrameFile}
 
 // Describe writes DescriptionFile for the files in dir.
-func Describe(dir, imageID string, arguments []string) error {
-	description := Description{Version: FormatVersion, ImageID: imageID, Arguments: arguments, Checksums: map[string]uint32{}}
+func Describe(dir, imageID string, a arch.Architecture, arguments []string) error {
+	description := Description{Version: FormatVersion, ImageID: imageID, Architecture: a, Arguments: arguments, Checksums: map[string]uint32{}}
 	for _, name := range ImageFiles {
 		file, err := os.Open(filepath.Join(dir, name))
 		if err != nil {

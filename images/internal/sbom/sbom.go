@@ -31,13 +31,15 @@ func Write(name, id string, date time.Time, set *artifacts.Set) ([]byte, error) 
 			PackageName: name, PackageVersion: id, PackageSPDXIdentifier: imageElement, PackageDownloadLocation: "NOASSERTION", PrimaryPackagePurpose: "OPERATING-SYSTEM",
 		}},
 	}}
+	architecture := packageurl.Qualifier{Key: "arch", Value: set.Architecture.String()}
 	d.relate("DOCUMENT", common.TypeRelationshipDescribe, imageElement)
 	for _, component := range set.Components {
 		d.add("APPLICATION", component.Name, "", packageurl.PackageURL{Type: packageurl.TypeGeneric, Name: component.Name, Version: component.Version})
 	}
 	for _, deb := range set.Packages {
 		d.add("INSTALL", deb.Name, deb.Hash, packageurl.PackageURL{
-			Type: packageurl.TypeDebian, Namespace: "debian", Name: deb.Name, Version: deb.Version, Qualifiers: packageurl.Qualifiers{{Key: "distro", Value: catalog.DebianSuite}},
+			Type: packageurl.TypeDebian, Namespace: "debian", Name: deb.Name, Version: deb.Version,
+			Qualifiers: packageurl.Qualifiers{architecture, {Key: "distro", Value: catalog.DebianSuite}},
 		})
 	}
 	for _, module := range set.Modules {
@@ -45,7 +47,7 @@ func Write(name, id string, date time.Time, set *artifacts.Set) ([]byte, error) 
 		d.add("LIBRARY", module.Name, module.Hash, packageurl.PackageURL{Type: packageurl.TypeGolang, Namespace: strings.TrimSuffix(folder, "/"), Name: last, Version: module.Version})
 	}
 	for _, image := range set.Images {
-		place := packageurl.Qualifiers{{Key: "repository_url", Value: image.Ref.Repository}}
+		place := packageurl.Qualifiers{architecture, {Key: "repository_url", Value: image.Ref.Repository}}
 		if image.Ref.Tag != "" {
 			place = append(place, packageurl.Qualifier{Key: "tag", Value: image.Ref.Tag})
 		}

@@ -19,6 +19,10 @@ const (
 	Initramfs   = ".initrd"
 	KernelName  = ".uname"
 	Kernel      = ".linux"
+	// PolicyKey and PolicySignature let a TPM unseal for this image.
+	PolicyKey       = ".pcrpkey"
+	PolicySignature = ".pcrsig"
+	revocations     = ".sbat"
 )
 
 // Section is one part of the image.

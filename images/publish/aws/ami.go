@@ -80,10 +80,14 @@ func (p *publisher) register(ctx context.Context, snapshot string, madeSnapshot 
 	made := p.made.Add(fmt.Sprintf("the AMI named %q in %s, if there is one", p.Name, p.Region), func(ctx context.Context) error {
 		return p.deregister(ctx, p.Region, id, func(image *types.Image) bool { return aws.ToString(rootSnapshot(image).SnapshotId) == snapshot })
 	})
+	var tpm types.TpmSupportValues
+	if p.source.Manifest.Encryption.Mode != "" {
+		tpm = types.TpmSupportValuesV20
+	}
 	registered, err := p.ec2(p.Region).RegisterImage(context.WithoutCancel(ctx), &ec2.RegisterImageInput{
-		Name: &p.Name, Description: p.description(), Architecture: types.ArchitectureValuesX8664, VirtualizationType: new("hvm"),
+		Name: &p.Name, Description: p.description(), Architecture: types.ArchitectureValues(p.source.Manifest.Architecture.Facts().AWS), VirtualizationType: new("hvm"),
 		BootMode: types.BootModeValuesUefi, EnaSupport: new(true), ImdsSupport: types.ImdsSupportValuesV20, RootDeviceName: new(rootDevice),
-		UefiData: p.uefiData(),
+		UefiData: p.uefiData(), TpmSupport: tpm,
 		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: new(rootDevice), Ebs: &types.EbsBlockDevice{
 			SnapshotId: &snapshot, DeleteOnTermination: new(true), VolumeType: types.VolumeTypeGp3, VolumeSize: &p.diskGiB,
 		}}},

@@ -50,7 +50,7 @@ func (p *publisher) wantedDefinition() *armcompute.GalleryImageProperties {
 			SKU: new(cmp.Or(p.SKU, strings.TrimRight(p.Definition[:min(len(p.Definition), longestOffer)], "."))),
 		},
 		OSType: new(armcompute.OperatingSystemTypesLinux), OSState: new(armcompute.OperatingSystemStateTypesGeneralized),
-		HyperVGeneration: new(armcompute.HyperVGenerationV2), Architecture: new(armcompute.ArchitectureX64),
+		HyperVGeneration: new(armcompute.HyperVGenerationV2), Architecture: new(armcompute.Architecture(p.source.Manifest.Architecture.Facts().Azure)),
 		Features: []*armcompute.GalleryImageFeature{
 			feature(diskControllers, "SCSI, NVMe"), feature("IsAcceleratedNetworkSupported", "True"), feature(securityType, "TrustedLaunchSupported"),
 		},
@@ -85,6 +85,9 @@ func (p *publisher) checkDefinition(ctx context.Context) (exists bool, err error
 	}
 	if p.source.Manifest.SecureBoot != nil && !hasFeature(has, securityType, "trustedlaunch") {
 		return true, fault.Inputf("the definition %s does not support Trusted Launch, so it cannot take the image's certificate; name another with --definition", p.Definition)
+	}
+	if p.source.Manifest.Encryption.Mode != "" && !hasFeature(has, securityType, "trustedlaunch") {
+		return true, fault.Inputf("the definition %s does not support Trusted Launch, so its VMs would have no TPM for disk.encrypt; name another with --definition", p.Definition)
 	}
 	p.refusesDisks = refusesDisks(has)
 	if !hasFeature(has, diskControllers, "nvme") {

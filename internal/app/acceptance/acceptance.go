@@ -85,6 +85,9 @@ func (s *suite) checksFor(image *images.Inspection) []check {
 	if image.SecureBoot != nil {
 		checks = append(checks, check{"secure-boot", "the firmware enforces Secure Boot with the image's certificate alone", s.secureBoot, ordinary})
 	}
+	if image.Encryption.Mode != "" {
+		checks = append(checks, check{"encrypted", "the state is under LUKS, and the TPM gives its key to no one after the initramfs", s.encrypted, ordinary})
+	}
 	checks = append(checks,
 		check{"root-read-only", "the root refuses writes", s.rootReadOnly, ordinary},
 		check{"control-plane", "the control plane's static pods run", s.controlPlaneRuns, ordinary},

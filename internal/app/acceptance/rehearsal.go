@@ -60,8 +60,13 @@ func newRehearsal(ctx context.Context, next *images.Inspection, options Options,
 	switch {
 	case r.old.ID == next.ID:
 		return nil, fault.Inputf("--from names the same image")
+	case r.old.Architecture != next.Architecture:
+		return nil, fault.Inputf("--from names an image for %s, and the new one is for %s", r.old.Architecture, next.Architecture)
 	case r.old.HasSlots && r.old.NoNodeAPI:
 		return nil, fault.Inputf("%s has `nodeAPI: false`, and so takes no upgrade", r.old.Path)
+	}
+	if err := next.Encryption.MayFollow(r.old.Encryption); err != nil {
+		return nil, fault.Inputf("--from: %v", err)
 	}
 	if r.old.HasSlots {
 		r.source, err = rollout.Open(ctx, next.Path, publish.Gate{AllowUntested: true})

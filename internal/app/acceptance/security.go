@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/encryption"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,3 +62,22 @@ func (s *suite) podSecurity(ctx context.Context) error {
 	_, err = s.awaitPod(ctx, ordinaryNamespace, "plain")
 	return err
 }
+
+func (s *suite) encrypted(ctx context.Context) error {
+	source, err := s.Run(ctx, "findmnt --noheadings --output=SOURCE /var")
+	if source = strings.TrimSpace(source); err != nil || source != "/dev/mapper/"+encryption.StateName {
+		return errors.Join(fmt.Errorf("/var is mounted from %s", source), err)
+	}
+	// The key is sealed to a PCR of zeros.
+	pcr, err := s.Run(ctx, fmt.Sprintf("cat /sys/class/tpm/tpm0/pcr-sha256/%d", encryption.VolumePCR))
+	if err != nil {
+		return err
+	}
+	header, err := s.Run(ctx, "cryptsetup luksDump /dev/disk/by-partlabel/"+disklayout.StateLabel)
+	if err == nil && (strings.Trim(pcr, "0\n") == "" || !sealedToVolumePCR.MatchString(header)) {
+		err = fmt.Errorf("the TPM would still give the key: it is not sealed to PCR %d, or that is still zero", encryption.VolumePCR)
+	}
+	return err
+}
+
+var sealedToVolumePCR = regexp.MustCompile(fmt.Sprintf(`tpm2-hash-pcrs: +(\d+\+)*%d\b`, encryption.VolumePCR))

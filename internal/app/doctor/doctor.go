@@ -2,12 +2,13 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
-	"runtime"
+	"slices"
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/app/vm"
@@ -20,7 +21,7 @@ import (
 type Finding struct {
 	Name string `json:"name"`
 	OK   bool   `json:"ok"`
-	// Optional marks a check whose failure only makes work slower.
+	// Optional marks a check whose failure only makes work slower, or matters only for some images.
 	Optional bool   `json:"optional"`
 	Problem  string `json:"problem,omitempty"`
 }
@@ -51,20 +52,27 @@ func Examine(ctx context.Context) (findings []Finding) {
 		add("user namespaces", false, checkNamespaces(ctx))
 		add("cache and Go version", false, checkCache(ctx))
 	}
-	hasQEMU := add("QEMU", false, tool.Require(tool.QEMU, tool.QEMUImg))
-	firmware, err := vm.FindFirmware()
+	hasQEMU := add("QEMU", false, tool.Require(tool.QEMU(arch.Native), tool.QEMUImg))
+	firmware, err := vm.FindFirmware(arch.Native)
 	if add("UEFI firmware", false, err) && hasQEMU {
 		if err = vm.ProbeKVM(ctx, firmware); err != nil {
 			err = fmt.Errorf("%w; `run` and `test` will emulate the CPU", err)
 		}
 		add("KVM", true, err)
 	}
+	for _, other := range arch.All {
+		if other != arch.Native {
+			_, err := vm.FindFirmware(other)
+			add("QEMU for "+other.String()+" images", true, cmp.Or(tool.Require(tool.QEMU(other)), err))
+		}
+	}
+	add("a TPM for encrypted images", true, tool.Require(tool.SWTPM))
 	return findings
 }
 
 func checkProcessor() error {
-	if runtime.GOARCH != "amd64" {
-		return errors.New("the pinned build tools run only on amd64")
+	if !slices.Contains(arch.All, arch.Native) {
+		return fmt.Errorf("the pinned build tools run only on %v", arch.All)
 	}
 	return nil
 }

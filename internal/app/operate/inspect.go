@@ -3,6 +3,7 @@ package operate
 import (
 	"bufio"
 	"context"
+	"imgbuild/internal/contract/encryption"
 	"io"
 	"net/http"
 	"sync"
@@ -65,6 +66,13 @@ func (c *Cluster) Containers(ctx context.Context, nodes []Node) Outcomes[[]nodea
 func (c *Cluster) Images(ctx context.Context, nodes []Node) Outcomes[[]nodeapi.Image] {
 	return each(nodes, atOnce, func(node *Node) ([]nodeapi.Image, error) {
 		return call[[]nodeapi.Image](ctx, c, node, request{Operation: nodeapi.GetImages})
+	})
+}
+
+// RecoveryKeys asks each node for that of its disks.
+func (c *Cluster) RecoveryKeys(ctx context.Context, nodes []Node) Outcomes[encryption.RecoveryKey] {
+	return each(nodes, atOnce, func(node *Node) (encryption.RecoveryKey, error) {
+		return call[encryption.RecoveryKey](ctx, c, node, request{Operation: nodeapi.GetRecoveryKey})
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"imgbuild/artifacts"
 	"imgbuild/internal/app/doctor"
@@ -48,17 +49,24 @@ func newTransfer(place string, entries []cache.Entry) Transfer {
 }
 
 func withInputs(ctx context.Context, file string, log *progress.Log, do func(*cache.Store, []cache.Entry) error) error {
-	return withWork(ctx, file, artifacts.Frozen, log, doctor.BuildTools(), func(w work) error {
+	var all []cache.Entry
+	err := forEachArchitecture(ctx, file, nil, artifacts.Frozen, log, doctor.BuildTools(), func(w work) error {
 		plan, err := w.session.Pin(ctx, w.config.Images)
 		if err != nil {
 			return err
 		}
 		entries, err := plan.FetchInputs(ctx)
-		if err != nil {
-			return err
+		for _, entry := range entries {
+			if !slices.Contains(all, entry) {
+				all = append(all, entry)
+			}
 		}
-		return do(w.store, entries)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	return WithCache(log, func(store *cache.Store) error { return do(store, all) })
 }
 
 // Export writes a spec's downloads and compiled programs to one file, getting first those that the cache lacks.

@@ -2,7 +2,10 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"imgbuild/internal/contract/arch"
 	"slices"
 
 	"imgbuild/artifacts"
@@ -20,7 +23,7 @@ import (
 
 // Validate reports every mistake in a spec and its files, without the network.
 func Validate(file string, log *progress.Log) (*spec.Spec, error) {
-	s, config, err := load(file, log)
+	s, config, err := load(file, "", log)
 	if err == nil {
 		warn(log, config.Warnings)
 	}
@@ -34,11 +37,13 @@ func warn(log *progress.Log, warnings []string) {
 }
 
 // load reads the spec, and renders its config offline: without Calico's manifest or remote charts, which are downloads.
-func load(file string, log *progress.Log) (*spec.Spec, *butane.Config, error) {
+// An architecture that is given replaces the spec's.
+func load(file string, a arch.Architecture, log *progress.Log) (*spec.Spec, *butane.Config, error) {
 	s, problems := spec.Load(file)
 	if problems != nil {
 		return nil, nil, append(problems, butane.CheckUserFiles(s)...)
 	}
+	s.Architecture = cmp.Or(a, s.Architecture)
 	warn(log, s.Warnings)
 	config, err := butane.Render(s, nil)
 	return s, config, err
@@ -52,9 +57,9 @@ type work struct {
 	config  *butane.Config
 }
 
-func withWork(ctx context.Context, file string, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
+func withWork(ctx context.Context, file string, a arch.Architecture, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) (err error) {
 	var w work
-	if w.spec, w.config, err = load(file, log); err != nil {
+	if w.spec, w.config, err = load(file, a, log); err != nil {
 		return err
 	}
 	if err := tool.Require(needs...); err != nil {
@@ -86,20 +91,44 @@ func withWork(ctx context.Context, file string, mode artifacts.LockMode, log *pr
 
 // Render returns the embedded config. It writes no lock.
 func Render(ctx context.Context, file string, log *progress.Log) (config *butane.Config, err error) {
-	err = withWork(ctx, file, artifacts.Frozen, log, nil, func(w work) error {
+	err = withWork(ctx, file, "", artifacts.Frozen, log, nil, func(w work) error {
 		config = w.config
 		return nil
 	})
 	return config, err
 }
 
+// forEachArchitecture does the work for the spec's architecture, and then for the others that are named, or else for those in the lock.
+func forEachArchitecture(ctx context.Context, file string, others []arch.Architecture, mode artifacts.LockMode, log *progress.Log, needs []tool.Tool, do func(work) error) error {
+	var all []arch.Architecture
+	err := withWork(ctx, file, "", mode, log, needs, func(w work) error {
+		if others == nil {
+			others = w.session.Architectures()
+		}
+		all = []arch.Architecture{w.spec.Architecture}
+		for _, a := range arch.All {
+			if slices.Contains(others, a) && a != w.spec.Architecture {
+				all = append(all, a)
+			}
+		}
+		w.session.KeepArchitectures(all)
+		return do(w)
+	})
+	for i := 1; err == nil && i < len(all); i++ {
+		if err = withWork(ctx, file, all[i], mode, log, needs, do); err != nil {
+			err = fmt.Errorf("for %s: %w", all[i], err)
+		}
+	}
+	return err
+}
+
 // Lock pins every input and returns the lock's path.
-func Lock(ctx context.Context, file string, update bool, log *progress.Log) (path string, err error) {
+func Lock(ctx context.Context, file string, architectures []arch.Architecture, update bool, log *progress.Log) (path string, err error) {
 	mode := artifacts.Refresh
 	if update {
 		mode = artifacts.Update
 	}
-	err = withWork(ctx, file, mode, log, []tool.Tool{tool.Go, tool.AptGet}, func(w work) error {
+	err = forEachArchitecture(ctx, file, architectures, mode, log, []tool.Tool{tool.Go, tool.AptGet}, func(w work) error {
 		path = w.spec.LockFile()
 		_, err := w.session.Pin(ctx, w.config.Images)
 		return err
@@ -107,13 +136,13 @@ func Lock(ctx context.Context, file string, update bool, log *progress.Log) (pat
 	return path, err
 }
 
-// Build writes the image's formats into dir.
-func Build(ctx context.Context, file, dir string, formats []images.Format, log *progress.Log) (manifest images.Manifest, err error) {
+// Build writes the image's formats into dir. An architecture that is given replaces the spec's.
+func Build(ctx context.Context, file, dir string, a arch.Architecture, formats []images.Format, log *progress.Log) (manifest images.Manifest, err error) {
 	needs := doctor.BuildTools()
 	if slices.Contains(formats, images.QCOW2) {
 		needs = append(needs, tool.QEMUImg)
 	}
-	err = withWork(ctx, file, artifacts.Frozen, log, needs, func(w work) error {
+	err = withWork(ctx, file, a, artifacts.Frozen, log, needs, func(w work) error {
 		if err := images.CheckOutput(dir, w.spec.Name, formats, Inputs(file)); err != nil {
 			return err
 		}
@@ -166,7 +195,10 @@ func assembleOptions(s *spec.Spec) (options images.AssembleOptions, err error) {
 		return options, err
 	}
 	var problems fault.Problems
-	if options.Signer, err = secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate)); err != nil {
+	if options.Signer, err = secureboot.Load(s.Path(s.SecureBoot.Key), s.Path(s.SecureBoot.Certificate)); err == nil && s.Disk.Encrypt {
+		err = options.Signer.FitsTPM()
+	}
+	if err != nil {
 		problems.Addf(s.At("secureBoot"), "secureBoot: %v", err)
 	}
 	return options, problems.Err()

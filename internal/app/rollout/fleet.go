@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"imgbuild/internal/contract/delta"
 	"imgbuild/internal/contract/esp"
@@ -30,8 +31,14 @@ type Record struct {
 	Version int `json:"version"`
 	// Image is the id of the one that it rolled out.
 	Image string `json:"image"`
+	// OtherImages are those of the other architectures.
+	OtherImages []string `json:"otherImages,omitempty"`
 	// Committed is the Kubernetes version that it committed, if any.
 	Committed string `json:"committed,omitempty"`
+}
+
+func (r Record) has(imageID string) bool {
+	return imageID == r.Image || slices.Contains(r.OtherImages, imageID)
 }
 
 // Fleet is a cluster. Its nodes go by their names.

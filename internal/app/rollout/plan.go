@@ -17,7 +17,7 @@ import (
 
 // Plan is what a run will do, in the order of its fields.
 type Plan struct {
-	// Image is the id of the one that the nodes move to, or in a rollback away from.
+	// Image is the id of the one that the nodes move to, or in a rollback away from. Of several, it is the first.
 	Image string `json:"image"`
 	// Transfers has an entry for each image that nodes move away from.
 	Transfers []Transfer `json:"transfers,omitempty"`
@@ -36,6 +36,7 @@ type Plan struct {
 // Transfer is the way from one image to the new one.
 type Transfer struct {
 	From string `json:"from"`
+	To   string `json:"to"`
 	// Nodes run From. Those in Send lack the new image, and each gets Bytes.
 	Nodes      []string           `json:"nodes"`
 	Send       []string           `json:"send,omitempty"`
@@ -110,8 +111,10 @@ func checkControllers(nodes []Node) (err error) {
 // checkFit refuses an image that a node could not take.
 func checkFit(n Node, image esp.Image) error {
 	served := n.servedVersion()
-	switch step := minor(image.Kubernetes) - minor(served); {
+	switch step, locked := minor(image.Kubernetes)-minor(served), image.Encryption.MayFollow(n.Slots.Encryption); {
 	case n.Status.ImageID == image.ID:
+	case locked != nil:
+		return at(n.Name, locked)
 	case image.PartitionSize() > n.Slots.Room:
 		return fmt.Errorf("the root takes %s, and a slot on %s has %s", progress.Size(image.PartitionSize()), n.Name, progress.Size(n.Slots.Room))
 	case !n.IsController:
@@ -139,14 +142,16 @@ func batches(nodes []Node, size int) (all [][]string) {
 }
 
 // planUpgrade leaves the transfers' sizes and differences to be filled in.
-func planUpgrade(nodes []Node, image esp.Image, options Options) (Plan, error) {
-	p, err := Plan{Image: image.ID}, checkControllers(nodes)
+func planUpgrade(nodes []Node, to targets, options Options) (Plan, error) {
+	nodes = to.withProblems(nodes)
+	p, err := Plan{Image: to[0].ID}, checkControllers(nodes)
 	var controllers, workers []Node
 	for _, n := range nodes {
 		if n.Problem != "" {
 			p.LeftOut = append(p.LeftOut, LeftOut{n.Name, n.Problem})
 			continue
 		}
+		image := to[to.index(n)]
 		err = cmp.Or(err, checkFit(n, image))
 		if n.IsController && minor(n.servedVersion()) < minor(image.Kubernetes) {
 			p.Commit = append(p.Commit, n.Name)
@@ -159,7 +164,7 @@ func planUpgrade(nodes []Node, image esp.Image, options Options) (Plan, error) {
 		default:
 			workers = append(workers, n)
 		}
-		p.addTransfer(n)
+		p.addTransfer(n, image.ID)
 	}
 	p.First, p.Then = batches(controllers, 1), batches(workers, options.Parallel)
 	if p.AwaitsCommit = p.Commit != nil && !options.Commit; p.AwaitsCommit {
@@ -168,17 +173,17 @@ func planUpgrade(nodes []Node, image esp.Image, options Options) (Plan, error) {
 	return p, err
 }
 
-func (p *Plan) addTransfer(n Node) {
-	if n.Status.ImageID == p.Image {
+func (p *Plan) addTransfer(n Node, to string) {
+	if n.Status.ImageID == to {
 		return
 	}
 	i := slices.IndexFunc(p.Transfers, func(t Transfer) bool { return t.From == n.Status.ImageID })
 	if i < 0 {
-		i, p.Transfers = len(p.Transfers), append(p.Transfers, Transfer{From: n.Status.ImageID})
+		i, p.Transfers = len(p.Transfers), append(p.Transfers, Transfer{From: n.Status.ImageID, To: to})
 	}
 	t := &p.Transfers[i]
 	// What failed a trial is sent again, since its copy may be what was wrong.
-	if t.Nodes = append(t.Nodes, n.Name); !n.hasStaged(p.Image) || n.Slots.Other.State == esp.Tried {
+	if t.Nodes = append(t.Nodes, n.Name); !n.hasStaged(to) || n.Slots.Other.State == esp.Tried {
 		t.Send = append(t.Send, n.Name)
 	}
 }
@@ -198,7 +203,7 @@ func planRollback(nodes []Node, last Record, options Options) (Plan, error) {
 		switch {
 		case n.Problem != "":
 			p.LeftOut = append(p.LeftOut, LeftOut{n.Name, n.Problem})
-		case n.Status.ImageID != last.Image:
+		case !last.has(n.Status.ImageID):
 		case !hasWayBack && n.IsController:
 			err = errors.Join(err, fmt.Errorf("the controller %s has no earlier image; run `imgbuild upgrade` with that image", n.Name))
 		case !hasWayBack:

@@ -3,6 +3,10 @@ package rollout
 import (
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/delta"
+	"imgbuild/internal/contract/encryption"
+	"imgbuild/internal/contract/esp"
 	"math/rand/v2"
 	"sync/atomic"
 	"testing"
@@ -148,4 +152,58 @@ func TestWavesEndWithTheOneThatFailed(t *testing.T) {
 	})
 	require.EqualError(t, err, "c: broken\nleft alone: e")
 	require.EqualValues(t, 4, begun.Load())
+}
+
+// imageWith is a simImage with another description.
+type imageWith struct {
+	simImage
+	change func(*esp.Image)
+}
+
+func (i imageWith) Header() delta.Header {
+	header := i.simImage.Header()
+	i.change(&header.To)
+	return header
+}
+
+func TestEachNodeOfAMixedClusterGetsItsOwnImage(t *testing.T) {
+	const oldARM, patchedARM = old + "+arm", patched + "+arm"
+	f := newSimFleet(t, 1, 2, old)
+	f.add("graviton", false, oldARM).Status.Architecture = arch.ARM64
+	arm := imageWith{patchedARM, func(image *esp.Image) { image.Architecture, image.Kubernetes = arch.ARM64, patched }}
+	upgrade := func(first Source, others ...Source) error {
+		return Upgrade(t.Context(), f, first, f.quiet(Options{}), others...)
+	}
+
+	require.ErrorContains(t, upgrade(arm), "the controller n0000 cannot take part: it is an amd64 machine, and the image is for arm64")
+	require.ErrorContains(t, upgrade(arm, arm), "two of the images are for arm64")
+	require.ErrorContains(t, upgrade(arm, simImage(nextMinor)), "build them from one spec")
+	require.Zero(t, f.sent)
+	require.NoError(t, upgrade(arm, simImage(patched)))
+	require.Equal(t, []int{3, 1}, []int{f.running(patched), f.running(patchedARM)})
+	require.NoError(t, f.rollBack())
+	require.Equal(t, []int{3, 1}, []int{f.running(old), f.running(oldARM)})
+	require.ErrorContains(t, upgrade(simImage(patched)), "graviton was left out: it is an arm64 machine")
+}
+
+func TestAnImageThatCouldNotUnlockTheStateIsRefused(t *testing.T) {
+	plain, unsigned := encryption.Policy{}, encryption.Policy{Mode: encryption.Unsigned}
+	own, other := encryption.Policy{Mode: encryption.Signed, Signer: "a"}, encryption.Policy{Mode: encryption.Signed, Signer: "b"}
+	for _, c := range []struct {
+		from, to encryption.Policy
+		want     string
+	}{
+		{own, own, ""}, {unsigned, unsigned, ""}, {plain, own, "state is plain; data is never converted"}, {own, plain, "lacks disk.encrypt"},
+		{own, other, "without its Secure Boot key"}, {own, unsigned, "without its Secure Boot key"}, {unsigned, own, "no way back"},
+	} {
+		f := newSimFleet(t, 1, 0, old)
+		f.nodes["n0000"].Slots.Encryption = c.from
+		err := Upgrade(t.Context(), f, imageWith{patched, func(image *esp.Image) { image.Encryption = c.to }}, f.quiet(Options{}))
+		if c.want == "" {
+			require.NoError(t, err)
+			continue
+		}
+		require.ErrorContains(t, err, c.want)
+		require.Zero(t, f.sent)
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"golang.org/x/mod/semver"
 
 	"imgbuild/internal/contract/delta"
 	"imgbuild/internal/contract/esp"
@@ -181,7 +182,8 @@ func (f *simFleet) Try(_ context.Context, name, imageID string) error {
 		}
 		assert.True(f.t, n.Slots.Other.ImageID == imageID && n.Slots.Other.State != esp.Retired && f.snapshots > 0, "%s was not ready for %s", name, imageID)
 		assert.Zero(f.t, f.count(func(other *simNode) bool {
-			lacksImages := imageID == f.record.Image && other.Problem == "" && other.Status.ImageID != imageID && other.carries != imageID
+			lacksImages := imageID == f.record.Image && other.Problem == "" && other.Status.Architecture == n.Status.Architecture &&
+				other.Status.ImageID != imageID && other.carries != imageID
 			return lacksImages || !n.IsController && other.IsController && minor(other.servedVersion()) < minor(imageID)
 		}), "%s switched too early", name)
 		n.swap(esp.Good)
@@ -209,7 +211,8 @@ func (f *simFleet) Commit(_ context.Context, name string) error {
 
 func (f *simFleet) Finish(_ context.Context, name string) error {
 	return f.change(func() error {
-		assert.Equal(f.t, len(f.nodes), f.running(f.nodes[name].Status.ImageID), "pruned while a node has another image")
+		assert.Equal(f.t, len(f.nodes), f.count(func(n *simNode) bool { return semver.Compare(n.Status.ImageID, f.nodes[name].Status.ImageID) == 0 }),
+			"pruned while a node has another image")
 		f.prunings++
 		return nil
 	})

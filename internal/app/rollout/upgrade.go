@@ -3,6 +3,7 @@ package rollout
 import (
 	"context"
 	"fmt"
+	"imgbuild/internal/contract/esp"
 	"io"
 	"slices"
 	"strings"
@@ -23,10 +24,15 @@ type Source interface {
 	Patch(base delta.Base) (*io.SectionReader, error)
 }
 
-// Upgrade moves the cluster to an image.
-func Upgrade(ctx context.Context, fleet Fleet, source Source, options Options) error {
+// Upgrade moves the cluster to an image, and its nodes of other architectures to the other images.
+func Upgrade(ctx context.Context, fleet Fleet, source Source, options Options, others ...Source) error {
+	sources := append([]Source{source}, others...)
+	to, err := targetsOf(sources)
+	if err != nil {
+		return err
+	}
 	return begin(ctx, fleet, options, func(ctx context.Context, r *run) error {
-		u := &upgrade{run: r, source: source, patches: map[string]*io.SectionReader{}}
+		u := &upgrade{run: r, sources: sources, to: to, patches: map[string]*io.SectionReader{}}
 		if err := u.makePlan(ctx); err != nil {
 			return err
 		}
@@ -39,15 +45,17 @@ func Upgrade(ctx context.Context, fleet Fleet, source Source, options Options) e
 
 type upgrade struct {
 	*run
-	source Source
-	plan   Plan
+	// sources and to are in the same order.
+	sources []Source
+	to      targets
+	plan    Plan
 	// patches are by the id of the image that they start from.
 	patches map[string]*io.SectionReader
 }
 
 func (u *upgrade) makePlan(ctx context.Context) (err error) {
-	image := u.source.Header().To
-	if u.plan, err = planUpgrade(u.nodes, image, u.Options); err != nil {
+	image := u.to[0]
+	if u.plan, err = planUpgrade(u.nodes, u.to, u.Options); err != nil {
 		return err
 	}
 	if u.plan.Commit != nil || u.plan.AwaitsCommit {
@@ -70,11 +78,12 @@ func (u *upgrade) makePlan(ctx context.Context) (err error) {
 }
 
 func (u *upgrade) measure(ctx context.Context, t *Transfer) error {
+	source := u.sources[u.to.index(u.node(t.Nodes[0]))]
 	base, err := u.fleet.Base(ctx, t.Nodes[0])
 	if err != nil {
 		return err
 	}
-	if t.Difference, err = images.DiffContents(base.Contents, u.source.Header().Contents); err != nil {
+	if t.Difference, err = images.DiffContents(base.Contents, source.Header().Contents); err != nil {
 		return err
 	}
 	hasController := slices.ContainsFunc(t.Nodes, func(name string) bool { return u.node(name).IsController })
@@ -86,15 +95,14 @@ func (u *upgrade) measure(ctx context.Context, t *Transfer) error {
 	if t.Send == nil {
 		return nil
 	}
-	if u.patches[t.From], err = u.source.Patch(base); err == nil {
+	if u.patches[t.From], err = source.Patch(base); err == nil {
 		t.Bytes = u.patches[t.From].Size()
 	}
 	return err
 }
 
 func (u *upgrade) carryOut(ctx context.Context) error {
-	image := u.source.Header().To
-	target := func(Node) string { return image.ID }
+	target := func(n Node) string { return u.to[u.to.index(n)].ID }
 	if !u.plan.isEmpty() {
 		if err := u.prepare(ctx); err != nil {
 			return err
@@ -104,7 +112,7 @@ func (u *upgrade) carryOut(ctx context.Context) error {
 		return err
 	}
 	if u.plan.AwaitsCommit {
-		u.report(Event{Kind: Held, Detail: image.Kubernetes})
+		u.report(Event{Kind: Held, Detail: u.to[0].Kubernetes})
 		return nil
 	}
 	if err := u.commit(ctx); err != nil {
@@ -125,8 +133,12 @@ func (u *upgrade) prepare(ctx context.Context) error {
 	}
 	u.report(Event{Kind: Snapshot, Node: controller, Detail: file})
 	last, err := u.fleet.Record(ctx)
-	if err == nil && last.Image != u.plan.Image {
-		err = u.fleet.SetRecord(ctx, Record{Image: u.plan.Image})
+	if next := u.to.record(); err == nil && slices.ContainsFunc(u.to, func(image esp.Image) bool { return !last.has(image.ID) }) {
+		// A run that adds an architecture's image goes on with the last one, and so keeps its commit.
+		if slices.ContainsFunc(u.to, func(image esp.Image) bool { return last.has(image.ID) }) {
+			next.Committed = last.Committed
+		}
+		err = u.fleet.SetRecord(ctx, next)
 	}
 	for _, t := range u.plan.Transfers {
 		if err == nil {
@@ -143,7 +155,7 @@ func (u *upgrade) stage(ctx context.Context, t Transfer, name string) error {
 			return err
 		}
 	}
-	err := u.fleet.Carry(ctx, name, u.plan.Image)
+	err := u.fleet.Carry(ctx, name, t.To)
 	if err == nil {
 		u.report(Event{Kind: Staged, Node: name})
 	}
@@ -155,7 +167,9 @@ func (u *upgrade) commit(ctx context.Context) error {
 	if u.plan.Commit == nil {
 		return nil
 	}
-	if err := u.fleet.SetRecord(ctx, Record{Image: u.plan.Image, Committed: u.source.Header().To.Kubernetes}); err != nil {
+	record := u.to.record()
+	record.Committed = u.to[0].Kubernetes
+	if err := u.fleet.SetRecord(ctx, record); err != nil {
 		return err
 	}
 	return each(ctx, u.plan.Commit, 1, func(name string) error {

@@ -45,6 +45,8 @@ func parseEvent(line string, at time.Duration) (Event, bool) {
 // Boot is one run of a machine, from power-on to power-off.
 type Boot struct {
 	*Machine
+	// Keyboard types on the serial console.
+	Keyboard io.Writer
 	cutPower func()
 	exited   chan struct{}
 	// doomed ends, with the cause, once the console shows that the boot cannot succeed.
@@ -67,29 +69,43 @@ func (m *Machine) PowerOn(ctx context.Context) (*Boot, error) {
 	// Not ended by ctx: after a time-out the caller still wants the node's logs.
 	lasting := context.WithoutCancel(ctx)
 	b.doomed, b.doom = context.WithCancelCause(lasting)
-	cmd := tool.QEMU.Command(lasting, m.arguments()...)
+	cmd := tool.QEMU(m.arch).Command(lasting, m.arguments()...)
+	cmd.ExtraFiles = make([]*os.File, 2)
 	if m.link != nil {
 		socket, err := m.link.plug(m.mac)
 		if err != nil {
 			return nil, err
 		}
 		defer socket.Close()
-		cmd.ExtraFiles = []*os.File{socket}
+		cmd.ExtraFiles[0] = socket
+	}
+	stopTPM := func() {}
+	if m.hasTPM {
+		socket, stop, err := m.startTPM(lasting)
+		if err != nil {
+			return nil, err
+		}
+		defer socket.Close()
+		cmd.ExtraFiles[1], stopTPM = socket, stop
 	}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
-	console, err := cmd.StdoutPipe()
+	console, consoleErr := cmd.StdoutPipe()
+	keyboard, err := cmd.StdinPipe()
+	if err = errors.Join(consoleErr, err); err == nil {
+		err = cmd.Start()
+	}
 	if err != nil {
+		stopTPM()
 		return nil, err
 	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
+	b.Keyboard = keyboard
 	b.cutPower = func() { _ = cmd.Process.Kill() } // it may have exited already
 	go func() {
 		defer close(b.exited)
 		b.watch(io.TeeReader(console, m.options.Console))
 		_ = cmd.Wait() // any exit is the end of the boot
+		stopTPM()
 		b.doom(fmt.Errorf("the machine has stopped (%s) %s", cmd.ProcessState, strings.TrimSpace(stderr.String())))
 	}()
 	return b, nil

@@ -36,7 +36,7 @@ type Cluster struct {
 // NewCluster prepares machines that are switched off. console is asked for each by its name.
 // Only the controller gets the options' disks.
 func NewCluster(ctx context.Context, image *images.Inspection, options Options, workers int, console func(name string) io.Writer, log *progress.Log) (*Cluster, error) {
-	host, err := examineHost(ctx, log)
+	host, err := examineHost(ctx, image.Architecture, log)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func NewCluster(ctx context.Context, image *images.Inspection, options Options, 
 	controller := nodeconf.Controller{Name: nodes[0].Name, Address: nodes[0].Address.IP}
 	configs := nodeconfig.Cluster{
 		Endpoint: netip.AddrPortFrom(controller.Address, endpoints.APIPort).String(), Controllers: []nodeconf.Controller{controller},
-		PodsOnControllers: workers == 0, Secrets: c.Secrets,
+		PodsOnControllers: workers == 0, Secrets: c.Secrets, Encrypted: image.Encryption.Mode != "",
 	}
 	shared := &link{ports: map[[6]byte]chan []byte{}}
 	for _, n := range nodes {

@@ -3,8 +3,8 @@ package vm
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os"
 	"strings"
 	"time"
@@ -17,17 +17,21 @@ import (
 type host struct {
 	// KVM is false where the CPU is emulated.
 	KVM      bool
-	firmware Firmware
+	arch     arch.Architecture
+	firmware arch.Firmware
 }
 
-func examineHost(ctx context.Context, log *progress.Log) (h host, err error) {
-	if err := tool.Require(tool.QEMU, tool.QEMUImg); err != nil {
+func examineHost(ctx context.Context, a arch.Architecture, log *progress.Log) (h host, err error) {
+	h.arch = a
+	if err := tool.Require(tool.QEMU(a), tool.QEMUImg); err != nil {
 		return h, err
 	}
-	if h.firmware, err = FindFirmware(); err != nil {
+	if h.firmware, err = FindFirmware(a); err != nil {
 		return h, err
 	}
-	if err := ProbeKVM(ctx, h.firmware); err != nil {
+	if !a.Is(arch.Native) {
+		log.Printf("emulating an %s CPU, so a boot takes minutes", a)
+	} else if err := ProbeKVM(ctx, h.firmware); err != nil {
 		log.Printf("emulating the CPU, so a boot takes minutes; KVM does not work here (%v)", err)
 	} else {
 		h.KVM = true
@@ -46,32 +50,19 @@ func (h host) cpusEach(machines, cores int) int {
 	return 1
 }
 
-// Firmware is a UEFI build and the template of its variable store.
-type Firmware struct {
-	Code, Variables string
-	// SecureCode is the build that can enforce Secure Boot.
-	SecureCode string
-}
-
-var knownFirmware = []Firmware{
-	{"/usr/share/OVMF/OVMF_CODE_4M.fd", "/usr/share/OVMF/OVMF_VARS_4M.fd", "/usr/share/OVMF/OVMF_CODE_4M.secboot.fd"},
-	{"/usr/share/edk2/x64/OVMF_CODE.4m.fd", "/usr/share/edk2/x64/OVMF_VARS.4m.fd", "/usr/share/edk2/x64/OVMF_CODE.secboot.4m.fd"},
-	{"/usr/share/OVMF/OVMF_CODE.fd", "/usr/share/OVMF/OVMF_VARS.fd", "/usr/share/OVMF/OVMF_CODE.secboot.fd"},
-}
-
-// FindFirmware looks where distributions put OVMF.
-func FindFirmware() (Firmware, error) {
-	for _, firmware := range knownFirmware {
+// FindFirmware looks where distributions put it.
+func FindFirmware(a arch.Architecture) (arch.Firmware, error) {
+	for _, firmware := range a.Facts().QEMU.Firmware {
 		if _, err := os.Stat(firmware.Code); err == nil {
 			return firmware, nil
 		}
 	}
-	return Firmware{}, errors.New("no UEFI firmware for QEMU; install with: sudo apt-get install ovmf")
+	return arch.Firmware{}, fmt.Errorf("no UEFI firmware for QEMU; install with: sudo apt-get install %s", a.Facts().QEMU.FirmwarePackage)
 }
 
 // ProbeKVM runs the firmware under KVM, and is nil if that gets as far as
 // looking for a disk. In some nested VMs /dev/kvm opens and every guest then dies.
-func ProbeKVM(ctx context.Context, firmware Firmware) error {
+func ProbeKVM(ctx context.Context, firmware arch.Firmware) error {
 	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -79,7 +70,7 @@ func ProbeKVM(ctx context.Context, firmware Firmware) error {
 	device.Close()
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	cmd := tool.QEMU.Command(ctx, "-nodefaults", "-display", "none", "-serial", "stdio", "-machine", "q35", "-m", "256",
+	cmd := tool.QEMU(arch.Native).Command(ctx, "-nodefaults", "-display", "none", "-serial", "stdio", "-machine", arch.Native.Facts().QEMU.Machine, "-m", "256",
 		"-accel", "kvm", "-cpu", "host", "-drive", flash(firmware.Code, true), "-drive", flash(firmware.Variables, false)+",snapshot=on")
 	output, err := cmd.StdoutPipe()
 	if err != nil {

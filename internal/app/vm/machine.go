@@ -71,7 +71,7 @@ type Machine struct {
 	sshPort, apiPort, nodeAPIPort, nodePort int
 	access                                  access
 	etcdDisk                                string
-	secureBoot                              bool
+	secureBoot, hasTPM                      bool
 	serialPort                              int
 
 	link       *link
@@ -82,7 +82,7 @@ type Machine struct {
 // New prepares a machine that is switched off, and is told of no cluster. The image is never written to.
 func New(ctx context.Context, image *images.Inspection, options Options, log *progress.Log) (_ *Machine, err error) {
 	m := &Machine{options: options, log: log}
-	if m.host, err = examineHost(ctx, log); err != nil {
+	if m.host, err = examineHost(ctx, image.Architecture, log); err != nil {
 		return nil, err
 	}
 	if err := m.prepare(ctx, image); err != nil {
@@ -97,9 +97,15 @@ func (m *Machine) file(name string) string { return filepath.Join(m.dir, name) }
 func (m *Machine) Disk() string { return m.file(overlayFile) }
 
 func (m *Machine) prepare(ctx context.Context, image *images.Inspection) (err error) {
-	const lastSerialPort = 3
-	if m.serialPort = cmdline.SerialPort(image.CommandLine); m.serialPort < 0 || m.serialPort > lastSerialPort {
-		return fault.Inputf("the image's console is ttyS%d, and QEMU has only ttyS0 to ttyS%d", m.serialPort, lastSerialPort)
+	facts := m.arch.Facts()
+	kind, lastSerialPort := facts.SerialPorts[len(facts.SerialPorts)-1], facts.QEMU.SerialPorts-1
+	if m.serialPort = cmdline.SerialPort(image.CommandLine, kind); m.serialPort < 0 || m.serialPort > lastSerialPort {
+		return fault.Inputf("the image's console is %s%d, and QEMU has only %[1]s0 to %[1]s%[3]d", kind, m.serialPort, lastSerialPort)
+	}
+	if m.hasTPM = image.Encryption.Mode != ""; m.hasTPM {
+		if err := m.checkTPM(); err != nil {
+			return err
+		}
 	}
 	if m.dir, err = os.MkdirTemp("", "imgbuild-vm-"); err != nil {
 		return err

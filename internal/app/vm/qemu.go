@@ -36,8 +36,9 @@ func (m *Machine) arguments() []string {
 	if !m.options.Online {
 		network += ",restrict=on"
 	}
+	machine := m.arch.Facts().QEMU
 	args := []string{
-		"-nodefaults", "-display", "none", "-machine", "q35",
+		"-nodefaults", "-display", "none", "-machine", machine.Machine,
 		"-smp", strconv.Itoa(m.options.CPUs), "-m", strconv.Itoa(m.options.MemoryMiB),
 		"-drive", "if=none,id=boot,format=qcow2,file=" + escape(m.file(overlayFile)), "-device", cmp.Or(m.options.Hardware.BootDevice, "virtio-blk-pci") + ",drive=boot,bootindex=1",
 		"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=,mac=" + accessMAC, "-device", "virtio-rng-pci",
@@ -48,10 +49,13 @@ func (m *Machine) arguments() []string {
 		args = append(args, "-drive", flash(m.firmware.Code, true), "-drive", flash(m.file(variablesFile), false))
 	}
 	if m.secureBoot {
-		args = append(args, "-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on")
+		args = append(args, machine.SecureBoot...)
 	}
 	if m.link != nil {
 		args = append(args, "-netdev", "socket,id=link,fd=3", "-device", "virtio-net-pci,netdev=link,romfile=,mac="+m.mac.String())
+	}
+	if m.hasTPM {
+		args = append(args, "-chardev", "socket,id=swtpm,fd=4", "-tpmdev", "emulator,id=tpm,chardev=swtpm", "-device", machine.TPM+",tpmdev=tpm")
 	}
 	for i, disk := range m.options.Disks {
 		id := dataSerial(i)
@@ -61,7 +65,6 @@ func (m *Machine) arguments() []string {
 	if m.KVM {
 		return append(args, "-accel", "kvm", "-cpu", "host")
 	}
-	// Nehalem has all that the programs need, and no AVX, which is slow to emulate.
-	return append(args, "-accel", "tcg,thread=multi", "-cpu", "Nehalem",
+	return append(args, "-accel", "tcg,thread=multi", "-cpu", machine.EmulatedCPU,
 		"-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra="+emulatedArguments)
 }

@@ -3,16 +3,14 @@ package fstree
 import (
 	"debug/elf"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"path"
 	"strings"
 )
 
-// Where Debian keeps shared libraries and the dynamic loader.
-const (
-	LibraryDir = "/usr/lib/x86_64-linux-gnu"
-	Loader     = "/lib64/ld-linux-x86-64.so.2"
-)
+// LibraryDirs is a pattern for where Debian keeps shared libraries, whatever the architecture.
+const LibraryDirs = "/usr/lib/*-linux-gnu"
 
 // Closure returns the paths that match the patterns, with the folders and links
 // that lead to them and every shared library that they need.
@@ -77,8 +75,12 @@ func (t *Tree) libraries(node *Node, ownDir string) (paths []string, err error) 
 		if err != nil {
 			return err
 		}
-		dirs := strings.Split(strings.Join(append(runPath, LibraryDir, ownDir), ":"), ":")
-		paths = append(paths, Loader)
+		own, known := arch.Find(func(f arch.Facts) bool { return f.ELF == file.Machine })
+		if !known {
+			return fmt.Errorf("is for %s", file.Machine)
+		}
+		dirs := strings.Split(strings.Join(append(runPath, own.LibraryDir(), ownDir), ":"), ":")
+		paths = append(paths, own.Facts().Loader)
 		for _, name := range names {
 			found := t.findFile(dirs, name)
 			if found == "" {

@@ -3,6 +3,8 @@ package fstree
 import (
 	"debug/elf"
 	"errors"
+	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"slices"
 	"strings"
@@ -21,7 +23,24 @@ type elfObject struct {
 	versionsDefined     []elf.DynamicVersion
 }
 
-func (o *elfObject) isAMD64() bool { return o.machine == elf.EM_X86_64 && o.class == elf.ELFCLASS64 }
+func (o *elfObject) isFor(a arch.Architecture) bool {
+	return o.machine == a.Facts().ELF && o.class == elf.ELFCLASS64
+}
+
+func (o *elfObject) describeMachine() string {
+	if a, known := arch.Find(func(f arch.Facts) bool { return f.ELF == o.machine }); known && o.isFor(a) {
+		return a.String()
+	}
+	return fmt.Sprintf("%s (%s)", strings.TrimPrefix(o.machine.String(), "EM_"), o.class)
+}
+
+// ForeignMachine names what an ELF file is for, unless that is a. It is empty for a file of any other kind.
+func ForeignMachine(file *io.SectionReader, a arch.Architecture) string {
+	if object, err := readELF(file); err == nil && object != nil && !object.isFor(a) {
+		return object.describeMachine()
+	}
+	return ""
+}
 
 // provides is also true of a library without any versions, which glibc's loader accepts.
 func (o *elfObject) provides(version string) bool {

@@ -3,6 +3,7 @@ package fstree
 import (
 	"debug/elf"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"io"
 	"path"
 	"slices"
@@ -13,6 +14,7 @@ import (
 // It runs nothing, and cannot see what a program opens with dlopen.
 type Linker struct {
 	tree       *Tree
+	arch       arch.Architecture
 	systemDirs []string
 	objects    map[*Node]*elfObject
 }
@@ -26,8 +28,8 @@ type Linkage struct {
 }
 
 // NewLinker reads each library once, however many programs need it.
-func NewLinker(tree *Tree) (*Linker, error) {
-	l := &Linker{tree: tree, objects: map[*Node]*elfObject{}, systemDirs: []string{LibraryDir, "/usr/lib"}}
+func NewLinker(tree *Tree, a arch.Architecture) (*Linker, error) {
+	l := &Linker{tree: tree, arch: a, objects: map[*Node]*elfObject{}, systemDirs: []string{a.LibraryDir(), "/usr/lib"}}
 	if !tree.Stat("/etc/ld.so.cache").IsFile() {
 		return l, nil
 	}
@@ -70,8 +72,8 @@ type loaded struct {
 	rpaths []string
 }
 
-func load(object *elfObject, name string, inheritedRPaths []string) loaded {
-	return loaded{object, name, append(expandOrigin(object.rpath, name), inheritedRPaths...)}
+func (l *Linker) load(object *elfObject, name string, inheritedRPaths []string) loaded {
+	return loaded{object, name, append(l.expandOrigin(object.rpath, name), inheritedRPaths...)}
 }
 
 // Link is empty for a static program, and for a file that is no ELF program. The error is one of reading the cache.
@@ -84,14 +86,14 @@ func (l *Linker) Link(program string) (Linkage, error) {
 		return Linkage{Problems: []string{fmt.Sprintf("is a damaged ELF file (%v)", malformed)}}, nil
 	case object == nil || !object.isProgram:
 		return Linkage{}, nil
-	case !object.isAMD64():
-		return Linkage{Problems: []string{fmt.Sprintf("is for %s (%s), not for amd64", strings.TrimPrefix(object.machine.String(), "EM_"), object.class)}}, nil
+	case !object.isFor(l.arch):
+		return Linkage{Problems: []string{fmt.Sprintf("is for %s, not for %s", object.describeMachine(), l.arch)}}, nil
 	case object.interpreter == "":
 		return Linkage{}, nil
 	case !l.tree.Stat(object.interpreter).IsFile():
 		return Linkage{Problems: []string{"needs the missing interpreter " + object.interpreter}}, nil
 	}
-	return l.loadLibraries(load(object, l.tree.Resolve(program), nil))
+	return l.loadLibraries(l.load(object, l.tree.Resolve(program), nil))
 }
 
 // loadLibraries goes breadth first, and a library that is loaded serves all who name it later.
@@ -132,30 +134,30 @@ func (l *Linker) loadLibraries(program loaded) (Linkage, error) {
 func (l *Linker) find(name string, user loaded) (loaded, error) {
 	dirs := user.rpaths
 	if len(user.runpath) > 0 {
-		dirs = expandOrigin(user.runpath, user.path)
+		dirs = l.expandOrigin(user.runpath, user.path)
 	}
 	var candidates []string
 	for _, dir := range slices.Concat(dirs, l.systemDirs) {
 		candidates = append(candidates, dir+"/"+name)
 	}
 	if strings.Contains(name, "/") {
-		candidates = expandOrigin([]string{name}, user.path)
+		candidates = l.expandOrigin([]string{name}, user.path)
 	}
 	for _, candidate := range candidates {
 		object, _, err := l.read(candidate)
 		if err != nil {
 			return loaded{}, err
 		}
-		if object != nil && object.isAMD64() {
-			return load(object, candidate, user.rpaths), nil
+		if object != nil && object.isFor(l.arch) {
+			return l.load(object, candidate, user.rpaths), nil
 		}
 	}
 	return loaded{}, nil
 }
 
 // expandOrigin leaves ".." alone, since what it means depends on symbolic links.
-func expandOrigin(dirs []string, object string) (expanded []string) {
-	origin, lib := object[:strings.LastIndex(object, "/")+1], strings.TrimPrefix(LibraryDir, "/usr/")
+func (l *Linker) expandOrigin(dirs []string, object string) (expanded []string) {
+	origin, lib := object[:strings.LastIndex(object, "/")+1], strings.TrimPrefix(l.arch.LibraryDir(), "/usr/")
 	tokens := strings.NewReplacer("$ORIGIN", origin, "${ORIGIN}", origin, "$LIB", lib, "${LIB}", lib)
 	for _, dir := range dirs {
 		expanded = append(expanded, tokens.Replace(dir))

@@ -3,6 +3,7 @@ package fstree_test
 import (
 	"debug/elf"
 	"encoding/binary"
+	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -26,7 +27,7 @@ func (f files) tree() *fstree.Tree {
 
 func linkage(t *testing.T, tree *fstree.Tree, program string) fstree.Linkage {
 	t.Helper()
-	linker, err := fstree.NewLinker(tree)
+	linker, err := fstree.NewLinker(tree, arch.AMD64)
 	require.NoError(t, err)
 	result, err := linker.Link(program)
 	require.NoError(t, err)
@@ -92,7 +93,7 @@ func TestLinkerAgreesWithTheRealLoader(t *testing.T) {
 			said, err := exec.CommandContext(t.Context(), dir+"/bin/app").CombinedOutput()
 			require.Equal(t, c.want == "", err == nil, "the real loader: %v: %s", err, said)
 
-			tree.Put(fstree.Loader, fstree.Text("the loader"))
+			tree.Put(arch.AMD64.Facts().Loader, fstree.Text("the loader"))
 			require.Equal(t, c.want, strings.Join(linkage(t, tree, "/bin/app").Problems, "\n"))
 		})
 	}
@@ -103,7 +104,7 @@ func TestLinkerRefusesOnlyPrograms(t *testing.T) {
 	staticPIE := testkit.ELF{Flags: []string{"-pie", "--no-dynamic-linker"}}.Link(t)
 	tree := files{"arm": forARM(static), "arm-pie": forARM(staticPIE), "cut": static[:100], "script": "#!/bin/sh\n", "arm.so": forARM(library)}.tree()
 	for _, name := range []string{"/arm", "/arm-pie"} {
-		require.Equal(t, []string{"is for AARCH64 (ELFCLASS64), not for amd64"}, linkage(t, tree, name).Problems)
+		require.Equal(t, []string{"is for arm64, not for amd64"}, linkage(t, tree, name).Problems)
 	}
 	require.Contains(t, strings.Join(linkage(t, tree, "/cut").Problems, ""), "is a damaged ELF file")
 	require.Zero(t, linkage(t, tree, "/script"))
@@ -113,21 +114,21 @@ func TestLinkerRefusesOnlyPrograms(t *testing.T) {
 func TestLinkerSearchesTheSystemFolders(t *testing.T) {
 	one, two := testkit.ELF{Library: "libone.so"}, testkit.ELF{Library: "libtwo.so"}
 	tree := files{
-		"app": testkit.ELF{Needs: []testkit.ELF{one, two}}.Link(t), "usr" + fstree.Loader: "the loader",
-		fstree.LibraryDir + "/libone.so.1.0": one.Link(t), "opt/lib/libtwo.so": two.Link(t), "etc/ld.so.conf.d/opt.conf": "# /no\n/opt/lib # here\n",
+		"app": testkit.ELF{Needs: []testkit.ELF{one, two}}.Link(t), "usr" + arch.AMD64.Facts().Loader: "the loader",
+		arch.AMD64.LibraryDir() + "/libone.so.1.0": one.Link(t), "opt/lib/libtwo.so": two.Link(t), "etc/ld.so.conf.d/opt.conf": "# /no\n/opt/lib # here\n",
 	}.tree()
 	tree.Put("/lib64", fstree.Symlink("usr/lib64"))
-	tree.Put(fstree.LibraryDir+"/libone.so", fstree.Symlink("libone.so.1.0"))
+	tree.Put(arch.AMD64.LibraryDir()+"/libone.so", fstree.Symlink("libone.so.1.0"))
 	require.Equal(t, []string{"needs the missing library libtwo.so"}, linkage(t, tree, "/app").Problems, "the loader reads only the cache")
 
 	tree.Put("/etc/ld.so.cache", fstree.Text("an index"))
 	found := linkage(t, tree, "/app")
-	require.Equal(t, fstree.Linkage{Files: []string{fstree.Loader, fstree.LibraryDir + "/libone.so", "/opt/lib/libtwo.so"}}, found)
+	require.Equal(t, fstree.Linkage{Files: []string{arch.AMD64.Facts().Loader, arch.AMD64.LibraryDir() + "/libone.so", "/opt/lib/libtwo.so"}}, found)
 
 	copied := fstree.New()
 	for _, file := range found.Files {
 		copied.CopyFrom(tree, file)
 		require.True(t, copied.Stat(file).IsFile(), file)
 	}
-	require.Equal(t, []string{"/opt/lib/libtwo.so", fstree.LibraryDir + "/libone.so.1.0", "/usr" + fstree.Loader}, copied.Executables())
+	require.Equal(t, []string{"/opt/lib/libtwo.so", arch.AMD64.LibraryDir() + "/libone.so.1.0", "/usr" + arch.AMD64.Facts().Loader}, copied.Executables())
 }

@@ -42,9 +42,31 @@ func keyVariables(certificate []byte) []variable {
 	return []variable{{"PK", guid(global), list}, {"KEK", guid(global), list}, {"db", guid(database), list}}
 }
 
-// EnrolInOVMF writes the certificate into an empty variable store of OVMF's.
+// storeGUID marks a store of authenticated variables.
+const storeGUID = "aaf32c78-947b-439a-a180-2e144ec37792"
+
+// formatStore does to a flash of zeros what the firmware for arm64 would at its first start: three blocks, of which the first holds the variables.
+func formatStore(flash []byte) {
+	const block, volumeAttributes, revision, headerSize, checksumAt, formattedAndHealthy = 256 << 10, 0xe36, 2 << 8, 0x48, 0x32, 0xfe5a
+	header := le.AppendUint64(append(make([]byte, 16), guid("fff12b8d-7696-4c8b-a985-2747075b4f50")...), 3*block)
+	header = le.AppendUint16(le.AppendUint32(append(header, "_FVH"...), volumeAttributes), headerSize)
+	header = le.AppendUint16(le.AppendUint32(header, 0), revision)
+	header = le.AppendUint64(le.AppendUint32(le.AppendUint32(header, uint32(len(flash)/block)), block), 0)
+	var sum uint16
+	for word := range slices.Chunk(header, 2) {
+		sum -= le.Uint16(word)
+	}
+	le.PutUint16(header[checksumAt:], sum)
+	header = le.AppendUint64(le.AppendUint32(append(header, guid(storeGUID)...), block-headerSize), formattedAndHealthy)
+	copy(flash, append(header, bytes.Repeat([]byte{0xff}, 3*block-len(header))...))
+}
+
+// EnrolInOVMF writes the certificate into an empty variable store of OVMF's, or of its build for arm64.
 func EnrolInOVMF(store, certificate []byte) error {
 	const firstVariable, startMark, added = 0x64, 0x55aa, 0x3f
+	if len(store) >= 1<<20 && bytes.Count(store, []byte{0}) == len(store) {
+		formatStore(store)
+	}
 	var records []byte
 	for _, v := range keyVariables(certificate) {
 		name, _ := binary.Append(nil, le, utf16.Encode([]rune(v.name+"\x00"))) // its size is fixed
@@ -54,7 +76,7 @@ func EnrolInOVMF(store, certificate []byte) error {
 		records = slices.Concat(records, v.vendor, name, v.data)
 		records = append(records, bytes.Repeat([]byte{0xff}, -len(records)&3)...)
 	}
-	if len(store) < firstVariable+len(records) || !bytes.Equal(store[0x48:0x58], guid("aaf32c78-947b-439a-a180-2e144ec37792")) || store[firstVariable] != 0xff {
+	if len(store) < firstVariable+len(records) || !bytes.Equal(store[0x48:0x58], guid(storeGUID)) || store[firstVariable] != 0xff {
 		return errors.New("the firmware's variable store is not an empty one for Secure Boot")
 	}
 	copy(store[firstVariable:], records)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -27,8 +28,13 @@ var (
 	Mmdebstrap = Tool{"mmdebstrap", "mmdebstrap"}
 	NewUIDMap  = Tool{"newuidmap", "uidmap"}
 	QEMUImg    = Tool{"qemu-img", "qemu-utils"}
-	QEMU       = Tool{"qemu-system-x86_64", "qemu-system-x86"}
+	SWTPM      = Tool{"swtpm", "swtpm"}
 )
+
+// QEMU runs the machines of an architecture.
+func QEMU(a arch.Architecture) Tool {
+	return Tool{"qemu-system-" + a.Facts().CPU, a.Facts().QEMU.Package}
+}
 
 // Require names every missing tool in one error.
 func Require(tools ...Tool) error {

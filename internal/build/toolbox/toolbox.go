@@ -4,6 +4,7 @@ package toolbox
 
 import (
 	"context"
+	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -40,9 +41,9 @@ func New(id string, store *cache.Store, load func() (*fstree.Tree, error)) *Box 
 // environment of its own. Temporary files go to scratch.
 func (b *Box) Command(ctx context.Context, scratch, program string, args ...string) *exec.Cmd {
 	dir, err := b.Dir()
-	libraries := filepath.Join(dir, fstree.LibraryDir)
+	libraries := filepath.Join(dir, arch.Native.LibraryDir())
 	loaderArgs := []string{"--library-path", libraries, "--argv0", filepath.Base(program), filepath.Join(dir, program)}
-	cmd := tool.Command(ctx, filepath.Join(libraries, filepath.Base(fstree.Loader)), append(loaderArgs, args...)...)
+	cmd := tool.Command(ctx, filepath.Join(libraries, filepath.Base(arch.Native.Facts().Loader)), append(loaderArgs, args...)...)
 	cmd.Args[0] = program
 	cmd.Env = []string{"LC_ALL=C", "TZ=UTC", "TMPDIR=" + scratch}
 	if err != nil {

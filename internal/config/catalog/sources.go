@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"imgbuild/internal/contract/arch"
 	"strings"
 
 	"imgbuild/internal/build/imageref"
@@ -14,22 +15,22 @@ type Download struct {
 }
 
 // KubernetesBinary is one program of a release, such as kubelet.
-func KubernetesBinary(version, name string) Download {
-	url := "https://dl.k8s.io/release/" + version + "/bin/linux/amd64/" + name
+func KubernetesBinary(version, name string, a arch.Architecture) Download {
+	url := "https://dl.k8s.io/release/" + version + "/bin/" + a.Platform() + "/" + name
 	return Download{url, url + ".sha256"}
 }
 
 // ContainerdArchive holds the static build, which needs none of the image's libraries.
-func ContainerdArchive() Download {
+func ContainerdArchive(a arch.Architecture) Download {
 	url := "https://github.com/containerd/containerd/releases/download/" + Containerd +
-		"/containerd-static-" + strings.TrimPrefix(Containerd, "v") + "-linux-amd64.tar.gz"
+		"/containerd-static-" + strings.TrimPrefix(Containerd, "v") + "-linux-" + a.String() + ".tar.gz"
 	return Download{url, url + ".sha256sum"}
 }
 
 // CNIArchive holds the reference plugins.
-func CNIArchive() Download {
+func CNIArchive(a arch.Architecture) Download {
 	url := "https://github.com/containernetworking/plugins/releases/download/" + CNIPlugins +
-		"/cni-plugins-linux-amd64-" + CNIPlugins + ".tgz"
+		"/cni-plugins-linux-" + a.String() + "-" + CNIPlugins + ".tgz"
 	return Download{url, url + ".sha256"}
 }
 

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"net/url"
 	"os"
 	"path"
@@ -77,6 +78,11 @@ func (c *checker) check() {
 		c.failf("name", "needs 1 to 50 lower-case letters, digits and inner dashes, not %q", c.Name)
 	}
 	oneOf(c, "sources", &c.Sources, Build, Release)
+	if parsed, err := arch.Parse(string(c.Architecture)); err != nil {
+		c.failf("architecture", "%v", err)
+	} else {
+		c.Architecture = parsed
+	}
 	if c.Revision < 0 {
 		c.failf("revision", "must not be negative")
 	}

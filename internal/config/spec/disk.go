@@ -12,6 +12,8 @@ import (
 type Disk struct {
 	// SlotGiB is the room for each of two roots, ahead of the state. If it is 0, the root's size decides.
 	SlotGiB int `yaml:"slotGiB"`
+	// Encrypt puts the state and etcd's disk under LUKS, which the TPM unlocks.
+	Encrypt bool `yaml:"encrypt"`
 }
 
 func (c *checker) checkSlot() {

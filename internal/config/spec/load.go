@@ -2,6 +2,7 @@ package spec
 
 import (
 	"errors"
+	"imgbuild/internal/contract/arch"
 	"io/fs"
 	"net/netip"
 	"reflect"
@@ -14,9 +15,10 @@ import (
 
 func defaults(file string) *Spec {
 	return &Spec{
-		File:    file,
-		Sources: Release,
-		NodeAPI: true,
+		File:         file,
+		Architecture: arch.AMD64,
+		Sources:      Release,
+		NodeAPI:      true,
 		Kubernetes: Kubernetes{
 			Version:      catalog.DefaultKubernetes,
 			PodCIDR:      netip.MustParsePrefix("10.244.0.0/16"),

@@ -3,6 +3,7 @@ package spec
 import (
 	"encoding"
 	"encoding/json"
+	"imgbuild/internal/contract/arch"
 	"reflect"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -14,6 +15,7 @@ import (
 // choices are the values that an editor suggests. They are examples and not an enum, since any letter case is valid.
 var choices = map[reflect.Type]*jsonschema.Schema{
 	reflect.TypeFor[Sources]():            offering(Build, Release),
+	reflect.TypeFor[arch.Architecture]():  offering(arch.All...),
 	reflect.TypeFor[BondMode]():           offering(LACP, ActiveBackup),
 	reflect.TypeFor[Provider]():           offering(providers...),
 	reflect.TypeFor[Encapsulation]():      offering(encapsulations...),

@@ -3,6 +3,7 @@ package spec
 
 import (
 	"fmt"
+	"imgbuild/internal/contract/arch"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,17 +25,18 @@ type Spec struct {
 	Version int    `yaml:"version"`
 	Name    string `yaml:"name"`
 	// Revision tells the cluster which of two images with the same Kubernetes version has the newer addons.
-	Revision   int                        `yaml:"revision"`
-	Platforms  []platforms.Platform       `yaml:"platforms"`
-	Sources    Sources                    `yaml:"sources"`
-	Kubernetes Kubernetes                 `yaml:"kubernetes"`
-	Network    Network                    `yaml:"network"`
-	Addons     clusterconf.OptionalAddons `yaml:"addons"`
-	OS         OS                         `yaml:"os"`
-	Disk       Disk                       `yaml:"disk"`
-	Images     []Image                    `yaml:"images"`
-	Butane     []string                   `yaml:"butane"`
-	Manifests  []Manifest                 `yaml:"manifests"`
+	Revision     int                        `yaml:"revision"`
+	Architecture arch.Architecture          `yaml:"architecture"`
+	Platforms    []platforms.Platform       `yaml:"platforms"`
+	Sources      Sources                    `yaml:"sources"`
+	Kubernetes   Kubernetes                 `yaml:"kubernetes"`
+	Network      Network                    `yaml:"network"`
+	Addons       clusterconf.OptionalAddons `yaml:"addons"`
+	OS           OS                         `yaml:"os"`
+	Disk         Disk                       `yaml:"disk"`
+	Images       []Image                    `yaml:"images"`
+	Butane       []string                   `yaml:"butane"`
+	Manifests    []Manifest                 `yaml:"manifests"`
 	// Checks hold the Jobs that `imgbuild test` runs.
 	Checks     []Manifest `yaml:"checks"`
 	Mirrors    Mirrors    `yaml:"mirrors"`

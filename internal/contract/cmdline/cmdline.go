@@ -4,6 +4,7 @@ package cmdline
 import (
 	"errors"
 	"fmt"
+	"imgbuild/internal/contract/encryption"
 	"os"
 	"slices"
 	"strconv"
@@ -20,7 +21,8 @@ type Boot struct {
 	RootHash   string
 	HashOffset int64
 	// SlotGiB is the room for each of two roots, or 0 if the spec names none.
-	SlotGiB int
+	SlotGiB    int
+	Encryption encryption.Mode
 	// Platform overrides the detected one.
 	Platform platforms.Platform
 	Netboot
@@ -35,18 +37,19 @@ func (b Boot) Arguments() []string {
 	if b.SlotGiB != 0 {
 		arguments = append(arguments, fmt.Sprintf("imgbuild.slot=%d", b.SlotGiB))
 	}
+	if b.Encryption != "" {
+		// Anyone can put credentials on the ESP, and systemd would take units from them.
+		arguments = append(arguments, "imgbuild.encrypt="+string(b.Encryption), "systemd.import_credentials=no")
+	}
 	return arguments
 }
 
 // Slot is SlotGiB in bytes.
 func (b Boot) Slot() int64 { return int64(b.SlotGiB) << 30 }
 
-// SerialConsoleArgument is followed by a port's number.
-const SerialConsoleArgument = "console=ttyS"
-
-// SerialPort returns the number of the serial port that the kernel prints to.
-func SerialPort(commandLine string) (port int) {
-	_, rest, _ := strings.Cut(" "+commandLine, " "+SerialConsoleArgument)
+// SerialPort returns the number of the serial port that the kernel prints to, among those of a kind such as ttyS.
+func SerialPort(commandLine, kind string) (port int) {
+	_, rest, _ := strings.Cut(" "+commandLine, " console="+kind)
 	_, _ = fmt.Sscanf(rest, "%d", &port) // the kernel takes no number for 0 too
 	return port
 }
@@ -60,8 +63,8 @@ func Read() (Boot, error) {
 	return ParseBoot(string(commandLine))
 }
 
-// rootArguments say which root to trust. The firmware can append arguments even to a signed command line.
-var rootArguments = []string{"imgbuild.image", "imgbuild.root", "roothash", "imgbuild.hashoffset"}
+// rootArguments say which root and state to trust. The firmware can append arguments even to a signed command line.
+var rootArguments = []string{"imgbuild.image", "imgbuild.root", "roothash", "imgbuild.hashoffset", "imgbuild.encrypt"}
 
 // ParseBoot reads a command line.
 func ParseBoot(commandLine string) (b Boot, err error) {
@@ -83,6 +86,8 @@ func ParseBoot(commandLine string) (b Boot, err error) {
 			b.HashOffset, _ = strconv.ParseInt(value, 10, 64)
 		case "imgbuild.slot":
 			b.SlotGiB, _ = strconv.Atoi(value)
+		case "imgbuild.encrypt":
+			b.Encryption = encryption.Mode(value)
 		case "ignition.platform.id":
 			b.Platform = platforms.Platform(value)
 		default:

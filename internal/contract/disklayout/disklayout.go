@@ -2,6 +2,7 @@
 package disklayout
 
 import (
+	"imgbuild/internal/contract/arch"
 	"strings"
 )
 
@@ -14,21 +15,26 @@ const (
 	StatePartition      = 5
 )
 
-// Where the partitions start. It is the same in every image, so that one written over another finds its state.
-const (
-	ESPStart    = 1 << 20
-	ConfigStart = ESPStart + 128<<20
-	RootStart   = ConfigStart + ConfigPartitionSize
-)
+// ESPStart is where the first partition starts.
+const ESPStart = 1 << 20
+
+// Starts says where the next two do. It is the same in every image of an architecture, so that one written over another finds its state.
+type Starts struct{ Config, Root int64 }
+
+// Of returns an architecture's.
+func Of(a arch.Architecture) Starts {
+	config := ESPStart + a.Facts().ESPSize
+	return Starts{config, config + ConfigPartitionSize}
+}
+
+// Native is that of the disks which the agent works on.
+var Native = Of(arch.Native)
 
 // ESPUUID is the same in every image, since the firmware's boot entries name the ESP by it.
 const ESPUUID = "6f1b5c0e-7a3d-4e58-9c21-d04b8e67a1f3"
 
 // RootLabel names both root partitions.
 const RootLabel = "imgbuild-root"
-
-// BootFile is what the firmware starts: the loader on a disk, and the kernel image on an ISO or a disk with one slot.
-const BootFile = "/EFI/BOOT/BOOTX64.EFI"
 
 // EtcdLabel names the file system on etcd's own disk.
 const EtcdLabel = "imgbuild-etcd"

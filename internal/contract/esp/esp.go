@@ -4,6 +4,8 @@ package esp
 import (
 	"crypto/sha256"
 	"fmt"
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"time"
 
 	"imgbuild/internal/contract/disklayout"
@@ -74,17 +76,20 @@ const Version = 1
 
 // Image is what a node needs to write an image into a slot, and to check it.
 type Image struct {
-	Version    int    `json:"version"`
-	ID         string `json:"id"`
-	Kubernetes string `json:"kubernetes"`
-	RootUUID   string `json:"rootUUID"`
-	RootHash   string `json:"rootHash"`
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	// Architecture is empty for an amd64 image from before there were two.
+	Architecture arch.Architecture `json:"architecture,omitempty"`
+	Kubernetes   string            `json:"kubernetes"`
+	RootUUID     string            `json:"rootUUID"`
+	RootHash     string            `json:"rootHash"`
 	// RootSize is the file system's, without its hash tree.
 	RootSize   int64  `json:"rootSize"`
 	KernelSize int64  `json:"kernelSize"`
 	KernelHash string `json:"kernelHash"`
 	// Certificate is the one that the kernel image is signed with, as DER.
-	Certificate []byte `json:"certificate,omitempty"`
+	Certificate []byte            `json:"certificate,omitempty"`
+	Encryption  encryption.Policy `json:"encryption,omitzero"`
 }
 
 // PartitionSize is the room that the root and its hash tree take.

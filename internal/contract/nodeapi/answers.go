@@ -1,6 +1,8 @@
 package nodeapi
 
 import (
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"net/netip"
 	"slices"
 	"time"
@@ -21,8 +23,10 @@ type Status struct {
 	Image       string                `json:"image"`
 	ImageID     string                `json:"imageID"`
 	Kubernetes  string                `json:"kubernetes"`
-	Kernel      string                `json:"kernel"`
-	BootID      string                `json:"bootID"`
+	// Architecture is empty from an amd64 image from before there were two.
+	Architecture arch.Architecture `json:"architecture,omitempty"`
+	Kernel       string            `json:"kernel"`
+	BootID       string            `json:"bootID"`
 	// Boot is the first step that is not done, or else the last.
 	Boot              status.Event `json:"boot"`
 	FailedUnits       []string     `json:"failedUnits,omitempty"`
@@ -149,6 +153,8 @@ type Slots struct {
 	Other   Slot `json:"other,omitzero"`
 	// Room is the most bytes that a root may take.
 	Room int64 `json:"room"`
+	// Encryption is the running image's.
+	Encryption encryption.Policy `json:"encryption,omitzero"`
 	// Failure is set if the other slot's image failed its trial.
 	Failure *esp.Report `json:"failure,omitempty"`
 }

@@ -53,6 +53,8 @@ var (
 	// SetKeys takes a nodeconf.Keyring as its body. RefreshKeys is for when every node has it.
 	SetKeys     = Operation{http.MethodPost, "/v1/keys", brief, document}
 	RefreshKeys = Operation{http.MethodPost, "/v1/keys/refresh", slow, 0}
+	// GetRecoveryKey answers with the encryption.RecoveryKey of the node's disks.
+	GetRecoveryKey = Operation{http.MethodGet, "/v1/recovery-key", brief, 0}
 
 	// GetSlots answers with Slots, and GetBase with the delta.Base of the running image.
 	GetSlots = Operation{http.MethodGet, "/v1/slots", slow, 0}

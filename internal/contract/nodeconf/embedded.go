@@ -24,6 +24,9 @@ type Embedded struct {
 	Config json.RawMessage `json:"config,omitempty"`
 	// Server is the `imgbuild serve` that installed the disk, if one did.
 	Server netip.AddrPort `json:"server,omitzero"`
+	// Moved takes the place of a Config that a node has moved into its encrypted state. Role is the one that it gave.
+	Moved bool `json:"moved,omitempty"`
+	Role  Role `json:"role,omitempty"`
 	// Checksum covers Platform and Config. An older imgbuild wrote none.
 	Checksum string `json:"checksum,omitempty"`
 }

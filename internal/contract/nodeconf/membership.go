@@ -2,6 +2,7 @@ package nodeconf
 
 import (
 	"errors"
+	"imgbuild/internal/contract/encryption"
 	"io/fs"
 	"net/netip"
 
@@ -36,6 +37,9 @@ type Membership struct {
 	// Labels and Taints are the node's own, beside the image's.
 	Labels Labels         `json:"labels,omitempty"`
 	Taints []corev1.Taint `json:"taints,omitempty"`
+
+	// RecoveryKey is set if the spec has disk.encrypt. To a node that has it already, it also proves who made the config.
+	RecoveryKey encryption.RecoveryKey `json:"recoveryKey,omitempty"`
 
 	// For controllers.
 	Keys     *pki.Keys `json:"keys,omitempty"`

@@ -68,6 +68,10 @@ const (
 	// StateVersionFile holds the state's format, and StateEndFile the offset that it must not grow past.
 	StateVersionFile = StateDir + "/version"
 	StateEndFile     = StateDir + "/state-end.json"
+	// EnrolmentFile is in an encrypted state, and holds its recovery key and what the config partition held.
+	EnrolmentFile = StateDir + "/enrolment.json"
+	// VolumeKeysDir has the key of each of the config's LUKS volumes that brings none.
+	VolumeKeysDir = StateDir + "/luks"
 	// ResetFile asks the next boot to erase the state.
 	ResetFile = StateDir + "/reset"
 	// AppliedImageFile names the layer of the image whose config was last applied in full.

@@ -46,9 +46,12 @@ func (k *Keys) Trust() (t Trust, err error) {
 	return t, nil
 }
 
+// FirstEncryptionName is the name of the key that a cluster starts with.
+const FirstEncryptionName = "key1"
+
 // EncryptionKeys starts with the one in use.
 func (k *Keys) EncryptionKeys() []EncryptionKey {
-	all := append([]EncryptionKey{{cmp.Or(k.EncryptionName, "key1"), k.Encryption}}, k.Readmitted...)
+	all := append([]EncryptionKey{{cmp.Or(k.EncryptionName, FirstEncryptionName), k.Encryption}}, k.Readmitted...)
 	if k.Accepted != nil && k.Accepted.EncryptionName != k.EncryptionName {
 		all = append(all, k.Accepted.EncryptionKeys()...)
 	}

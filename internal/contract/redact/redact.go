@@ -3,6 +3,7 @@ package redact
 
 import (
 	"encoding/base64"
+	"imgbuild/internal/contract/encryption"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,9 +15,9 @@ const Hidden = "(hidden)"
 // shortest keeps a secret such as "admin" or "true" from blanking ordinary words.
 const shortest = 8
 
-// shapes match private keys, service-account tokens, join tokens, bearer tokens and passwords in URLs.
+// shapes match private keys, service-account tokens, join tokens, recovery keys, bearer tokens and passwords in URLs.
 var shapes = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|$)` +
-	`|\beyJ[\w-]+\.[\w-]+\.[\w-]+|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|([Bb]earer )[\w.~+/=-]{8,}|(://[^/\s:@]+:)[^\s"/@]+(@)`)
+	`|` + encryption.RecoveryKeyPattern + `|\beyJ[\w-]+\.[\w-]+\.[\w-]+|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|([Bb]earer )[\w.~+/=-]{8,}|(://[^/\s:@]+:)[^\s"/@]+(@)`)
 
 // Redactor hides what is shaped like a secret, and the values that it was given.
 type Redactor struct{ known *strings.Replacer }

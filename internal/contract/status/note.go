@@ -52,6 +52,11 @@ const (
 	NoteHeld             NoteKind = "held"              // Name is the Kubernetes version
 	NoteNotCarried       NoteKind = "not-carried"       // Name is the reason
 	NoteUpgraded         NoteKind = "upgraded"          // Name of the disk
+	NoteEnrolled         NoteKind = "enrolled"
+	NoteUnlocked         NoteKind = "unlocked"
+	NoteRecovered        NoteKind = "recovered"
+	NoteConfigRefused    NoteKind = "config-refused" // Name is where it was found
+	NoteAssembled        NoteKind = "assembled"      // Name of the array, Count of missing members
 )
 
 // Note is part of the event that ends a step.
@@ -140,6 +145,16 @@ func (n Note) String() string {
 		return "without the other slot's, since " + n.Name
 	case NoteUpgraded:
 		return n.Name + " has been upgraded since, and boots by itself"
+	case NoteEnrolled:
+		return "enrolled in the TPM"
+	case NoteUnlocked:
+		return "unlocked by the TPM"
+	case NoteRecovered:
+		return "unlocked with the recovery key"
+	case NoteConfigRefused:
+		return "refused the node config from " + n.Name + ", which lacks this node's recovery key"
+	case NoteAssembled:
+		return fmt.Sprintf("assembled the array %s, with %d members missing", n.Name, n.Count)
 	case NoteControllerData:
 		return "a controller's data is left in " + n.Name
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,8 +24,10 @@ var kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "
 func (m *Mirror) publishKubernetes(programs Programs) {
 	for _, name := range kubernetesPrograms {
 		url, program := "https://dl.k8s.io/release/"+programs.Kubernetes+"/bin/linux/amd64/"+name, programs.get(name)
-		m.publish(url, program)
-		m.publish(url+".sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(program))))
+		for url, program := range map[string]string{url: program, forARM64(url): "for arm64: " + name} {
+			m.publish(url, program)
+			m.publish(url+".sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(program))))
+		}
 	}
 }
 
@@ -48,12 +51,22 @@ func (m *Mirror) publishCNIPlugins(t *testing.T, programs Programs) {
 	m.publishArchive(t, "https://github.com/containernetworking/plugins/releases/download/v1.10.0/cni-plugins-linux-amd64-v1.10.0.tgz", ".sha256", entries)
 }
 
-// publishArchive adds a checksum file as sha256sum writes it.
+func forARM64(url string) string { return strings.Replace(url, "amd64", "arm64", 1) }
+
+// publishArchive adds a checksum file as sha256sum writes it. The archive for arm64 holds no program.
 func (m *Mirror) publishArchive(t *testing.T, url, checksumSuffix string, entries []testkit.Entry) {
 	t.Helper()
-	packed := compress(t, testkit.Tar(t, entries...))
-	m.publish(url, string(packed))
-	m.publish(url+checksumSuffix, fmt.Sprintf("%x  %s\n", sha256.Sum256(packed), path.Base(url)))
+	others := slices.Clone(entries)
+	for i, entry := range others {
+		if entry.Text != "" {
+			others[i].Text = "for arm64: " + entry.Name
+		}
+	}
+	for url, entries := range map[string][]testkit.Entry{url: entries, forARM64(url): others} {
+		packed := compress(t, testkit.Tar(t, entries...))
+		m.publish(url, string(packed))
+		m.publish(url+checksumSuffix, fmt.Sprintf("%x  %s\n", sha256.Sum256(packed), path.Base(url)))
+	}
 }
 
 // AddCalicoManifests publishes Calico's real manifests where its repository has them at each release's tag.
