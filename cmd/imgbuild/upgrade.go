@@ -130,7 +130,8 @@ func (a *app) printEvent(event rollout.Event) {
 		}
 	}
 	if event.Log != "" {
-		a.log.Printf("the trial's log from %s:\n%s", event.Node, operate.Printable(event.Log))
+		// Indented, since the node's lines start as this command's own error does.
+		a.log.Printf("the trial's log from %s:\n  %s", event.Node, strings.ReplaceAll(operate.Printable(event.Log), "\n", "\n  "))
 	}
 	a.printf("%s", operate.Printable(event.String()))
 }
