@@ -109,6 +109,7 @@ func (m Manifest) settings() map[string]string {
 	settings := map[string]string{
 		"name": m.Name, "sources": string(m.Sources), "network": string(m.Network), "encapsulation": string(m.Encapsulation), "domain": m.Domain,
 		"several nodes": strconv.FormatBool(m.MultiNode), "etcd's disk": m.EtcdDisk, "kernel": m.Kernel,
+		"architecture": m.Architecture.String(), "encryption": string(m.Encryption.Mode),
 	}
 	if m.SecureBoot != nil {
 		settings["Secure Boot certificate"] = digest.FromBytes(m.SecureBoot.Certificate).String()

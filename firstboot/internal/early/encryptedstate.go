@@ -131,7 +131,13 @@ func (s *encryptedState) unlock(ctx context.Context, progress *steps.Progress) e
 			}
 		}
 		return askTPM()
-	}, func(key encryption.RecoveryKey) error { return s.TryKey(ctx, key) })
+	}, func(key encryption.RecoveryKey) error {
+		// A TPM that is there must hear of the volume, or it would still unseal for whoever made that.
+		if hasTPM, err := host.Exists(luks.TPMDevice); err != nil || hasTPM && s.tpm == nil {
+			return errors.Join(errors.New("no key is taken while the TPM cannot be read; clear it in the firmware"), err)
+		}
+		return s.TryKey(ctx, key)
+	})
 	switch {
 	case err != nil:
 	case typed == "":
@@ -193,7 +199,7 @@ func (s *encryptedState) checkAndMount(ctx context.Context, progress *steps.Prog
 // enrolAgain is for a new TPM or signer, and for the first signed image on a machine.
 func (s *encryptedState) enrolAgain(ctx context.Context, progress *steps.Progress, wasRefused bool) error {
 	if wasRefused {
-		if err := s.Unseal(ctx); err != nil {
+		if err := s.RemoveSeal(ctx); err != nil {
 			return err
 		}
 	}

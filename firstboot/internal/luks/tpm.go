@@ -31,8 +31,8 @@ func (v Volume) Seal(ctx context.Context, key encryption.RecoveryKey, mode encry
 	})
 }
 
-// Unseal removes the TPM's key from the volume. Seal would keep another TPM's, if that had the same policy.
-func (v Volume) Unseal(ctx context.Context) error {
+// RemoveSeal takes the TPM's key off the volume. Seal would keep another TPM's, if that had the same policy.
+func (v Volume) RemoveSeal(ctx context.Context) error {
 	return host.Run(ctx, "systemd-cryptenroll", v.Device, "--wipe-slot=tpm2")
 }
 
