@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"path"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/toolbox"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/paths"
 )
 

@@ -3,12 +3,12 @@ package artifacts
 import (
 	"context"
 	"encoding/json"
-	"imgbuild/internal/contract/arch"
 	"path"
 	"strings"
 
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/paths"
 )
 

@@ -2,15 +2,15 @@ package artifacts
 
 import (
 	"context"
-	"imgbuild/artifacts/internal/debian"
-	"imgbuild/internal/contract/arch"
 	"slices"
 
+	"imgbuild/artifacts/internal/debian"
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/build/toolbox"
+	"imgbuild/internal/contract/arch"
 )
 
 var (

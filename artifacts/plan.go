@@ -3,13 +3,13 @@ package artifacts
 import (
 	"context"
 	"fmt"
-	"imgbuild/internal/build/toolbox"
 
 	"golang.org/x/sync/errgroup"
 
 	"imgbuild/artifacts/internal/gobuild"
 	"imgbuild/artifacts/internal/lock"
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/build/toolbox"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
 )

@@ -4,7 +4,6 @@ package artifacts
 import (
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/arch"
 )
 
 // LockMode says what a session may change in the lock.

@@ -2,7 +2,6 @@ package images
 
 import (
 	"errors"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"imgbuild/images/internal/disk"
 	"imgbuild/images/internal/iso"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/testkit"

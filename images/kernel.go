@@ -2,8 +2,6 @@ package images
 
 import (
 	"errors"
-	"imgbuild/internal/contract/arch"
-	"imgbuild/internal/contract/encryption"
 	"io"
 	"os"
 	"slices"
@@ -14,6 +12,8 @@ import (
 	"imgbuild/images/internal/uki"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/secureboot"
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/esp"
 )
 

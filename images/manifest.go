@@ -1,8 +1,6 @@
 package images
 
 import (
-	"imgbuild/internal/contract/arch"
-	"imgbuild/internal/contract/encryption"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -11,8 +9,10 @@ import (
 	"imgbuild/internal/build/imageref"
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/encryption"
 )
 
 // manifestVersion is the version of Manifest's format, on the ESP and in manifest.json.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"imgbuild/images/internal/iso"
 	"imgbuild/images/internal/vhd"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
 )
 

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"imgbuild/internal/build/fault"
-	"imgbuild/internal/contract/arch"
 	"path/filepath"
 	"text/tabwriter"
 
@@ -11,6 +9,8 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/app/pipeline"
+	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/arch"
 )
 
 func (a *app) buildCommand() *cobra.Command {

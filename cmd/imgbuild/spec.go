@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"imgbuild/internal/contract/arch"
 	"path/filepath"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"imgbuild/internal/app/pipeline"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/arch"
 )
 
 func (a *app) initCommand() *cobra.Command {

@@ -2,13 +2,13 @@ package netboot
 
 import (
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/cmdline"
 )
 

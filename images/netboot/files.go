@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"imgbuild/images/internal/checksums"
 	"imgbuild/images/internal/pxe"
 	"imgbuild/internal/build/fault"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
 )
 

@@ -1,13 +1,13 @@
 package netboot
 
 import (
-	"imgbuild/internal/contract/arch"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/images/internal/pxe"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/testkit"
 )
 

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"imgbuild/internal/contract/arch"
 	"os"
 	"strings"
 	"testing"
@@ -13,6 +12,7 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"

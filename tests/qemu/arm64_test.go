@@ -4,7 +4,6 @@ package qemu
 
 import (
 	"archive/tar"
-	"imgbuild/tests/internal/upstream"
 	"slices"
 	"testing"
 
@@ -15,6 +14,7 @@ import (
 	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/testkit"
 	"imgbuild/tests/internal/harness"
+	"imgbuild/tests/internal/upstream"
 )
 
 func TestArm64_QuickstartPassesEveryCheckAndIsBuiltAlikeTwice(t *testing.T) {

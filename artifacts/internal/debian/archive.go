@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -21,6 +20,7 @@ import (
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/arch"
 )
 
 const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"

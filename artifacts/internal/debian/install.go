@@ -3,7 +3,6 @@ package debian
 import (
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/arch"
 )
 
 var installOptions = []string{

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/toolbox"
+	"imgbuild/internal/contract/arch"
 )
 
 // compileFlags keep paths and debug data out.

@@ -3,10 +3,11 @@ package gobuild
 import (
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"imgbuild/internal/contract/arch"
 )
 
 // CompilerPackages make a C compiler whose headers and libraries are the image's.

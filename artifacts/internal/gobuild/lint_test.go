@@ -3,7 +3,6 @@
 package gobuild
 
 import (
-	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/arch"
 )
 
 // The files in _programs belong to no module until a recipe is laid out, so the linter is run there.

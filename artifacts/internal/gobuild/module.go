@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/config/catalog"
+	"imgbuild/internal/contract/arch"
 )
 
 // buildTags are the same for every recipe: Kubernetes' own, and containerd's

@@ -3,7 +3,6 @@ package oci
 import (
 	"context"
 	"encoding/json"
-	"imgbuild/internal/contract/arch"
 	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -12,6 +11,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/arch"
 )
 
 // Assemble makes an image with one layer for each tree. Layers stay

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/arch"
 )
 
 // Image is a container image whose parts for one architecture are all in the cache.

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"path/filepath"
@@ -21,6 +20,7 @@ import (
 
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/arch"
 )
 
 // The annotations that name an image in an OCI layout.

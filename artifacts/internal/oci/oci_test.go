@@ -3,7 +3,6 @@ package oci_test
 import (
 	"bytes"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"net/http"
 	"path/filepath"
@@ -26,6 +25,7 @@ import (
 	"imgbuild/artifacts/internal/oci"
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/testkit"
 )
 

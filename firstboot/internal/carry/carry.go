@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"io/fs"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/slots"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/paths"
 )
 

@@ -6,13 +6,13 @@ import (
 	"context"
 	"crypto/subtle"
 	"errors"
-	"imgbuild/firstboot/internal/nodeconfig"
 
 	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/layout"
 	"imgbuild/firstboot/internal/luks"
+	"imgbuild/firstboot/internal/nodeconfig"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/encryption"

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/firstboot/internal/luks"
-	"imgbuild/internal/contract/encryption"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -15,8 +13,10 @@ import (
 
 	"imgbuild/firstboot/internal/guard"
 	"imgbuild/firstboot/internal/host"
+	"imgbuild/firstboot/internal/luks"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/status"
 )

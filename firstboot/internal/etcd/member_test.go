@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
-	"imgbuild/firstboot/internal/luks"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -23,6 +22,7 @@ import (
 
 	"imgbuild/firstboot/internal/credentials"
 	"imgbuild/firstboot/internal/identity"
+	"imgbuild/firstboot/internal/luks"
 	"imgbuild/firstboot/internal/nodetest"
 	"imgbuild/firstboot/internal/steps"
 	"imgbuild/internal/contract/disklayout"

@@ -3,11 +3,11 @@ package guard
 import (
 	"context"
 	"errors"
-	"imgbuild/internal/contract/nodeconf"
 	"os"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/internal/contract/encryption"
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"
 )
 

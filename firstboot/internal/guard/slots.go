@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"path"
 	"slices"
 	"strconv"
 
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/layout"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/esp"
 )

@@ -7,10 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"imgbuild/firstboot/internal/nodeconfig"
 	"io"
 	"os"
 
+	"imgbuild/firstboot/internal/nodeconfig"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/nodeconf"

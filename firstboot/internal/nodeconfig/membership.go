@@ -3,12 +3,12 @@ package nodeconfig
 
 import (
 	"encoding/json"
-	"imgbuild/internal/contract/nodeconf"
 
 	ignition "github.com/coreos/ignition/v2/config/v3_7_experimental"
 	"github.com/coreos/ignition/v2/config/v3_7_experimental/types"
 	"github.com/vincent-petithory/dataurl"
 
+	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/paths"
 )
 

@@ -3,7 +3,6 @@ package operations
 import (
 	"context"
 	"errors"
-	"imgbuild/internal/contract/arch"
 	"io/fs"
 	"os"
 	"path"
@@ -19,6 +18,7 @@ import (
 	"imgbuild/firstboot/internal/host"
 	"imgbuild/firstboot/internal/nodeserver"
 	"imgbuild/firstboot/internal/override"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/cmdline"
 	"imgbuild/internal/contract/kube"

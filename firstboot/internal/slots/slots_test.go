@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"imgbuild/internal/contract/arch"
-	"imgbuild/internal/contract/encryption"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -15,7 +13,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/delta"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/verity"
 	"imgbuild/internal/testkit"

@@ -3,13 +3,13 @@ package uefi
 import (
 	"bytes"
 	"encoding/binary"
-	"imgbuild/internal/contract/arch"
 	"slices"
 	"strings"
 	"unicode/utf16"
 
 	"github.com/google/uuid"
 
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
 )
 

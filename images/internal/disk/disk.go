@@ -4,7 +4,6 @@ package disk
 import (
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"path"
@@ -19,6 +18,7 @@ import (
 
 	"imgbuild/images/internal/checksums"
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
 	"imgbuild/internal/contract/esp"
 )

@@ -3,7 +3,6 @@ package initramfs
 import (
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"path"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/kmod"
+	"imgbuild/internal/contract/arch"
 )
 
 // drivers are the kernel modules needed to reach the boot disk and a node config. All others load later, from the root.

@@ -4,12 +4,12 @@ package pxe
 import (
 	"encoding/json"
 	"errors"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"imgbuild/images/internal/checksums"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
 )
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/disklayout"
-	"imgbuild/internal/contract/encryption"
 	"regexp"
 	"strings"
 
@@ -14,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/kube"
 )
 

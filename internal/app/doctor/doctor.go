@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"os"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/arch"
 )
 
 // Finding is the result of one check.

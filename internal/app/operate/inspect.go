@@ -3,11 +3,11 @@ package operate
 import (
 	"bufio"
 	"context"
-	"imgbuild/internal/contract/encryption"
 	"io"
 	"net/http"
 	"sync"
 
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/nodeapi"
 )
 

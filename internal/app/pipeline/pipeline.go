@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"slices"
 
 	"imgbuild/artifacts"
@@ -19,6 +18,7 @@ import (
 	"imgbuild/internal/build/secureboot"
 	"imgbuild/internal/build/tool"
 	"imgbuild/internal/config/spec"
+	"imgbuild/internal/contract/arch"
 )
 
 // Validate reports every mistake in a spec and its files, without the network.

@@ -3,16 +3,16 @@ package rollout
 import (
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
-	"imgbuild/internal/contract/delta"
-	"imgbuild/internal/contract/encryption"
-	"imgbuild/internal/contract/esp"
 	"math/rand/v2"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/delta"
+	"imgbuild/internal/contract/encryption"
+	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/nodeapi"
 )
 

@@ -3,7 +3,6 @@ package rollout
 import (
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/esp"
 	"io"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"imgbuild/images"
 	"imgbuild/internal/contract/delta"
+	"imgbuild/internal/contract/esp"
 )
 
 // stagingAtOnce is how many nodes are sent to at a time.

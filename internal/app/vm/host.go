@@ -4,13 +4,13 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os"
 	"strings"
 	"time"
 
 	"imgbuild/internal/build/progress"
 	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/arch"
 )
 
 // host is how this computer runs machines.

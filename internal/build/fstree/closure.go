@@ -3,10 +3,11 @@ package fstree
 import (
 	"debug/elf"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"path"
 	"strings"
+
+	"imgbuild/internal/contract/arch"
 )
 
 // LibraryDirs is a pattern for where Debian keeps shared libraries, whatever the architecture.

@@ -4,10 +4,11 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"slices"
 	"strings"
+
+	"imgbuild/internal/contract/arch"
 )
 
 // elfObject is what the kernel and the dynamic loader read of a program or a shared library.

@@ -3,11 +3,12 @@ package fstree
 import (
 	"debug/elf"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"io"
 	"path"
 	"slices"
 	"strings"
+
+	"imgbuild/internal/contract/arch"
 )
 
 // Linker finds a program's shared libraries as glibc's dynamic loader would with the tree as its root.

@@ -3,7 +3,6 @@ package fstree_test
 import (
 	"debug/elf"
 	"encoding/binary"
-	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imgbuild/internal/build/fstree"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/testkit"
 )
 

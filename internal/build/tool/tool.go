@@ -6,12 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
+
+	"imgbuild/internal/contract/arch"
 )
 
 // Tool is a program that the host provides.

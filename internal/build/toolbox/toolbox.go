@@ -4,7 +4,6 @@ package toolbox
 
 import (
 	"context"
-	"imgbuild/internal/contract/arch"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"imgbuild/internal/build/cache"
 	"imgbuild/internal/build/fstree"
 	"imgbuild/internal/build/tool"
+	"imgbuild/internal/contract/arch"
 )
 
 // Box is a set of pinned programs, unpacked on first use.

@@ -1,10 +1,10 @@
 package catalog
 
 import (
-	"imgbuild/internal/contract/arch"
 	"strings"
 
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/arch"
 )
 
 // Download is a file that upstream publishes.

@@ -2,7 +2,6 @@ package spec
 
 import (
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"net/url"
 	"os"
 	"path"
@@ -12,6 +11,7 @@ import (
 
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/build/imageref"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/platforms"
 )
 

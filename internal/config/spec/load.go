@@ -2,7 +2,6 @@ package spec
 
 import (
 	"errors"
-	"imgbuild/internal/contract/arch"
 	"io/fs"
 	"net/netip"
 	"reflect"
@@ -11,6 +10,7 @@ import (
 	"imgbuild/internal/build/fault"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/arch"
 )
 
 func defaults(file string) *Spec {

@@ -3,11 +3,11 @@ package spec
 import (
 	"encoding"
 	"encoding/json"
-	"imgbuild/internal/contract/arch"
 	"reflect"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/platforms"
 )

@@ -3,7 +3,6 @@ package spec
 
 import (
 	"fmt"
-	"imgbuild/internal/contract/arch"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"imgbuild/internal/build/secretscan"
 	"imgbuild/internal/config/catalog"
 	"imgbuild/internal/config/yamlfile"
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/clusterconf"
 	"imgbuild/internal/contract/platforms"
 )

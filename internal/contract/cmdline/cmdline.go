@@ -4,12 +4,12 @@ package cmdline
 import (
 	"errors"
 	"fmt"
-	"imgbuild/internal/contract/encryption"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/platforms"
 )
 

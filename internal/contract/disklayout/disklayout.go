@@ -2,8 +2,9 @@
 package disklayout
 
 import (
-	"imgbuild/internal/contract/arch"
 	"strings"
+
+	"imgbuild/internal/contract/arch"
 )
 
 // Partition numbers. The second root comes with the first upgrade.

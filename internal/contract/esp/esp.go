@@ -4,11 +4,11 @@ package esp
 import (
 	"crypto/sha256"
 	"fmt"
-	"imgbuild/internal/contract/arch"
-	"imgbuild/internal/contract/encryption"
 	"time"
 
+	"imgbuild/internal/contract/arch"
 	"imgbuild/internal/contract/disklayout"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/verity"
 )
 

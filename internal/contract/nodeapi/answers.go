@@ -1,12 +1,12 @@
 package nodeapi
 
 import (
-	"imgbuild/internal/contract/arch"
-	"imgbuild/internal/contract/encryption"
 	"net/netip"
 	"slices"
 	"time"
 
+	"imgbuild/internal/contract/arch"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/esp"
 	"imgbuild/internal/contract/nodeconf"
 	"imgbuild/internal/contract/status"

@@ -2,13 +2,13 @@ package nodeconf
 
 import (
 	"errors"
-	"imgbuild/internal/contract/encryption"
 	"io/fs"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"imgbuild/internal/contract/configfile"
+	"imgbuild/internal/contract/encryption"
 	"imgbuild/internal/contract/paths"
 	"imgbuild/internal/contract/pki"
 )

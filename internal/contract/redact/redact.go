@@ -3,10 +3,11 @@ package redact
 
 import (
 	"encoding/base64"
-	"imgbuild/internal/contract/encryption"
 	"regexp"
 	"slices"
 	"strings"
+
+	"imgbuild/internal/contract/encryption"
 )
 
 // Hidden stands in for a secret.
